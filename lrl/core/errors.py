@@ -1,0 +1,25 @@
+"""What lrl raises and warns. Each message names the cause and the remedy."""
+
+
+class LrlError(Exception):
+    """The base of every error that lrl raises on purpose."""
+
+
+class InputError(LrlError, ValueError):
+    """Data, a file or an argument cannot be used as given."""
+
+
+class ComponentError(LrlError, ValueError):
+    """A component is unknown, does not fit another, or broke its protocol."""
+
+
+class LrlWarning(UserWarning):
+    """The base of every warning that lrl gives, and the category of its notices."""
+
+
+class ConvergenceWarning(LrlWarning):
+    """A solver or the optimiser stopped short of its tolerance."""
+
+
+class PluginWarning(LrlWarning):
+    """A plugin, or one of its components, was left out."""
