@@ -1,0 +1,1 @@
+"""From files, frames and arrays to task ids, targets and encoded features."""

@@ -1,0 +1,192 @@
+"""One column of any library and dtype, read as canonical text or as floats."""
+
+from datetime import date, datetime
+from types import NoneType
+from typing import Any, NoReturn
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from lrl.core.errors import InputError
+from lrl.tables.spelling import READERS, Quantity, spell
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.int64]
+
+_QUANTITIES: dict[str, Quantity] = {
+    "b": "number",
+    "i": "number",
+    "u": "number",
+    "f": "number",
+    "M": "date",
+    "m": "duration",
+}
+_PLAIN_NUMBERS = {bool, int, float, np.int64, np.float64, NoneType}
+# Values of these types that compare equal are spelled alike, unlike True and 1.
+_SPELLED_BY_VALUE = {str, int, float, date, datetime, NoneType}
+# Below this many rows Polars takes longer to plan a grouping than Python takes to do it.
+_FEW_ROWS = 1000
+_INFINITE = "is infinite. Correct it, or make it a missing value."
+
+
+class CellTypeError(InputError, TypeError):
+    """A cell holds a container. scikit-learn expects a TypeError for that."""
+
+
+@attrs.frozen(eq=False)
+class Cells:
+    """A column. Row i holds `values[i]`, or with `codes`, `values[codes[i]]` (-1: missing)."""
+
+    title: str
+    values: NDArray[Any]
+    codes: Codes | None = None
+    categorical: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if self.values.dtype.kind == "c":
+            raise InputError(
+                f"Complex data not supported, and {self.title} is complex. "
+                "Give the real and imaginary parts as separate columns."
+            )
+
+    @classmethod
+    def from_pandas(cls, title: str, series: Any) -> "Cells":
+        dtype = series.dtype
+        if isinstance(dtype, np.dtype):
+            return cls(title, series.to_numpy())
+        if dtype.kind in _QUANTITIES:
+            # Left in, missing cells would turn integers to floats and the rest to objects.
+            plain = dtype.base if hasattr(dtype, "tz") else getattr(dtype, "numpy_dtype", None)
+            present = series.notna().to_numpy(dtype=bool)
+            return cls(title, series.array[present].to_numpy(dtype=plain), _positions(present))
+        if dtype.type is str or dtype.name == "category":
+            codes, values = series.array.factorize()
+            return cls(title, np.asarray(values), codes, dtype.name == "category")
+        return cls(title, np.fromiter(series, dtype=object))
+
+    @classmethod
+    def from_polars(cls, title: str, series: Any) -> "Cells":
+        import polars as pl
+
+        dtype = series.dtype
+        categorical = isinstance(dtype, pl.Categorical | pl.Enum)
+        if (categorical or dtype == pl.String) and len(series) > _FEW_ROWS:
+            text = series.cast(pl.String)
+            values = text.drop_nulls().unique()
+            codes = text.cast(pl.Enum(values)).to_physical().cast(pl.Int64).fill_null(-1)
+            return cls(title, values.to_numpy(), codes.to_numpy(), categorical)
+        if dtype.is_nested() or isinstance(dtype, pl.Int128 | pl.UInt128):
+            return cls(title, np.fromiter(series.to_list(), dtype=object))
+        if series.has_nulls() and (dtype.is_integer() or dtype == pl.Boolean):
+            present = series.is_not_null().to_numpy()
+            return cls(title, series.drop_nulls().to_numpy(), _positions(present))
+        return cls(title, series.to_numpy(), None, categorical)
+
+    def __len__(self) -> int:
+        return len(self.values if self.codes is None else self.codes)
+
+    @property
+    def quantity(self) -> Quantity | None:
+        """What the cells are known to be without reading them; None for text and mixtures."""
+        if self.values.dtype == object and self._types() <= _PLAIN_NUMBERS:
+            return "number"
+        return _QUANTITIES.get(self.values.dtype.kind)
+
+    def at(self, rows: NDArray[np.integer[Any]]) -> NDArray[Any]:
+        """The values in some rows that are not missing, in the column's own dtype."""
+        return np.asarray(self.values[rows if self.codes is None else self.codes[rows]])
+
+    def present(self) -> NDArray[np.bool_]:
+        """Whether each row has a value."""
+        if self.quantity:
+            return self._spread(~np.isnan(_as_numbers(self.values)), False)
+        return self.levels()[1] >= 0
+
+    def levels(self) -> tuple[list[str], Codes]:
+        """The distinct canonical texts, sorted, and each row's place among them (-1: missing)."""
+        texts, codes = self.texts()
+        levels = sorted(set(texts) - {""})
+        place = {"": -1} | {level: i for i, level in enumerate(levels)}
+        return levels, np.array([place[text] for text in texts], dtype=np.int64)[codes]
+
+    def texts(self) -> tuple[list[str], Codes]:
+        """Canonical texts in no order and perhaps repeated ("": missing), and each row's."""
+        if self.values.dtype.kind in _QUANTITIES:
+            distinct, codes = np.unique(self.values, return_inverse=True)
+            whole = self.values.dtype.kind in "iu"
+            texts = list(map(str, distinct.tolist()) if whole else map(spell, distinct))
+        else:
+            items = self.values.tolist()
+            types = self._types()
+            unhashable = any(kind.__hash__ is None or kind is tuple for kind in types)
+            if unhashable or (len(types) > 1 and not types <= _SPELLED_BY_VALUE):
+                items = list(map(spell, items))
+            place = {item: i for i, item in enumerate(dict.fromkeys(items))}
+            codes = np.fromiter(map(place.__getitem__, items), np.int64, len(items))
+            texts = list(map(spell, place))
+        return [*texts, ""], self._spread(codes, len(texts))
+
+    def read(self, quantity: Quantity, remedy: str) -> NDArray[Any]:
+        """The cells as real numbers, NaN where missing. It may be the caller's own array."""
+        if self.quantity == quantity:
+            values = self._spread(_as_numbers(self.values), np.nan)
+        else:
+            texts, codes = self.texts()
+            read = [READERS[quantity](text) if text else np.nan for text in texts]
+            unread = np.array([value is None for value in read])[codes]
+            self.refuse_any(unread, f"is not a {quantity}. {remedy}")
+            values = np.array(read, dtype=np.float64)[codes]
+        self.refuse_any(np.isinf(values), _INFINITE)
+        return values
+
+    def refuse_infinity(self) -> None:
+        """Refuse infinity among numbers that are read as levels."""
+        if self.quantity == "number":
+            self.refuse_any(self._spread(np.isinf(_as_numbers(self.values)), False), _INFINITE)
+
+    def refuse_containers(self) -> None:
+        """Refuse cells that are not single values, and so cannot be features."""
+        if self.values.dtype != object:
+            return
+        if self._types() & {complex, np.complex64, np.complex128}:
+            found = np.array([np.iscomplexobj(value) for value in self.values])
+            self.refuse_any(self._spread(found, False), "is complex. Complex data not supported.")
+        if kinds := self._types() & {dict, list, set, np.ndarray}:
+            found = np.array([type(value) in kinds for value in self.values])
+            raise CellTypeError(
+                f"{self._describe(int(self._spread(found, False).argmax()))} is not one value. "
+                "Each cell of the argument must be a string, a date or a number: "
+                "split the column or drop it."
+            )
+
+    def refuse_any(self, bad: NDArray[np.bool_], problem: str) -> None:
+        if bad.any():
+            self.refuse(int(bad.argmax()), problem)
+
+    def refuse(self, row: int, problem: str) -> NoReturn:
+        raise InputError(f"{self._describe(row)} {problem}")
+
+    def _describe(self, row: int) -> str:
+        missing = self.codes is not None and self.codes[row] < 0
+        cell = None if missing else self.at(np.array([row]))[0]
+        shown = repr(str(cell)[:60]) if isinstance(cell, str) else repr(str(cell)[:60])[1:-1]
+        return f"In {self.title}, row {row} (counting from 0), {shown}"
+
+    def _types(self) -> set[type]:
+        return set(map(type, self.values)) if self.values.dtype == object else set()
+
+    def _spread(self, per_value: NDArray[Any], missing: float) -> NDArray[Any]:
+        return per_value if self.codes is None else np.append(per_value, missing)[self.codes]
+
+
+def _positions(present: NDArray[np.bool_]) -> Codes | None:
+    return None if present.all() else np.where(present, present.cumsum() - 1, -1)
+
+
+def _as_numbers(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype.kind == "M":
+        values = values - np.datetime64("1970-01-01")
+    if values.dtype.kind == "m":
+        return np.asarray(values / np.timedelta64(1, "D"))
+    return values.astype(np.float64) if values.dtype == object else values

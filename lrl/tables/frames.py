@@ -1,0 +1,209 @@
+"""Frames, arrays and sparse matrices behind one small set of operations."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
+from numbers import Integral
+from typing import Any, Literal, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from lrl.core.errors import InputError
+from lrl.tables.cells import Cells
+
+Table: TypeAlias = "nw.DataFrame[Any] | NDArray[Any] | sparse.csr_array[Any, tuple[int, int]]"
+Backend = Literal["pandas", "polars"]
+Name = str | int
+
+# Sparse input, and one-hot output, of up to this many columns is held dense.
+MAX_DENSE_COLUMNS = 128
+
+
+def as_table(X: Any, title: str = "X") -> Table:
+    """A checked view of X, which may share its memory and so must never be written to."""
+    if (frame := _as_frame(X)) is not None:
+        _check_shape(frame.shape, title)
+        return frame
+    array: Any = X if sparse.issparse(X) else as_array(X, title)
+    _check_shape(array.shape, title)
+    if array.dtype.kind == "c":
+        raise InputError(f"Complex data not supported. Give {title} as real columns.")
+    if isinstance(array, np.ndarray):
+        return array
+    matrix = sparse.csr_array(X)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def as_array(values: Any, title: str) -> NDArray[Any]:
+    """`np.asarray`, but keeping the masks, mixed types and large integers that it would lose."""
+    if isinstance(values, np.ma.MaskedArray):
+        filler: Any = np.nan if values.dtype.kind == "f" else None
+        return np.where(np.ma.getmaskarray(values), filler, values.data)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"The rows of {title} differ in length. Make them equal.") from error
+    if isinstance(values, list | tuple):
+        kind = array.dtype.kind
+        if kind == "U" or (kind == "f" and (np.abs(array) >= 2.0**53).any()):
+            return np.array(values, dtype=object)
+    return array.astype(object) if array.dtype.kind == "T" else array
+
+
+def _as_frame(X: Any) -> "nw.DataFrame[Any] | None":
+    if isinstance(X, nw.DataFrame):
+        X = X.to_native()
+    if nw.dependencies.is_pandas_dataframe(X):
+        # Labels such as tuples and dates become text, which a model file can hold.
+        given = X.columns.tolist()
+        names = [int(name) if isinstance(name, Integral) else str(name) for name in given]
+        if repeated := [name for name, n in Counter(map(str, names)).items() if n > 1]:
+            raise InputError(f"More than one column is named {listing(repeated)}. Rename them.")
+        return nw.from_native(X if names == given else X.set_axis(names, axis=1), eager_only=True)
+    frame: object = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    return frame if backend(frame) else nw.from_native(frame.to_polars(), eager_only=True)
+
+
+def _check_shape(shape: tuple[int, ...], title: str) -> None:
+    if len(shape) != 2:
+        raise InputError(
+            f"{title} must be a data frame or a 2-D array, but its shape is {shape}. Reshape your "
+            "data with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+        )
+    if 0 in shape:
+        lacking = "feature(s)" if shape[0] else "sample(s)"
+        raise InputError(
+            f"{title} is empty: it has 0 {lacking} (shape={shape}) "
+            "while a minimum of 1 is required."
+        )
+
+
+def backend(table: Table) -> Backend | None:
+    """The library that a frame came from; None for an array."""
+    if not isinstance(table, nw.DataFrame):
+        return None
+    if table.implementation.is_pandas():
+        return "pandas"
+    return "polars" if table.implementation.is_polars() else None
+
+
+def column_names(table: Table) -> list[Name]:
+    """A frame's column names, or an array's positions."""
+    return list(table.columns if isinstance(table, nw.DataFrame) else range(table.shape[1]))
+
+
+def locate(table: Table, wanted: Iterable[Name], *, by_position: bool = True) -> list[Name]:
+    """The table's own names for some columns. A number that is no name may be a position."""
+    names = column_names(table)
+    # Through text, so that pandas' column 0 is found as "0" once it has been in a file.
+    known = dict(zip(map(str, names), names, strict=True))
+    found = []
+    for name in wanted:
+        if str(name) in known:
+            found.append(known[str(name)])
+        elif by_position and isinstance(name, Integral) and -len(names) <= int(name) < len(names):
+            found.append(names[int(name)])
+        elif backend(table):
+            raise InputError(f"Column {name!r} is missing. The columns are {listing(names)}.")
+        else:
+            raise InputError(
+                f"Column {name!r} is missing: an array's columns are the positions 0 to "
+                f"{len(names) - 1}. Give a position, or pass a data frame."
+            )
+    return found
+
+
+def cells(table: Table, name: Name) -> Cells:
+    """One column, by the table's own name for it."""
+    title = f"column {name!r}"
+    if isinstance(table, nw.DataFrame):
+        if backend(table) == "pandas":
+            return Cells.from_pandas(title, table.to_native()[name])
+        return Cells.from_polars(title, table.to_native().get_column(name))
+    if isinstance(table, np.ndarray):
+        return Cells(title, np.ascontiguousarray(table[:, int(name)]))
+    return Cells(title, table[:, [int(name)]].toarray().ravel())
+
+
+def take(table: Table, rows: NDArray[np.integer[Any]]) -> Table:
+    """The given rows, in the given order."""
+    return table[rows, :]
+
+
+def make_frame(columns: Mapping[str, Any], backend: Backend | None) -> Any:
+    """A native frame. With no backend it is pandas' if that is installed, and else Polars'."""
+    if backend == "pandas" or (backend is None and find_spec("pandas")):
+        return nw.from_dict(dict(columns), backend="pandas").to_native().infer_objects()
+    import polars as pl
+
+    # Polars infers a dtype from a list, but leaves an array of objects opaque.
+    listed = {
+        name: values.tolist() if getattr(values, "dtype", None) is np.dtype(object) else values
+        for name, values in columns.items()
+    }
+    return pl.DataFrame(listed, strict=False)
+
+
+def listing(items: Iterable[object], limit: int = 20) -> str:
+    """Some names or values for a message."""
+    items = list(items)
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(map(repr, items[:limit])) + more
+
+
+def stack_targets(X: Any, Y: Any, *, task: str = "task") -> tuple[Any, NDArray[Any]]:
+    """Turn one X and a many-column Y with holes into rows of tasks, one task a column of Y.
+
+    Returns a frame with a row of X for each cell of Y that is not missing, and those cells as an
+    array. The frame's new column `task` holds the name of the cell's column, or for an array its
+    position. Rows of X and Y are paired by position. An array X gets the columns x0, x1, ...
+
+    >>> X, y = stack_targets([[1.0], [2.0]], [[10.0, 30.0], [20.0, None]])
+    >>> X["x0"].to_list(), X["task"].to_list(), y.tolist()
+    ([1.0, 2.0, 1.0], [0, 0, 1], [10.0, 20.0, 30.0])
+    """
+    features, targets = as_table(X), as_table(Y, "Y")
+    if features.shape[0] != targets.shape[0]:
+        raise InputError(
+            f"X has {features.shape[0]} rows but Y has {targets.shape[0]}. Give Y a row for each."
+        )
+    if sparse.issparse(targets):
+        raise InputError("A sparse Y cannot tell a hole from 0. Pass it dense, with NaN for holes.")
+    frame = _named(features, backend(targets))
+    if task in frame.columns:
+        raise InputError(f"X already has a column {task!r}. Choose another name with task=.")
+    names = column_names(targets)
+    rows, values = [], []
+    for name in names:
+        column = cells(targets, name)
+        rows.append(np.flatnonzero(column.present()))
+        values.append(column.at(rows[-1]))
+    if not any(map(len, rows)):
+        raise InputError("Every cell of Y is missing. Give at least one target.")
+    labels = np.repeat(names, [len(part) for part in rows])
+    long = nw.maybe_reset_index(frame[np.concatenate(rows), :])
+    long = long.with_columns(nw.new_series(task, labels, backend=long.implementation))
+    return long.to_native(), np.concatenate([part for part in values if len(part)])
+
+
+def _named(table: Table, library: Backend | None) -> "nw.DataFrame[Any]":
+    if isinstance(table, nw.DataFrame):
+        return table
+    if sparse.issparse(table) and table.shape[1] > MAX_DENSE_COLUMNS:
+        raise InputError(
+            f"A sparse X of over {MAX_DENSE_COLUMNS} columns is too wide to become a frame. "
+            "Stack its rows with scipy.sparse.vstack, and add the task as a column of numbers."
+        )
+    columns = {f"x{name}": cells(table, name).values for name in column_names(table)}
+    frame: nw.DataFrame[Any] = nw.from_native(make_frame(columns, library), eager_only=True)
+    return frame

@@ -1,0 +1,53 @@
+"""Task ids of any type, from one column or several, as canonical text."""
+
+import json
+from collections.abc import Sequence
+from numbers import Integral
+
+import numpy as np
+
+from lrl.tables.cells import Codes
+from lrl.tables.frames import Name, Table, cells, locate
+
+_join = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def task_columns(task: Name | Sequence[Name] | None) -> list[Name]:
+    """The columns that a `task` argument names."""
+    if task is None:
+        return []
+    return [task] if isinstance(task, str | int | Integral) else list(task)
+
+
+def task_ids(table: Table, task: Name | Sequence[Name] | None) -> tuple[list[str], Codes]:
+    """The sorted keys of a table's tasks, and each row's place among them.
+
+    The key is "" for no column, the id's canonical text for one, and a JSON list for several.
+    """
+    columns = [_ids(table, name) for name in locate(table, task_columns(task))]
+    if len(columns) == 1:
+        return columns[0]
+    codes = np.zeros(table.shape[0], dtype=np.int64)
+    if not columns:
+        return [""], codes
+    for levels, part in columns:
+        # Renumbering after each column keeps the product within 64 bits.
+        distinct, codes = np.unique(codes * len(levels) + part, return_inverse=True)
+    example = np.empty(len(distinct), dtype=np.int64)
+    example[codes] = np.arange(len(codes))
+    parts = [[levels[code] for code in part[example].tolist()] for levels, part in columns]
+    keys = [_join(ids) for ids in zip(*parts, strict=True)]
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return [keys[i] for i in order], np.argsort(order)[codes]
+
+
+def split_key(key: str, n_columns: int) -> list[str]:
+    """The text of each task column in a key."""
+    return list(json.loads(key)) if n_columns > 1 else [key] * n_columns
+
+
+def _ids(table: Table, name: Name) -> tuple[list[str], Codes]:
+    column = cells(table, name)
+    levels, codes = column.levels()
+    column.refuse_any(codes < 0, "is a missing task id. Fill it in, or drop the row.")
+    return levels, codes

@@ -1,0 +1,58 @@
+"""Weighted centres and scales that hold from 1e-300 to 1e300.
+
+A scale of infinity marks a feature that did not vary, which so encodes as 0 whatever it holds.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from lrl.tables.cells import Codes, Floats
+
+_ROUNDING = 4 * np.finfo(np.float64).eps
+
+
+def center_and_scale(values: NDArray[Any], weights: Floats) -> tuple[float, float]:
+    """The mean and deviation of the values that are not NaN."""
+    counted = ~np.isnan(values) & (weights > 0)
+    if not counted.all():
+        values, weights = values[counted], weights[counted]
+    if not len(values):
+        return 0.0, np.inf
+    low, high = float(values.min()), float(values.max())
+    largest = max(-low, high)
+    if high - low <= _ROUNDING * largest:
+        return low, np.inf
+    unit, total = _unit(largest), weights.sum()
+    scaled = np.divide(values, unit, dtype=np.float64)
+    mean = scaled @ weights / total
+    scaled -= mean
+    scaled *= scaled
+    return float(mean * unit), float(np.sqrt(scaled @ weights / total) * unit) or np.inf
+
+
+def frequencies(codes: Codes, n_levels: int, weights: Floats) -> Floats:
+    """Each level's share of the rows that have one."""
+    mass = np.bincount(codes + 1, weights, n_levels + 1)[1:]
+    return np.asarray(mass / mass.sum(), dtype=np.float64)
+
+
+def means_and_row_norm(X: "sparse.csr_array[np.float64]", weights: Floats) -> tuple[Floats, float]:
+    """The columns' means, and the root mean square of the rows' norms once NaN is the mean."""
+    X, weights = X[np.flatnonzero(weights)], weights[weights > 0] / weights.sum()
+    holes = np.isnan(X.data)
+    X.data[holes] = 0
+    unit = _unit(float(np.abs(X.data).max(initial=0)))
+    X.data /= unit
+    present = 1 - weights @ sparse.csr_array((holes, X.indices, X.indptr), shape=X.shape)
+    means = np.divide(weights @ X, present, out=np.zeros(X.shape[1]), where=present > 0)
+    X.data[holes] = means[X.indices[holes]]
+    X.data **= 2
+    return means * unit, float(np.sqrt((weights @ X).sum()) * unit) or np.inf
+
+
+def _unit(largest: float) -> float:
+    """A power of two near `largest`: dividing by it is exact, and squares then cannot overflow."""
+    return float(np.ldexp(0.5, np.frexp(largest)[1]))

@@ -1,0 +1,120 @@
+"""One canonical text for a value, whether it comes typed from Python or as text from a CSV.
+
+Text is respelled only where it is how pandas or Polars write a typed value, so "7.0" is "7",
+while "007", "1.10" and "1e5" stay themselves.
+"""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Literal
+
+import numpy as np
+
+Quantity = Literal["number", "date", "duration"]
+
+_CLOCK = r"\d\d:\d\d:\d\d(?:\.\d+)?"
+_WRITTEN = re.compile(
+    r"(?P<float>-?\d(?:\.\d+)?e[+-]\d{1,3})"
+    r"|(?P<whole>-?(?:0|[1-9]\d*))\.0"
+    r"|(?P<boolean>True|TRUE|False|FALSE)"
+    r"|(?P<moment>\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)"
+    rf"|(?P<clock>(?:-?\d+ days \+?)?{_CLOCK})",
+    re.ASCII,
+)
+_NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.ASCII | re.I)
+_DATE = re.compile(rf"\d{{4}}-\d\d-\d\d( {_CLOCK})?", re.ASCII)
+_DURATION = re.compile(r"(-?\d+) days|(?:(-?\d+) days )?(\d\d):(\d\d):(\d\d(?:\.\d+)?)", re.ASCII)
+_BOOLEANS = {"false": 0.0, "true": 1.0}
+# How None, the NaNs and the missing values of NumPy and pandas print.
+_MISSING = frozenset({"None", "nan", "NaN", "NaT", "<NA>"})
+_DAY = timedelta(days=1)
+
+
+def spell(value: object) -> str:
+    """The canonical text of a value, which is "" if the value is missing or blank."""
+    if isinstance(value, str):
+        return _respell(value.strip())
+    text = str(value)
+    if text in _MISSING:
+        return ""
+    if isinstance(value, float | np.floating):
+        return np.format_float_positional(value, trim="-") if value else "0"
+    if isinstance(value, Decimal):
+        text = f"{value:f}"
+    elif isinstance(value, np.timedelta64):
+        return spell(value.astype("timedelta64[us]").item())
+    elif isinstance(value, timedelta):
+        clock = (datetime.min + value % _DAY).time()
+        text = f"{value.days} days {clock}"
+    elif isinstance(value, tuple | list):
+        text = str(tuple(part.item() if isinstance(part, np.generic) else part for part in value))
+    return _respell(text)
+
+
+def _respell(text: str) -> str:
+    written = _WRITTEN.fullmatch(text)
+    if written is None:
+        return text
+    match written.lastgroup:
+        case "float":
+            # Such text beyond the range of a float was not written from one.
+            return spell(float(text)) if 0 < abs(float(text)) < np.inf else text
+        case "whole":
+            return "0" if text == "-0.0" else written["whole"]
+        case "boolean":
+            return text.lower()
+        case "moment":
+            return _moment(text)
+        case _:
+            return _trim(text.replace("+", ""))
+
+
+def _moment(text: str) -> str:
+    """An ISO 8601 time in UTC, with no zone."""
+    try:
+        moment = datetime.fromisoformat(text)
+        if moment.tzinfo:
+            moment = moment.astimezone(UTC).replace(tzinfo=None)
+    except (ValueError, OverflowError):
+        return text
+    # The fraction comes from the text because datetime drops nanoseconds.
+    fraction = "".join(re.findall(r"\.\d+", text))
+    return _trim(moment.isoformat(" ", "seconds") + fraction)
+
+
+def _trim(text: str) -> str:
+    """Drop a fraction's trailing zeros, and a midnight that follows a day."""
+    if "." in text:
+        text = text.rstrip("0").removesuffix(".")
+    return text.removesuffix(" 00:00:00")
+
+
+def _read_number(text: str) -> float | None:
+    return float(text) if _NUMBER.fullmatch(text) else _BOOLEANS.get(text)
+
+
+def _read_date(text: str) -> float | None:
+    if not _DATE.fullmatch(text):
+        return None
+    try:
+        return (datetime.fromisoformat(text) - datetime(1970, 1, 1)) / _DAY
+    except ValueError:
+        return None
+
+
+def _read_duration(text: str) -> float | None:
+    parts = _DURATION.fullmatch(text)
+    if parts is None:
+        return None
+    whole_days, days, hours, minutes, seconds = map(float, parts.groups("0"))
+    return whole_days + days + (3600 * hours + 60 * minutes + seconds) / 86400
+
+
+# From canonical text to a float (days, for dates and durations), or None if it is no such thing.
+READERS: dict[Quantity, Callable[[str], float | None]] = {
+    "number": _read_number,
+    "date": _read_date,
+    "duration": _read_duration,
+}

@@ -1,0 +1,127 @@
+"""What comes beside X with a value a row: numeric targets, class labels and weights."""
+
+import warnings
+from contextlib import suppress
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from lrl.core.errors import InputError
+from lrl.tables.cells import Cells, Codes, Floats
+from lrl.tables.frames import as_array, as_table, cells, column_names, listing
+
+
+def target_name(y: Any) -> str | None:
+    """The name of a series, or of a frame's only column."""
+    names = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
+    return str(names[0]) if len(names) == 1 and names[0] not in (None, "") else None
+
+
+def numbers(y: Any, n_rows: int) -> Floats:
+    """Regression targets, NaN where a row has none."""
+    remedy = "Correct it or make it a missing value; if the targets are classes, use a classifier."
+    return _target(y, n_rows).read("number", remedy).astype(np.float64)
+
+
+def labels(y: Any, n_rows: int, classes: Any = None) -> tuple[NDArray[Any], Codes]:
+    """The sorted classes (those given, or else those of y), and each row's (-1: no target)."""
+    column = _target(y, n_rows)
+    texts, codes = column.levels()
+    if classes is None:
+        _refuse_continuous(column, codes)
+        known, classes = _sorted_classes(column, texts, codes)
+    else:
+        given = _vector(classes, "classes")
+        known, classes = _sorted_classes(given, *given.levels())
+    place = {text: i for i, text in enumerate(known)}
+    found = np.array([*(place.get(text, -1) for text in texts), -1], dtype=np.int64)[codes]
+    column.refuse_any(
+        (found < 0) & (codes >= 0),
+        f"is not one of the known classes, {listing(known)}. "
+        "Correct it, or fit again with every class.",
+    )
+    return classes, found
+
+
+def row_weights(sample_weight: Any, n_rows: int) -> Floats:
+    """A weight for each row: finite, not negative, and not all zero. None gives ones."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    column = _vector(sample_weight, "sample_weight")
+    _check_length(column, n_rows)
+    remedy = "Give each row a weight of 0 or more."
+    weights = column.read("number", remedy).astype(np.float64)
+    column.refuse_any(~(weights >= 0), f"is missing or negative. {remedy}")
+    if not weights.any():
+        raise InputError(f"Every weight in {column.title} is zero. Make at least one positive.")
+    return weights
+
+
+def _target(y: Any, n_rows: int) -> Cells:
+    if y is None:
+        raise InputError("This call requires y to be passed, but the target y is None.")
+    column = _vector(y, "y")
+    _check_length(column, n_rows)
+    return column
+
+
+def _vector(values: Any, role: str) -> Cells:
+    """A series, a 1-D array-like, or a table of one column."""
+    name = target_name(values)
+    title = role if name is None else f"{role} (column {name!r})"
+    if nw.dependencies.is_pandas_series(values):
+        return Cells.from_pandas(title, values)
+    if nw.dependencies.is_polars_series(values):
+        return Cells.from_polars(title, values)
+    if not hasattr(values, "columns") and not sparse.issparse(values):
+        values = as_array(values, role)
+        if values.ndim == 1:
+            return Cells(title, values)
+        if values.ndim != 2:
+            raise InputError(f"{role} should be a 1d array, but its shape is {values.shape}.")
+    table = as_table(values, role)
+    if table.shape[1] != 1:
+        remedy = " If each is a task, use lrl.stack_targets." if role == "y" else ""
+        raise InputError(f"{role} should be a 1d array, but has {table.shape[1]} columns.{remedy}")
+    if role == "y":
+        from sklearn.exceptions import DataConversionWarning
+
+        message = "A column-vector y was passed when a 1d array was expected. Pass it as 1-D."
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
+    column = cells(table, column_names(table)[0])
+    return Cells(title, column.values, column.codes, column.categorical)
+
+
+def _check_length(column: Cells, n_rows: int) -> None:
+    if len(column) != n_rows:
+        raise InputError(
+            f"X has {n_rows} rows but {column.title} has {len(column)}. Give one value a row."
+        )
+
+
+def _refuse_continuous(column: Cells, codes: Codes) -> None:
+    if column.quantity == "number" and not column.categorical:
+        values = column.read("number", "")
+        column.refuse_any(
+            (values % 1 != 0) & (codes >= 0),
+            "is not a whole number. Unknown label type: continuous. "
+            "Use a regressor, or give the labels as text.",
+        )
+
+
+def _sorted_classes(
+    column: Cells, texts: list[str], codes: Codes
+) -> tuple[list[str], NDArray[Any]]:
+    """The classes' texts and their values, in order of value, or of text if types are mixed."""
+    example = np.empty(len(texts) + 1, dtype=np.int64)
+    example[codes] = np.arange(len(codes))
+    classes = column.at(example[:-1])
+    order = np.arange(len(texts))
+    with suppress(TypeError):
+        order = np.argsort(classes, kind="stable")
+    return [texts[i] for i in order], classes[order]
