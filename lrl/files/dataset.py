@@ -1,0 +1,196 @@
+"""A table's columns in their roles, handed out as the X, y and weights that a model takes."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+import polars as pl
+
+from lrl.core.errors import InputError
+from lrl.files.cells import canonical, text
+from lrl.files.header import listing, quote
+from lrl.files.sources import ROW
+from lrl.files.survey import Field, survey
+from lrl.files.table import Table
+
+Rows: TypeAlias = tuple[pl.DataFrame, pl.Series | None, pl.Series | None]
+
+MAX_CLASSES = 1_000
+TARGET, WEIGHT = "target", "weight"  # in a typed chunk; X's columns are x0, x1, ...
+_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
+
+
+def split(chunk: pl.DataFrame, names: Sequence[str], target: str) -> Rows:
+    """X, y and the weights of a typed chunk, under the user's own names."""
+    X = pl.DataFrame({name: chunk[f"x{i}"] for i, name in enumerate(names)})
+    y = chunk[TARGET].alias(target) if TARGET in chunk else None
+    return X, y, chunk.get_column(WEIGHT, default=None)
+
+
+@attrs.frozen
+class Dataset:
+    """The columns of a table that a model reads."""
+
+    table: Table
+    tasks: list[Field]
+    features: list[Field]
+    target: Field | None = None
+    weight: Field | None = None
+    ignored: dict[int, str] = attrs.Factory(dict)  # by position, why a column is left out
+
+    @classmethod
+    def choose(
+        cls,
+        table: Table,
+        tasks: Sequence[str],
+        target: str,
+        *,
+        weight: str | None = None,
+        features: Sequence[str] = (),
+        drop: Sequence[str] = (),
+        types: Mapping[str, str] | None = None,
+    ) -> "Dataset":
+        """Give the columns their roles for a new model. The features default to all the rest."""
+        kinds = table.kinds | {table.find(name): kind for name, kind in (types or {}).items()}
+        roles: dict[int, str] = {}
+        asked = {"task": tasks, "target": [target], "weight": [weight] if weight else []}
+        for role, names in (asked | {"drop": drop, "feature": features}).items():
+            for position in map(table.find, names):
+                if roles.setdefault(position, role) != role:
+                    raise InputError(
+                        f"Column {quote(table.names[position])} is given to both "
+                        f"--{roles[position]} and --{role}. A column has one role."
+                    )
+        for position, name in enumerate(table.names):
+            rest = "not chosen" if features else "feature" if name else "no name"
+            roles.setdefault(position, rest)
+
+        def having(role: str, kind: str | None = None) -> list[Field]:
+            positions = [p for p in roles if roles[p] == role]
+            return [Field(table.names[p], p, kind or kinds.get(p)) for p in positions]
+
+        used = (*asked, "feature")
+        ignored = {
+            p: role.replace("drop", "dropped") for p, role in roles.items() if role not in used
+        }
+        weights = having("weight", "number")
+        return cls(
+            table,
+            having("task"),
+            having("feature"),
+            having("target")[0],
+            weights[0] if weights else None,
+            ignored,
+        )
+
+    def surveyed(self, progress: Callable[[int], None] = lambda rows: None) -> "Dataset":
+        """The same roles, with every cell checked and every column's kind settled."""
+        if not self.table.n_rows:
+            raise InputError(f"{self.table.label} has column names but no rows. Export it again.")
+        self._refuse_totals()
+        asked = [*self.features, *filter(None, [self.target, self.weight])]
+        found = {field.position: field for field in survey(self.table, asked, progress)}
+        target = self.target and found[self.target.position]
+        if target and target.n_missing == self.table.n_rows and target.known is None:
+            raise InputError(f"The target {quote(target.name)} has no values. Fill in some rows.")
+        empty = {f.position for f in self.features if f.kind is None} & {
+            position for position, field in found.items() if field.kind == "empty"
+        }
+        return attrs.evolve(
+            self,
+            features=[found[f.position] for f in self.features if f.position not in empty],
+            target=target,
+            weight=self.weight and found[self.weight.position],
+            ignored=self.ignored | dict.fromkeys(empty, "no values"),
+        )
+
+    def with_classes(self, classify: bool | None) -> "Dataset":
+        """Settle whether the target holds classes, which it then counts in `n_levels`.
+
+        Unless told, text does, and so does a column with just two whole numbers.
+        """
+        target, missing = self.target, self.table.reading.missing
+        assert target is not None
+        name = quote(target.name)
+        if target.kind == "category":
+            if classify is False:
+                raise InputError(f"The target {name} is text, so it can only be classified.")
+        elif target.kind != "number":
+            raise InputError(f"The target {name} is a {target.kind}. Turn it into a number.")
+        elif classify is not False:
+            values: set[float] = set()
+            for chunk in self.table.chunks():
+                values.update(target.read(chunk, missing).drop_nulls().unique())
+                if len(values) > (MAX_CLASSES if classify else 2):
+                    break
+            whole = all(value % 1 == 0 for value in values)
+            if classify and not whole:
+                raise InputError(
+                    f"The target {name} has fractions, which are seldom classes. If they are, "
+                    "give it the --type category."
+                )
+            if classify or (whole and len(values) == 2):
+                target = attrs.evolve(target, n_levels=len(values))
+        if target.n_levels > MAX_CLASSES:
+            raise InputError(
+                f"The target {name} has more than {MAX_CLASSES:,} classes, the limit. "
+                "Merge the rare ones, or check that --target names the right column."
+            )
+        return attrs.evolve(self, target=target)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of X's columns: the task's, then the features'."""
+        return [field.name for field in self.tasks + self.features]
+
+    def chunks(self) -> Iterator[pl.DataFrame]:
+        """The typed chunks, in the file's order."""
+        return map(self.typed, self.table.chunks())
+
+    def typed(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        """One of the table's chunks as ROW, x0, x1, ..., TARGET and WEIGHT."""
+        missing = self.table.reading.missing
+        ids = [canonical(chunk[str(field.position)]) for field in self.tasks]
+        for field, cells in zip(self.tasks, ids, strict=True):
+            problem = "the task id is missing. Fill it in, or delete the row."
+            self._refuse_any(chunk, field, cells.is_null(), problem)
+        inputs = ids + [field.read(chunk, missing) for field in self.features]
+        columns = {ROW: chunk[ROW]} | {f"x{i}": cells for i, cells in enumerate(inputs)}
+        if self.target:
+            y = self.target.read(chunk, missing)
+            columns[TARGET] = y.cast(pl.Int64) if self.target.n_levels and y.dtype.is_float() else y
+            if classes := self.target.known:
+                problem = f"the model knows only the classes {listing(classes)}. Correct the cell."
+                self._refuse_any(chunk, self.target, ~canonical(y).is_in(classes), problem)
+        if self.weight:
+            weights = self.weight.read(chunk, missing).cast(pl.Float64)
+            # A row with no target is skipped, so it needs no weight.
+            columns[WEIGHT] = weights = weights.set(columns[TARGET].is_null(), 1.0)
+            problem = "the weight is missing or negative. Give each row a weight of 0 or more."
+            self._refuse_any(chunk, self.weight, weights.fill_null(-1) < 0, problem)
+        return pl.DataFrame(columns)
+
+    def split(self, chunk: pl.DataFrame) -> Rows:
+        """X, y and the weights of a typed chunk."""
+        return split(chunk, self.names, self.target.name if self.target else "")
+
+    def load(self) -> Rows:
+        """X, y and the weights of all the rows, in memory."""
+        return self.split(pl.concat(self.chunks(), rechunk=True))
+
+    def _refuse_any(self, chunk: pl.DataFrame, field: Field, bad: pl.Series, problem: str) -> None:
+        if (at := bad.arg_true()).len():
+            self.table.refuse(chunk[ROW][at[0]], field.position, problem)
+
+    def _refuse_totals(self) -> None:
+        """Refuse a last row of totals, which would pass for a task or a level of one row."""
+        chunk = next(self.table.chunks(start=-1))
+        for cells in chunk.select(pl.col(pl.String)).iter_columns():
+            last = text(cells.tail(1))[0] or ""
+            if len(cells) > 2 and _TOTAL.fullmatch(last) and (text(cells) == last).sum() == 1:
+                problem = (
+                    f"{quote(last)} looks like the start of a row of totals. Delete the row, "
+                    "or move it up if it is data."
+                )
+                self.table.refuse(chunk[ROW][-1], int(cells.name), problem)

@@ -1,0 +1,138 @@
+"""Bringing each task's rows together on disk, so that whole tasks can be read a part at a time."""
+
+import glob
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import attrs
+import duckdb
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from lrl.core.errors import InputError
+from lrl.files.dataset import TARGET, WEIGHT, Dataset, Rows, split
+from lrl.files.sources import ROW
+
+PART_ROWS, PART_CELLS = 200_000, 8_000_000
+SORT_MEMORY = "600MB"
+
+
+@attrs.frozen
+class Part:
+    """Some whole tasks. Call it, here or on a worker, to read their X, y and weights."""
+
+    path: Path
+    start: int
+    n_rows: int
+    names: list[str]
+    target: str
+
+    def __call__(self) -> Rows:
+        if not self.path.is_file():
+            raise InputError(
+                f"A worker cannot see {self.path.parent}. "
+                "Give --scratch a folder that this machine and every worker share."
+            )
+        scan = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
+        rows = scan.slice(self.start, self.n_rows).collect().sort(ROW)
+        return split(rows, self.names, self.target)
+
+
+@attrs.frozen
+class Grouped:
+    """A data set's tasks in a random order, cut into parts.
+
+    The first part is a sample to fit on: it also holds every level, class and rare value.
+    `fingerprint` changes with the data, the seed and the parts' size.
+    """
+
+    parts: list[Part]
+    fingerprint: str
+
+
+@contextmanager
+def grouped(
+    data: Dataset,
+    seed: int,
+    part_rows: int | None = None,
+    progress: Callable[[int], None] = lambda rows: None,
+) -> Iterator[Grouped]:
+    """Sort the rows by a hash of their task, in a temporary folder that lasts for the block."""
+    assert data.target is not None
+    width = len(data.names) + 3
+    part_rows = part_rows or min(PART_ROWS, PART_CELLS // width)
+    digest = hashlib.sha256(repr((seed, part_rows, data.names)).encode())
+    cover = _Cover(data)
+    with TemporaryDirectory(prefix="lrl-", dir=data.table.reading.scratch) as name:
+        path = Path(name).absolute() / "sorted"
+        done = 0
+        for i, chunk in enumerate(data.chunks()):
+            digest.update(chunk.hash_rows().to_numpy().tobytes())
+            marked = chunk.with_columns(covers=pl.col(ROW).is_in(cover.news(chunk)))
+            with path.with_name(f"{i}.parquet").open("wb") as file:
+                marked.write_parquet(file, compression="lz4", statistics=False)
+            progress(done := done + chunk.height)
+        try:
+            sizes = _sort(path, len(data.tasks), seed, max(2048, 1_000_000 // width))
+        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise InputError(
+                f"The rows could not be grouped in {path.parent.parent} ({error}). "
+                "Give --scratch a folder with room for four times the table."
+            ) from None
+        # Each part ends with the task that takes it to its size; the cover comes on top.
+        ends = np.cumsum(sizes)
+        goals = np.arange(sizes[0] + part_rows, done, part_rows)
+        cuts = np.unique([0, *ends[np.searchsorted(ends, goals)], done]).tolist()
+        parts = [Part(path, a, b - a, data.names, data.target.name) for a, b in pairwise(cuts)]
+        yield Grouped(parts, digest.hexdigest())
+
+
+class _Cover:
+    """Finds the rows without which a sample would lose a level, or see a number as constant."""
+
+    def __init__(self, data: Dataset) -> None:
+        fields = {f"x{i}": field for i, field in enumerate(data.features, len(data.tasks))}
+        fields |= {TARGET: data.target} if data.target else {}
+        self.wanted = {name: field.n_levels or 2 for name, field in fields.items()}
+        self.seen: dict[str, set[object]] = {name: set() for name in fields}
+
+    def news(self, chunk: pl.DataFrame) -> list[int]:
+        """The rows of the next chunk that count in a fit and are the first with some value."""
+        chunk = chunk.drop_nulls(TARGET)
+        chunk = chunk.filter(pl.col(WEIGHT) > 0) if WEIGHT in chunk else chunk
+        rows = []
+        for name, seen in self.seen.items():
+            if len(seen) < (wanted := self.wanted[name]):
+                firsts = (
+                    chunk.select(ROW, name).drop_nulls().filter(pl.col(name).is_first_distinct())
+                )
+                for row, value in firsts.head(wanted).iter_rows():
+                    if value not in seen:
+                        seen.add(value)
+                        rows.append(row)
+        return rows
+
+
+def _sort(path: Path, n_ids: int, seed: int, group_rows: int) -> NDArray[np.int64]:
+    """Sort the chunks beside `path` into it. Returns the tasks' sizes, the cover's tasks as one.
+
+    No text of a user's is in the SQL: the columns have our names, and paths are passed as values.
+    """
+    ids = ", ".join(f"x{i}" for i in range(n_ids))
+    # md5 gives the same order in every version of DuckDB. The key 0 is kept for the cover.
+    task = f"greatest(md5_number_lower(concat_ws(chr(31), {ids}, {seed:d})), 1)"
+    settings = {"memory_limit": SORT_MEMORY, "threads": "2", "temp_directory": f"{path}.spill"}
+    with duckdb.connect(config=dict(settings)) as engine:
+        engine.execute("SET enable_progress_bar = false")
+        chunks = str(Path(glob.escape(str(path.parent))) / "*.parquet")
+        engine.read_parquet(chunks, hive_partitioning=False).create_view("chunks")
+        engine.execute(f"CREATE TABLE cover AS SELECT DISTINCT {task} FROM chunks WHERE covers")
+        keyed = engine.sql(f"SELECT *, if({task} IN (FROM cover), 0, {task}) AS key FROM chunks")
+        keyed.order("key").write_parquet(str(path), row_group_size=group_rows)
+        sizes = keyed.aggregate("key, count(*) AS size").order("key").fetchnumpy()["size"]
+    return np.asarray(sizes, dtype=np.int64)

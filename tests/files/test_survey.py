@@ -1,0 +1,117 @@
+"""What a column is taken to hold, and what is refused rather than guessed."""
+
+from datetime import datetime
+
+import pytest
+
+from lrl.core.errors import InputError
+
+
+def column(*cells, separator="\t"):
+    rows = [("store", "x", "sales"), *(("a", cell, "1") for cell in cells)]
+    return "".join(separator.join(row) + "\n" for row in rows)
+
+
+JANUARY_31, MARCH_2 = datetime(2024, 1, 31), datetime(2024, 3, 2)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1.234", "2.500"], [1.234, 2.5]),
+        (["1,234", "2,5"], [1.234, 2.5]),
+        (["1,234", "0,125"], [1.234, 0.125]),
+        (["1.234", "1.234.567"], [1234, 1234567]),
+        (["1.234,5", "1 000", "-1,5E-2"], [1234.5, 1000, -0.015]),
+        (["1,234", "1'000.5", "12,34,567"], [1234, 1000.5, 1234567]),
+        (["TRUE", "false", ""], [True, False, None]),
+        (["01234", "98101"], ["01234", "98101"]),
+        (["1", "2", "many", "few", "few"], ["1", "2", "many", "few", "few"]),
+        (["None", "NA", "18-24"], ["None", None, "18-24"]),
+        (["31/01/2024", "02/03/2024"], [JANUARY_31, MARCH_2]),
+        (["1/31/24", "3/2/24"], [JANUARY_31, MARCH_2]),
+        (["31.01.2024", "2.3.2024"], [JANUARY_31, MARCH_2]),
+        (["2024/01/31", "2024-3-2"], [JANUARY_31, MARCH_2]),
+        (["31 Jan 2024", "March 2, 2024", "02-Mar-24"], [JANUARY_31, MARCH_2, MARCH_2]),
+        (["2024-01-31T01:00:00+01:00", "2024-03-02 12:00 AM"], [JANUARY_31, MARCH_2]),
+        (["2024-01-31 14:30:05.5Z"], [datetime(2024, 1, 31, 14, 30, 5, 500_000)]),
+    ],
+)
+def test_cells_are_read_as_their_column_shows(load, cells, values):
+    assert load(column(*cells))["x"] == values
+
+
+@pytest.mark.parametrize(
+    ("content", "flag", "option", "value"),
+    [
+        (column("1,234"), "--decimal", {"decimal": "point"}, 1234),
+        (column("1,234"), "--decimal", {"decimal": "comma"}, 1.234),
+        (column("1.234", separator=";"), "--decimal", {"decimal": "comma"}, 1234),
+        (column("02/03/2024"), "--date-order", {"date_order": "dmy"}, MARCH_2),
+        (column("03/02/2024"), "--date-order", {"date_order": "mdy"}, MARCH_2),
+        (column("24-03-02"), "--date-order", {"date_order": "ymd"}, MARCH_2),
+        (column("?", "1", "2"), r"--missing '\?'", {"missing": ("?",)}, None),
+        (column("A", "1", "2"), "--type x=", {"roles": {"types": {"x": "category"}}}, "A"),
+    ],
+)
+def test_an_ambiguous_cell_is_refused_until_an_option_settles_it(
+    load, content, flag, option, value
+):
+    with pytest.raises(InputError, match=f"row 2, column 'x'.*{flag}"):
+        load(content)
+    assert load(content, **option)["x"][0] == value
+
+
+def test_another_column_can_settle_the_decimal_mark(load):
+    assert load("store;x;sales\na;1.234;2,5\n")["x"] == [1234]
+    assert load("store;x;sales\na;1.234;2.5\n")["x"] == [1.234]
+
+
+@pytest.mark.parametrize(
+    ("cells", "row"),
+    [
+        (["1", "2", "about 3", "4"], 4),
+        (["1.5", "2.5", "3,5"], 4),
+        (["1", "inf"], 3),
+        (["1", "1e999"], 3),
+        (["1", "10²"], 3),
+        (["5", "(3)", "(4)"], 3),
+        (["$5", "$6"], 2),
+        (["5%", "6%"], 2),
+        (["5 kg", "6.5kg"], 2),
+        (["2024-01-31", "2024-02-30", "2024-03-01"], 3),
+        ([*map(str, range(12)), *["unknown"] * 20], 14),
+    ],
+)
+def test_numbers_and_dates_with_strays_never_become_a_category(load, cells, row):
+    with pytest.raises(InputError, match=f"row {row}, column 'x'") as error:
+        load(column(*cells))
+    assert repr(cells[row - 2]) in str(error.value)
+
+
+def test_a_number_can_be_the_code_for_missing(load):
+    assert load(column("1", "-999", "-999.0"), missing=("-999",))["x"] == [1, None, None]
+
+
+def test_text_that_differs_in_every_row_is_dropped_or_kept_by_name(load):
+    notes = [f"note {i}" for i in range(40)]
+    with pytest.raises(InputError, match=r"nearly every row.*--drop x.*--type x=category"):
+        load(column(*notes))
+    assert "x" not in load(column(*notes), roles={"drop": ["X"]})
+    assert load(column(*notes), roles={"types": {"x": "category"}})["x"] == notes
+
+
+def test_too_many_levels_are_refused_even_by_name(load):
+    with pytest.raises(InputError, match="more than 10,000 different values"):
+        load(column(*(f"v{i}" for i in range(10_001))), roles={"types": {"x": "category"}})
+
+
+@pytest.mark.parametrize("cell", ["-1", ""])
+def test_a_bad_weight_names_its_row(load, cell):
+    with pytest.raises(InputError, match="row 3, column 'x': the weight"):
+        load(column("2", cell), roles={"weight": "x"})
+
+
+def test_a_column_has_one_role(load):
+    with pytest.raises(InputError, match="both --target and --feature"):
+        load(column("1"), roles={"features": ["x", "sales"]})
