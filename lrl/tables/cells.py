@@ -1,6 +1,11 @@
 """One column of any library and dtype, read as canonical text or as floats."""
 
+from collections import defaultdict
+from contextlib import suppress
 from datetime import date, datetime
+from decimal import Decimal
+from functools import cached_property
+from itertools import count
 from types import NoneType
 from typing import Any, NoReturn
 
@@ -72,10 +77,11 @@ class Cells:
         dtype = series.dtype
         categorical = isinstance(dtype, pl.Categorical | pl.Enum)
         if (categorical or dtype == pl.String) and len(series) > _FEW_ROWS:
-            text = series.cast(pl.String)
-            values = text.drop_nulls().unique()
-            codes = text.cast(pl.Enum(values)).to_physical().cast(pl.Int64).fill_null(-1)
-            return cls(title, values.to_numpy(), codes.to_numpy(), categorical)
+            rows = series.to_frame("cell").with_row_index()
+            first = rows.select(pl.col("index").first().over("cell")).to_series().to_numpy()
+            is_first = first == np.arange(len(first))
+            codes = (is_first.cumsum() - 1)[first]
+            return cls(title, series.filter(is_first).to_numpy(), codes, categorical)
         if dtype.is_nested() or isinstance(dtype, pl.Int128 | pl.UInt128):
             return cls(title, np.fromiter(series.to_list(), dtype=object))
         if series.has_nulls() and (dtype.is_integer() or dtype == pl.Boolean):
@@ -86,16 +92,24 @@ class Cells:
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
 
-    @property
+    @cached_property
     def quantity(self) -> Quantity | None:
         """What the cells are known to be without reading them; None for text and mixtures."""
-        if self.values.dtype == object and self._types() <= _PLAIN_NUMBERS:
+        if self.values.dtype == object and all(type(v) in _PLAIN_NUMBERS for v in self.values):
             return "number"
         return _QUANTITIES.get(self.values.dtype.kind)
 
     def at(self, rows: NDArray[np.integer[Any]]) -> NDArray[Any]:
         """The values in some rows that are not missing, in the column's own dtype."""
         return np.asarray(self.values[rows if self.codes is None else self.codes[rows]])
+
+    def head(self, n_rows: int) -> "Cells":
+        """The first rows."""
+        if self.codes is None:
+            return attrs.evolve(self, values=self.values[:n_rows])
+        used, codes = np.unique(self.codes[:n_rows], return_inverse=True)
+        codes -= (used < 0).sum()
+        return attrs.evolve(self, values=self.values[used[used >= 0]], codes=codes)
 
     def present(self) -> NDArray[np.bool_]:
         """Whether each row has a value."""
@@ -105,26 +119,20 @@ class Cells:
 
     def levels(self) -> tuple[list[str], Codes]:
         """The distinct canonical texts, sorted, and each row's place among them (-1: missing)."""
-        texts, codes = self.texts()
+        texts, codes = self.texts
         levels = sorted(set(texts) - {""})
         place = {"": -1} | {level: i for i, level in enumerate(levels)}
         return levels, np.array([place[text] for text in texts], dtype=np.int64)[codes]
 
+    @cached_property
     def texts(self) -> tuple[list[str], Codes]:
         """Canonical texts in no order and perhaps repeated ("": missing), and each row's."""
         if self.values.dtype.kind in _QUANTITIES:
-            distinct, codes = np.unique(self.values, return_inverse=True)
+            distinct, codes = renumber(self.values)
             whole = self.values.dtype.kind in "iu"
             texts = list(map(str, distinct.tolist()) if whole else map(spell, distinct))
         else:
-            items = self.values.tolist()
-            types = self._types()
-            unhashable = any(kind.__hash__ is None or kind is tuple for kind in types)
-            if unhashable or (len(types) > 1 and not types <= _SPELLED_BY_VALUE):
-                items = list(map(spell, items))
-            place = {item: i for i, item in enumerate(dict.fromkeys(items))}
-            codes = np.fromiter(map(place.__getitem__, items), np.int64, len(items))
-            texts = list(map(spell, place))
+            texts, codes = _spell_objects(self.values.tolist())
         return [*texts, ""], self._spread(codes, len(texts))
 
     def read(self, quantity: Quantity, remedy: str) -> NDArray[Any]:
@@ -132,7 +140,7 @@ class Cells:
         if self.quantity == quantity:
             values = self._spread(_as_numbers(self.values), np.nan)
         else:
-            texts, codes = self.texts()
+            texts, codes = self.texts
             read = [READERS[quantity](text) if text else np.nan for text in texts]
             unread = np.array([value is None for value in read])[codes]
             self.refuse_any(unread, f"is not a {quantity}. {remedy}")
@@ -149,10 +157,10 @@ class Cells:
         """Refuse cells that are not single values, and so cannot be features."""
         if self.values.dtype != object:
             return
-        if self._types() & {complex, np.complex64, np.complex128}:
+        if self._types & {complex, np.complex64, np.complex128}:
             found = np.array([np.iscomplexobj(value) for value in self.values])
             self.refuse_any(self._spread(found, False), "is complex. Complex data not supported.")
-        if kinds := self._types() & {dict, list, set, np.ndarray}:
+        if kinds := self._types & {dict, list, set, np.ndarray}:
             found = np.array([type(value) in kinds for value in self.values])
             raise CellTypeError(
                 f"{self._describe(int(self._spread(found, False).argmax()))} is not one value. "
@@ -173,11 +181,40 @@ class Cells:
         shown = repr(str(cell)[:60]) if isinstance(cell, str) else repr(str(cell)[:60])[1:-1]
         return f"In {self.title}, row {row} (counting from 0), {shown}"
 
+    @cached_property
     def _types(self) -> set[type]:
-        return set(map(type, self.values)) if self.values.dtype == object else set()
+        return set(map(type, self.values))
 
     def _spread(self, per_value: NDArray[Any], missing: float) -> NDArray[Any]:
         return per_value if self.codes is None else np.append(per_value, missing)[self.codes]
+
+
+def renumber(values: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
+    """The sorted distinct values and each one's place; small integers need no sorting."""
+    if values.dtype.kind == "i" and len(values) and 0 <= values.min() <= values.max() < len(values):
+        used = np.bincount(values) > 0
+        return np.flatnonzero(used), (used.cumsum() - 1)[values]
+    return np.unique(values, return_inverse=True)
+
+
+def _spell_objects(items: list[Any]) -> tuple[list[str], Codes]:
+    """Spell each distinct value once where that is safe, since spelling is the slow part."""
+    with suppress(TypeError):  # Some are not hashable.
+        distinct, codes = _factorise(items)
+        if {str, NoneType}.issuperset(map(type, distinct)) or _equal_means_alike(items):
+            return list(map(spell, distinct)), codes
+    return _factorise(list(map(spell, items)))
+
+
+def _equal_means_alike(items: list[Any]) -> bool:
+    types = set(map(type, items))
+    return types <= _SPELLED_BY_VALUE or (len(types) == 1 and types.isdisjoint({tuple, Decimal}))
+
+
+def _factorise(items: list[Any]) -> tuple[list[Any], Codes]:
+    place: defaultdict[Any, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(place.__getitem__, items), np.int64, len(items))
+    return list(place), codes
 
 
 def _positions(present: NDArray[np.bool_]) -> Codes | None:

@@ -16,6 +16,7 @@ from lrl.tables.spelling import READERS, Quantity
 Kind = Literal["number", "date", "duration", "category", "empty"]
 
 MAX_LEVELS = 10_000
+_PROBE = 2 * MAX_LEVELS
 # Text with this share of distinct values, over at least this many rows, is an id or free text.
 _DISTINCT_SHARE, _ROWS_TO_TELL = 0.9, 30
 # Neither is read, but neither may pass a column of numbers off as a category.
@@ -34,20 +35,17 @@ class Column:
     @classmethod
     def fit(cls, name: Name, cells: Cells, weights: Floats, kind: Kind | None) -> "Column":
         """Describe the rows of positive weight, as the given kind or else an inferred one."""
-        cells.refuse_containers()
         chosen = kind or ("category" if cells.categorical else None)
+        if len(cells) > _PROBE and not cells.quantity:
+            # Free text shows in the first rows: refuse it before reading millions more.
+            head = cells.head(_PROBE)
+            if (chosen or _infer(head, weights[:_PROBE])) == "category":
+                _levels(head, weights[:_PROBE])
+        cells.refuse_containers()
         kind = chosen or _infer(cells, weights)
         if kind != "category":
             return cls(name, kind)
-        texts, codes = cells.texts()
-        counts = np.bincount(codes[weights > 0], minlength=len(texts))
-        levels = {text for text, count in zip(texts, counts, strict=True) if text and count}
-        rows = counts[np.array([bool(text) for text in texts])].sum()
-        if len(levels) > MAX_LEVELS:
-            raise InputError(
-                f"There are {len(levels):,} different values in {cells.title}, and a category may "
-                f"have {MAX_LEVELS:,}. Drop the column, or merge its rare values."
-            )
+        levels, rows = _levels(cells, weights)
         if not chosen and rows >= _ROWS_TO_TELL and len(levels) > _DISTINCT_SHARE * rows:
             raise InputError(
                 f"The text in {cells.title} differs in nearly every row ({len(levels):,} values "
@@ -79,7 +77,7 @@ class Column:
     def codes(self, cells: Cells) -> Codes:
         """Each row's level in a category, -1 where it is missing or was never seen."""
         cells.refuse_containers()
-        texts, codes = cells.texts()
+        texts, codes = cells.texts
         place = {level: i for i, level in enumerate(self.levels)}
         unseen = any(text and text not in place for text in texts)
         if quantity := cells.quantity:
@@ -104,11 +102,25 @@ def _keep(name: Name) -> str:
     return f"keep it as a category with types={{{name!r}: 'category'}}"
 
 
+def _levels(cells: Cells, weights: Floats) -> tuple[set[str], int]:
+    """The texts in rows of positive weight, and how many such rows have one."""
+    texts, codes = cells.texts
+    counts = np.bincount(codes[weights > 0], minlength=len(texts)).tolist()
+    seen = [(text, count) for text, count in zip(texts, counts, strict=True) if text and count]
+    levels = {text for text, _ in seen}
+    if len(levels) > MAX_LEVELS:
+        raise InputError(
+            f"There are over {MAX_LEVELS:,} different values in {cells.title}, the limit for a "
+            "category. Drop the column, or merge its rare values."
+        )
+    return levels, sum(count for _, count in seen)
+
+
 def _infer(cells: Cells, weights: Floats) -> Kind:
     """The kind of most of the cells. Reading the column then refuses the others."""
     if quantity := cells.quantity:
         return quantity if (cells.present() & (weights > 0)).any() else "empty"
-    texts, codes = cells.texts()
+    texts, codes = cells.texts
     mass = np.bincount(codes, weights, len(texts)).tolist()
     seen = [(text, weight) for text, weight in zip(texts, mass, strict=True) if text and weight]
     if not seen:

@@ -138,7 +138,7 @@ class Encoder:
                 "features as input. Pass the columns that it was fitted on, in the same order."
             )
         given = column_names(table)
-        if set(given) == set(self.inputs):
+        if not self.named and (not backend(table) or set(given) == set(self.inputs)):
             return wanted
         renamed = dict(zip(self.inputs, given, strict=True))
         return [renamed[name] for name in wanted]
@@ -271,6 +271,8 @@ def _standardise(raw: Floats, center: Floats | float, scale: Floats | float) -> 
 
 def _sparse_features(table: Table, names: list[Name]) -> Sparse:
     """A copy of some columns, as floats with no infinity."""
+    if isinstance(table, np.ndarray) and table.dtype.kind in "biuf":
+        table = sparse.csr_array(table.astype(np.float64, copy=False))
     if isinstance(table, sparse.csr_array):
         X = table[:, np.array(names, dtype=np.intp)].astype(np.float64, copy=False)
     else:

@@ -71,7 +71,8 @@ def _as_frame(X: Any) -> "nw.DataFrame[Any] | None":
         frame = frame.collect()
     if not isinstance(frame, nw.DataFrame):
         return None
-    return frame if backend(frame) else nw.from_native(frame.to_polars(), eager_only=True)
+    eager: nw.DataFrame[Any] = nw.from_native(frame.to_polars(), eager_only=True)
+    return eager
 
 
 def _check_shape(shape: tuple[int, ...], title: str) -> None:

@@ -6,8 +6,8 @@ from numbers import Integral
 
 import numpy as np
 
-from lrl.tables.cells import Codes
-from lrl.tables.frames import Name, Table, cells, locate
+from lrl.tables.cells import Codes, renumber
+from lrl.tables.frames import Name, Table, backend, cells, locate
 
 _join = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -32,7 +32,7 @@ def task_ids(table: Table, task: Name | Sequence[Name] | None) -> tuple[list[str
         return [""], codes
     for levels, part in columns:
         # Renumbering after each column keeps the product within 64 bits.
-        distinct, codes = np.unique(codes * len(levels) + part, return_inverse=True)
+        distinct, codes = renumber(codes * len(levels) + part)
     example = np.empty(len(distinct), dtype=np.int64)
     example[codes] = np.arange(len(codes))
     parts = [[levels[code] for code in part[example].tolist()] for levels, part in columns]
@@ -49,5 +49,8 @@ def split_key(key: str, n_columns: int) -> list[str]:
 def _ids(table: Table, name: Name) -> tuple[list[str], Codes]:
     column = cells(table, name)
     levels, codes = column.levels()
-    column.refuse_any(codes < 0, "is a missing task id. Fill it in, or drop the row.")
+    remedy = "Fill it in, or drop the row."
+    if backend(table) == "pandas":
+        remedy += " pandas reads the id NA as missing unless given keep_default_na=False."
+    column.refuse_any(codes < 0, f"is a missing task id. {remedy}")
     return levels, codes

@@ -16,7 +16,8 @@ Quantity = Literal["number", "date", "duration"]
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:\.\d+)?"
 _WRITTEN = re.compile(
-    r"(?P<float>-?\d(?:\.\d+)?e[+-]\d{1,3})"
+    # Older Polars writes no plus sign, from 1e16 up; past the size of an id that may be hex.
+    r"(?P<float>-?\d(?:\.\d+)?e(?:[+-]\d{1,3}|1[6-9]|20))"
     r"|(?P<whole>-?(?:0|[1-9]\d*))\.0"
     r"|(?P<boolean>True|TRUE|False|FALSE)"
     r"|(?P<moment>\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)"

@@ -260,10 +260,23 @@ def test_bad_options():
 
 
 def test_limits():
-    with pytest.raises(InputError, match="10,001 different values in column 'c'"):
+    with pytest.raises(InputError, match="over 10,000 different values in column 'c'"):
         fit(column(np.arange(10_001)), types={"c": "category"})
     with pytest.raises(InputError, match="20,001 columns"):
         fit(pd.DataFrame(np.ones((1, 20_001))))
+
+
+@pytest.mark.parametrize("Frame", [pd.DataFrame, pl.DataFrame])
+def test_long_text_columns(Frame):
+    digits = [None, *map(str, range(20_001))]
+    assert_allclose(fit(Frame({"c": digits})).center, [10_000])
+    with pytest.raises(InputError, match="over 10,000 different values"):
+        fit(Frame({"c": [text and f"note {text}" for text in digits]}))
+
+
+def test_an_array_stands_for_a_frame_by_position(rng):
+    frame = pd.DataFrame(rng.normal(5, 2, size=(5, 2)), columns=[1, 0])
+    assert_array_equal(encode(fit(frame), frame.to_numpy()), encode(fit(frame), frame))
 
 
 @pytest.mark.parametrize("X", [np.array([[1], [2]]), column(["a", "b"])])
