@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from numbers import Integral
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -65,14 +65,17 @@ def _as_frame(X: Any) -> "nw.DataFrame[Any] | None":
         names = [int(name) if isinstance(name, Integral) else str(name) for name in given]
         if repeated := [name for name, n in Counter(map(str, names)).items() if n > 1]:
             raise InputError(f"More than one column is named {listing(repeated)}. Rename them.")
-        return nw.from_native(X if names == given else X.set_axis(names, axis=1), eager_only=True)
+        return _wrap(X if names == given else X.set_axis(names, axis=1))
     frame: object = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
     if not isinstance(frame, nw.DataFrame):
         return None
-    eager: nw.DataFrame[Any] = nw.from_native(frame.to_polars(), eager_only=True)
-    return eager
+    return _wrap(frame.to_polars())
+
+
+def _wrap(native: Any) -> "nw.DataFrame[Any]":
+    return cast("nw.DataFrame[Any]", nw.from_native(native, eager_only=True))
 
 
 def _check_shape(shape: tuple[int, ...], title: str) -> None:
@@ -206,5 +209,4 @@ def _named(table: Table, library: Backend | None) -> "nw.DataFrame[Any]":
             "Stack its rows with scipy.sparse.vstack, and add the task as a column of numbers."
         )
     columns = {f"x{name}": cells(table, name).values for name in column_names(table)}
-    frame: nw.DataFrame[Any] = nw.from_native(make_frame(columns, library), eager_only=True)
-    return frame
+    return _wrap(make_frame(columns, library))
