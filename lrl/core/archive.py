@@ -1,0 +1,130 @@
+"""lrl's one file format: a zip of `header.json` and `.npy` arrays, with no pickle in it."""
+
+import json
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+
+from lrl.core.errors import ComponentError, InputError, LrlError
+from lrl.core.files import atomic
+
+FORMAT = 1
+LARGEST = 16 * 2**30
+LARGEST_HEADER = 256 * 2**20
+_HEADER = "header.json"
+
+Value = TypeVar("Value")
+Arrays = Mapping[str, Any]
+
+
+def write(path: str | os.PathLike[str], kind: str, header: dict[str, Any], arrays: Arrays) -> None:
+    """Write a file of this `kind`, atomically."""
+    text = json.dumps({"format": FORMAT, "kind": kind, **header}).encode()
+    _check_size(path, len(text), sum(np.asarray(array).nbytes for array in arrays.values()))
+    with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), text)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+@contextmanager
+def read(path: str | os.PathLike[str], kind: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
+    """Yield a file's header and arrays. Whatever the block finds missing counts as damage."""
+    try:
+        file = open(path, "rb")  # noqa: PTH123, SIM115
+    except OSError as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}. Check the path.") from None
+    try:
+        with file, zipfile.ZipFile(file) as archive:
+            members = [info for info in archive.infolist() if info.filename != _HEADER]
+            sizes = archive.getinfo(_HEADER).file_size, sum(info.file_size for info in members)
+            _check_size(path, *sizes)
+            header = json.loads(archive.read(_HEADER))
+            if header["format"] > FORMAT:
+                raise _Refusal(
+                    f"{path} has format {header['format']}, and this lrl reads up to {FORMAT}. "
+                    "Upgrade lrl-toolkit."
+                )
+            if header["kind"] != kind:
+                raise _Refusal(f"{path} holds a {header['kind']}. Give the path of a {kind}.")
+            yield header, {info.filename[:-4]: _array(archive, info) for info in members}
+    except (_Refusal, ComponentError):
+        raise
+    except (*_DAMAGE, LrlError) as error:
+        raise InputError(
+            f"{path} is damaged, or is not an lrl {kind} ({type(error).__name__}: {error}). "
+            "Restore it from a copy, or make it again."
+        ) from error
+
+
+class _Refusal(InputError):
+    """The file is whole, but cannot be used."""
+
+
+# What zipfile, json, NumPy and code that trusts their output raise when bytes are wrong.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(ValueError, LookupError, TypeError, AttributeError),
+)
+
+
+def _check_size(path: object, header: int, arrays: int) -> None:
+    if header > LARGEST_HEADER or arrays > LARGEST:
+        raise _Refusal(
+            f"{path} unpacks to {header + arrays:,} bytes. The limits are {LARGEST >> 30} GiB of "
+            f"arrays and {LARGEST_HEADER >> 20} MiB of JSON. Use fewer tasks or features."
+        )
+
+
+def _array(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:
+    with archive.open(info) as member:
+        # NumPy allocates whatever the array's own header claims, so check that claim first.
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if math.prod(shape) * dtype.itemsize != info.file_size - member.tell():
+            raise ValueError(f"{info.filename} is not as long as its shape says")
+        member.seek(0)
+        array = np.lib.format.read_array(member, allow_pickle=False)
+    if array.dtype.kind == "f" and np.isnan(array).any():
+        raise ValueError(f"{info.filename} holds NaN")
+    return array
+
+
+def flatten(value: Any, name: str) -> dict[str, Any]:
+    """Return the arrays and numbers in nested attrs instances, under dotted names."""
+    if attrs.has(type(value)):
+        parts = (flatten(getattr(value, f.name), f"{name}.{f.name}") for f in _fields(value))
+        return {key: array for part in parts for key, array in part.items()}
+    if value is None:
+        return {}
+    if not isinstance(value, np.ndarray | np.generic | int | float | str):
+        raise ComponentError(
+            f"{name} is a {type(value).__name__}, which cannot be stored. "
+            "Keep only numbers, arrays and attrs instances in a learner's state."
+        )
+    return {name: np.asarray(value)}
+
+
+def unflatten(template: Value, name: str, arrays: Arrays) -> Value:
+    """Undo `flatten`. The classes come from `template`, so a file can never name one."""
+    if attrs.has(type(template)):
+        parts = {
+            f.alias: unflatten(getattr(template, f.name), f"{name}.{f.name}", arrays)
+            for f in _fields(template)
+        }
+        return type(template)(**parts)
+    array = arrays.get(name) if template is None else arrays[name]
+    is_scalar = array is not None and array.ndim == 0
+    return array.item() if is_scalar else array  # type: ignore[no-any-return, union-attr]
+
+
+def _fields(value: Any) -> list[Any]:
+    return [field for field in attrs.fields(type(value)) if field.init]

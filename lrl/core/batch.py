@@ -1,0 +1,147 @@
+"""Many tasks packed into a few arrays, so that compiled code is entered once for all of them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import attrs
+import numpy as np
+from scipy import sparse
+
+from lrl.core.arrays import Array, Indices, Matrix, stack
+from lrl.core.compiled import address, vectorized
+from lrl.core.kernels import Sparse, measure_batch
+from lrl.core.protocols import Loss
+from lrl.core.representation import Representation
+from lrl.core.results import Duals
+from lrl.core.task import Task
+
+
+def _vector(values: Any) -> Array:
+    # One memory layout means one compiled version of each kernel.
+    return np.require(values, np.float64, ["C", "W"])
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Batch:
+    """T tasks with n rows in all. With p = `shares` and b = −λα/p, each task maximises
+
+        Σ pᵢ (bᵢ·offsetᵢ − ℓ*(bᵢ, yᵢ) − smoothing·bᵢ²/2) − λ/2 αᵀXBXᵀα.
+
+    Attributes:
+        X: All rows, n×d, dense or CSR.
+        y: Their targets.
+        starts: Task t has rows starts[t] to starts[t + 1].
+        shares: Each row's weight over its task's total, above 0. It is 1/m without weights.
+        lam: λ for each task.
+        offsets: A constant added to each row's prediction.
+        smoothing: s. It adds sλ/pᵢ to the diagonal of XBXᵀ, which makes α unique.
+        warm: An α to start from, which need not be feasible.
+    """
+
+    X: Matrix
+    y: Array = attrs.field(converter=_vector)
+    starts: Indices
+    shares: Array = attrs.field(converter=_vector)
+    lam: Array = attrs.field(converter=_vector)
+    offsets: Array = attrs.field(converter=_vector)
+    smoothing: float = attrs.field(default=0.0, converter=float)
+    warm: Array = attrs.field(converter=_vector)
+
+    @offsets.default
+    @warm.default
+    def _zeros(self) -> Array:
+        return np.zeros(len(self.y))
+
+    @classmethod
+    def of(cls, tasks: Sequence[Task], lam: float) -> Self:
+        """Pack `tasks`, without their rows of weight 0."""
+        X, y = stack([task.X for task in tasks]), np.concatenate([task.y for task in tasks])
+        starts = np.cumsum([0] + [len(task.y) for task in tasks])
+        weights = np.ones(len(y))
+        for task, start in zip(tasks, starts.tolist(), strict=False):
+            if task.row_weights is not None:
+                weights[start : start + len(task.y)] = task.row_weights
+        if not weights.all():
+            kept = np.flatnonzero(weights)
+            X, y, weights, starts = X[kept], y[kept], weights[kept], np.searchsorted(kept, starts)
+        shares = weights / np.repeat(np.add.reduceat(weights, starts[:-1]), np.diff(starts))
+        return cls(X=X, y=y, starts=starts, shares=shares, lam=np.full(len(tasks), lam))
+
+    def __len__(self) -> int:
+        return len(self.lam)
+
+    def __iter__(self) -> Iterator["Batch"]:
+        """Yield each task as a batch of one."""
+        return (self.take(np.array([t])) for t in range(len(self)))
+
+    def take(self, tasks: Indices) -> "Batch":
+        """Return the batch of the tasks at these positions."""
+        sizes = self.starts[tasks + 1] - self.starts[tasks]
+        starts = np.append(0, np.cumsum(sizes))
+        rows = np.arange(starts[-1]) + np.repeat(self.starts[tasks] - starts[:-1], sizes)
+        per_row = ("X", "y", "shares", "offsets", "warm")
+        taken = {name: getattr(self, name)[rows] for name in per_row}
+        return Batch(starts=starts, lam=self.lam[tasks], smoothing=self.smoothing, **taken)
+
+    def per_row(self, values: Any) -> Any:
+        """Repeat each task's value for each of its rows."""
+        return np.repeat(values, np.diff(self.starts), axis=0)
+
+    def per_task(self, values: Array) -> Array:
+        """Sum the rows' values over each task."""
+        return np.add.reduceat(values, self.starts[:-1])
+
+    def combine(self, alpha: Array) -> Matrix:
+        """Return u = Xᵀα for each task as the rows of T×d, sparse if X is."""
+        n = len(self.y)
+        return sparse.csr_array((alpha, np.arange(n), self.starts), shape=(len(self), n)) @ self.X
+
+    def slopes(self, alpha: Array, loss: Loss) -> Array:
+        """Return b = −λα/p, clipped to the conjugate's domain. At the optimum it is ℓ′."""
+        return vectorized(loss, "domain", -self.per_row(self.lam) * alpha / self.shares, self.y)
+
+    def alpha(self, slopes: Array) -> Array:
+        """Return α = −pb/λ."""
+        return -self.shares * slopes / self.per_row(self.lam)  # type: ignore[no-any-return]
+
+    def features(self, representation: Representation) -> Matrix:
+        """Return a Z with ZZᵀ = XBXᵀ. It is sparse if X is and c > 0."""
+        Z, S = self._blocks(representation)
+        return Z if S is None else sparse.hstack([sparse.csr_array(Z), S], format="csr")
+
+    def duals(self, alpha: Array, representation: Representation, loss: Loss, tol: float) -> Duals:
+        """Make `alpha` feasible, and return it with its values and whether it is within `tol`."""
+        return attrs.evolve(self, warm=alpha).run(measure_batch, representation, loss, tol)
+
+    def run(
+        self,
+        kernel: Callable[..., Any],
+        representation: Representation,
+        loss: Loss,
+        tol: float,
+        *limits: int,
+    ) -> Duals:
+        """Call a built-in kernel, which improves the warm slopes in place. Not for plugins."""
+        Z, S = self._blocks(representation)
+        tasks = (self.starts, self.y, self.shares, self.offsets, self.lam, self.smoothing)
+        b = self.slopes(self.warm, loss)
+        values = kernel(address(loss), Z, _unpack(S, len(b)), tasks, b, float(tol), *limits)
+        return Duals(self.alpha(b), *values)
+
+    def _blocks(self, representation: Representation) -> tuple[Array, Matrix | None]:
+        """Return a dense Z and a sparse S, or None, with ZZᵀ + SSᵀ = XBXᵀ."""
+        c, F = representation.c, representation.F
+        if c == 0:
+            return self.X @ F, None
+        if sparse.issparse(self.X):
+            return self.X @ F, self.X * np.sqrt(c)
+        if 2 * F.shape[1] > len(F):
+            # A square factor is then at most twice the size of F, and makes Z narrower.
+            return self.X @ representation.factor(), None
+        return np.hstack([self.X * np.sqrt(c), self.X @ F]), None
+
+
+def _unpack(S: Matrix | None, n: int) -> Sparse:
+    if S is None:
+        return np.zeros(n + 1, np.int64), np.zeros(0, np.int64), np.zeros(0), np.zeros(0)
+    return S.indptr.astype(np.int64), S.indices.astype(np.int64), S.data, np.zeros(S.shape[1])

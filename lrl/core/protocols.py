@@ -1,0 +1,161 @@
+"""The four kinds of component. Each is a frozen attrs class whose fields are JSON values."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
+
+import attrs
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
+
+from lrl.core.arrays import Array
+from lrl.core.representation import Representation
+from lrl.core.results import Duals, Eigenpairs
+from lrl.core.symmetric import Symmetric
+
+if TYPE_CHECKING:
+    from lrl.core.batch import Batch
+
+State = TypeVar("State")
+
+
+@runtime_checkable
+class Loss(Protocol):
+    """A convex function ℓ(a, y) of a prediction a, as scalar mathematics.
+
+    The methods are plain Python on floats, and lrl compiles them. They may use `math`, the
+    numeric attributes of `self` and functions of their module, but not each other.
+    """
+
+    @property
+    def labels(self) -> tuple[float, ...] | None:
+        """The targets that the loss accepts: (-1.0, 1.0) to classify, or None for any number."""
+
+    @property
+    def lipschitz(self) -> float | None:
+        """The largest |ℓ′|, or None if there is no bound."""
+
+    def value(self, a: float, y: float) -> float:
+        """Return ℓ(a, y)."""
+
+    def conjugate(self, b: float, y: float) -> float:
+        """Return ℓ*(b, y) = max over a of ab − ℓ(a, y). Only b in the domain is asked for."""
+
+    def domain(self, y: float) -> tuple[float, float]:
+        """Return the ends, possibly infinite, of the closed interval on which ℓ* is finite."""
+
+    def step(self, b: float, a: float, q: float, y: float) -> float:
+        """Return the β that maximises aβ − ℓ*(β, y) − q(β − b)²/2, where q > 0.
+
+        The caller clips β to the domain.
+        """
+
+
+@runtime_checkable
+class SmoothLoss(Loss, Protocol):
+    """A loss with two derivatives. It works with `newton`, and gives estimators uncertainty."""
+
+    def derivative(self, a: float, y: float) -> float:
+        """Return ℓ′(a, y)."""
+
+    def curvature(self, a: float, y: float) -> float:
+        """Return ℓ″(a, y)."""
+
+
+@runtime_checkable
+class LikelihoodLoss(SmoothLoss, Protocol):
+    """A smooth loss that is a negative log-likelihood, so B can maximise the marginal one."""
+
+    @property
+    def dispersed(self) -> bool:
+        """Whether the likelihood is exp(−ℓ/φ) with a noise variance φ to estimate, or φ = 1."""
+
+
+@runtime_checkable
+class CvxpyLoss(Loss, Protocol):
+    """A loss that CVXPY can state. It works with the `cvxpy` solver."""
+
+    def expression(self, a: Any, y: Array) -> Any:
+        """Return the vector ℓ(a, y) as a convex expression of the CVXPY variable a."""
+
+
+@runtime_checkable
+class DualSolver(Protocol):
+    """Finds each task's α, the maximiser in G(B)."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The optional methods that a loss must have, such as ("derivative", "curvature")."""
+
+    def solve(self, batch: Batch, representation: Representation, loss: Loss, tol: float) -> Duals:
+        """Solve every task of `batch` to a duality gap of `tol`, relative to its primal value.
+
+        The shared mean is already in `batch.offsets`. `batch.duals` turns any α into the result.
+        """
+
+
+@runtime_checkable
+class EigenOracle(Protocol):
+    """The paper's Approx-EV. Its ε is a field of the oracle."""
+
+    def top(self, operator: LinearOperator[Any], k: int, seed: int) -> Eigenpairs:
+        """Return the k algebraically largest eigenpairs of a symmetric n×n operator, 1 ≤ k ≤ n."""
+
+
+@attrs.frozen
+class Setup:
+    """What a learner is told about its run.
+
+    Attributes:
+        d: The number of features.
+        lam: The λ of the objective.
+        rank: The most columns that an iterate's F may have, or None.
+        horizon: The number of tasks, if it is known.
+        oracle: The eigen-oracle that `top` and `eigenpairs` ask.
+        seed: The source of any randomness.
+    """
+
+    d: int
+    lam: float
+    rank: int | None
+    horizon: int | None
+    oracle: EigenOracle
+    seed: int
+
+    def top(self, matrix: Array, k: int) -> Eigenpairs:
+        """Return the oracle's top k eigenpairs of a symmetric array."""
+        return self.oracle.top(aslinearoperator(matrix), k, self.seed)
+
+    def eigenpairs(self, matrix: Symmetric, k: int | None = None) -> Eigenpairs:
+        """Return the top k eigenpairs, or all, in the span of `matrix.V`.
+
+        The oracle sees only the small projected operator.
+        """
+        basis = matrix.basis()
+        n = basis.shape[1]
+        small = self.top(matrix.within(basis), n if k is None else min(k, n))
+        return Eigenpairs(small.values, basis @ small.vectors)
+
+
+@runtime_checkable
+class OnlineLearner(Protocol[State]):
+    """A rule for online convex optimisation over {B ⪰ 0, tr B = 1}, as pure functions.
+
+    A state is a frozen attrs instance whose fields are numbers, arrays or further such instances
+    (`Symmetric`, `Representation`), so that it can be stored without pickle.
+    """
+
+    @property
+    def batched(self) -> bool:
+        """Whether `step` may be given the gradients of several tasks at once."""
+
+    def start(self, setup: Setup) -> State:
+        """Return the state before any task."""
+
+    def step(self, state: State, G: Array, setup: Setup) -> State:
+        """Return the state after k tasks whose gradients sum to −GGᵀ, where G is d×k."""
+
+    def iterate(self, state: State) -> Representation:
+        """Return the B to play next."""
+
+    def weight(self, t: int) -> float:
+        """Return the weight of the t-th iterate, from 1, in the average that `learn` returns."""

@@ -1,0 +1,133 @@
+"""The frozen values that components and drivers hand back."""
+
+import enum
+from collections.abc import Callable
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from lrl.core.arrays import Array
+from lrl.core.representation import Representation
+
+
+class Status(enum.Enum):
+    """Why a computation ended. The value says what to try."""
+
+    CONVERGED = "The tolerance was reached."
+    STOPPED_SHORT = (
+        "The solver stopped short of its tolerance. Scale the features, raise lam or tol, "
+        "or give the solver more iterations."
+    )
+    RANK_LIMIT = "The best representation of this rank was found. Raise rank to close the gap."
+    PASS_LIMIT = "The passes ran out. Raise max_passes or tol, or scale the features."
+    STALLED = "No step lowers the objective. Raise tol, lam or mean_ridge, or scale the features."
+
+
+@attrs.frozen(eq=False)
+class Eigenpairs:
+    """k eigenvalues, descending, and their orthonormal eigenvectors as the columns of n×k."""
+
+    values: Array
+    vectors: Array
+
+
+@attrs.frozen(eq=False)
+class Duals:
+    """A solver's answer to a batch: α for each row, and the rest for each task."""
+
+    alpha: Array
+    primal: Array
+    dual: Array
+    converged: NDArray[np.bool_]
+
+    @property
+    def status(self) -> Status:
+        """CONVERGED if every task did."""
+        return Status.CONVERGED if self.converged.all() else Status.STOPPED_SHORT
+
+
+@attrs.frozen(eq=False)
+class Solution:
+    """One task, solved under a representation.
+
+    Attributes:
+        alpha: The duals, one a row.
+        coef: The coefficients in feature space, μ + Bu with u = Xᵀα. Predict with `X @ coef`.
+        primal: The objective at `coef`, an upper bound on L(M).
+        dual: The dual objective at `alpha`, a lower bound on G(B).
+        status: Whether the two met within the tolerance.
+    """
+
+    alpha: Array
+    coef: Array
+    primal: float
+    dual: float
+    status: Status
+
+
+@attrs.frozen
+class Certificate:
+    """Bounds that hold however roughly the tasks were solved.
+
+    Attributes:
+        upper: At least the objective of the representation.
+        lower: At most the objective of the best representation of any rank.
+        probabilistic: Whether `lower` rests on Lanczos, and so fails with probability below 10⁻⁶.
+    """
+
+    upper: float
+    lower: float
+    probabilistic: bool = False
+
+    @property
+    def gap(self) -> float:
+        """(upper − lower) / upper: the most that any representation could gain."""
+        return max(self.upper - self.lower, 0.0) / max(abs(self.upper), 1e-300)
+
+
+@attrs.frozen(eq=False)
+class Optimum:
+    """What `optimize` found.
+
+    Attributes:
+        representation: The best one found.
+        certificate: How far from the optimum it can be.
+        status: Why the search ended.
+        history: (passes so far, certificate) each time the bounds were taken.
+    """
+
+    representation: Representation
+    certificate: Certificate
+    status: Status
+    history: tuple[tuple[int, Certificate], ...] = attrs.field(repr=False)
+
+
+@attrs.frozen
+class Progress:
+    """A report from long work, for a `progress=` callback.
+
+    Attributes:
+        stage: What is being done, such as "learning" or "optimizing".
+        done: The tasks, passes or folds finished.
+        total: How many there are, if that is known.
+        rate: Tasks a second, for a stream.
+        gap: The certificate's relative gap, while optimising.
+    """
+
+    stage: str
+    done: int
+    total: int | None = None
+    rate: float | None = None
+    gap: float | None = None
+
+    @property
+    def text(self) -> str:
+        """The rate or the gap as a short phrase."""
+        if self.rate is not None:
+            return f"{self.rate:,.0f} tasks/s"
+        return "" if self.gap is None else f"gap {self.gap:.2g}"
+
+
+Reporter: TypeAlias = Callable[[Progress], object]
