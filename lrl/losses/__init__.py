@@ -1,0 +1,1 @@
+"""Losses: scalar mathematics, one a file."""

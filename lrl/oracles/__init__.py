@@ -1,0 +1,1 @@
+"""Eigen-oracles, one a file."""

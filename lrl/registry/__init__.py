@@ -1,0 +1,1 @@
+"""Where components come from: the hooks, the discovery of plugins, and lookup by name."""

@@ -1,0 +1,1 @@
+"""Dual solvers, one a file."""
