@@ -1,5 +1,9 @@
-"""Learn from many small tasks, so that a new task needs only a few examples."""
+"""Learn from many small tasks, so that a new task needs only a few examples.
 
-from lrl.core.errors import LrlWarning
+The public names are those in `__init__.pyi`. Each is imported when it is first used, so that
+`import lrl` and `lrl --help` are quick.
+"""
 
-__all__ = ["LrlWarning"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

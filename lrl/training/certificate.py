@@ -1,0 +1,152 @@
+"""Bounds on the optimum over all representations, from whatever duals the shards hold.
+
+    upper = Σ ωₜ primalₜ + γ/2·‖μ‖²
+    lower = Σ ωₜ Σᵢ −pᵢ ℓ*(bᵢ, yᵢ) − λ_max(S) − ‖g‖²/(2γ)
+
+with S = Σ ωₜ(λₜ/2)uₜuₜᵀ and g = Σ ωₜλₜuₜ. Nothing here trusts a solver or an oracle: the duals are
+clipped to their domain, the values are recomputed, and λ_max is bounded from above.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from lrl.core.arrays import DENSE_LIMIT, Array, dense, stack
+from lrl.core.compiled import vectorized
+from lrl.core.representation import Representation
+from lrl.core.results import Certificate
+from lrl.training.census import Census
+from lrl.training.passes import Passes
+from lrl.training.shard import Objective, Shard
+
+_FAILURE = 1e-9  # a bound; `optimize` takes the best of fewer than a thousand
+
+
+def bounds(
+    passes: Passes, count: Census, objective: Objective, at: Representation, tol: float
+) -> Certificate:
+    """Return the certificate that the shards' present duals give for the representation `at`."""
+    is_dense = min(count.d, count.tasks) <= DENSE_LIMIT
+    form = None if not is_dense else "d×d" if count.d <= count.tasks else "T×T"
+    upper, conjugates, pull, S, trace, marks = passes.sum(_terms, objective, at, form)
+    if form == "T×T":
+        W = stack(S)
+        S = dense(W @ W.T)
+    if is_dense:
+        top = float(np.linalg.eigvalsh(S)[-1])
+    else:
+        margin = min(max(tol / 4, 2.5e-5), 0.01)
+        top = min(_lanczos_bound(passes, objective.lam, count.d, margin, marks), trace)
+    upper, lower = upper / count.weight, (conjugates - top) / count.weight
+    if at.mean is not None:
+        upper += objective.mean_ridge / 2 * np.vdot(at.mean, at.mean)
+        lower -= np.vdot(pull, pull) / count.weight**2 / (2 * objective.mean_ridge)
+    rounding = 1e-13 * (abs(conjugates) + top) / count.weight
+    return Certificate(float(upper), float(min(lower - rounding, upper)), not is_dense)
+
+
+def _terms(
+    shard: Shard, objective: Objective, at: Representation, form: str | None
+) -> tuple[float, float, Array, Any, float, list[int]]:
+    loss, batch = objective.loss, shard.pose(objective.lam, at)
+    shard.slopes = vectorized(loss, "domain", shard.slopes, batch.y)
+    upper = shard.omega @ batch.duals(batch.warm, at, loss, 0.0).primal
+    conjugates = -batch.per_task(
+        batch.shares * vectorized(loss, "conjugate", shard.slopes, batch.y)
+    )
+    W = shard.gradient_rows(objective.lam)
+    S = dense(W.T @ W) if form == "d×d" else [W] if form == "T×T" else 0
+    trace = float((W * W).sum())
+    return upper, shard.omega @ conjugates, shard.mean_pull(at.mean), S, trace, _mark(shard)
+
+
+def _mark(shard: Shard) -> list[int]:
+    """Return a fingerprint of the shard's duals."""
+    return [int(shard.slopes.view(np.uint64).sum())]
+
+
+def times_S(shard: Shard, lam: float, V: Array) -> tuple[Array, list[int]]:
+    """Return this shard's term of SV, before the division by Σω, and its duals' fingerprint."""
+    W = shard.gradient_rows(lam)
+    return W.T @ (W @ V), _mark(shard)
+
+
+def _lanczos_bound(passes: Passes, lam: float, d: int, margin: float, marks: list[int]) -> float:
+    """Return a number that is at least λ_max(S), except with probability `_FAILURE`.
+
+    After k steps from a random start, Lanczos falls short by a share ε with probability at most
+    1.648·√d·exp(−√ε·(2k − 1)) (Kuczyński and Woźniakowski, 1992), whatever the spectrum.
+    """
+    steps = math.ceil((math.log(1.648 * math.sqrt(d) / _FAILURE) / math.sqrt(margin) + 1) / 2)
+    v, before = np.random.default_rng(d).standard_normal(d), np.zeros(d)
+    v /= np.linalg.norm(v)
+    diagonal, beside = [], [0.0]
+    for _ in range(steps):
+        w, now = passes.sum(times_S, lam, v)
+        if now != marks:
+            # A worker died, and its duals with it, so this is no longer the same S.
+            return math.inf
+        diagonal.append(float(v @ w))
+        w = w - diagonal[-1] * v - beside[-1] * before
+        beside.append(float(np.linalg.norm(w)))
+        if beside[-1] <= 1e-14 * max(diagonal):
+            break
+        v, before = w / beside[-1], v
+    top = scipy.linalg.eigvalsh_tridiagonal(diagonal, beside[1:-1])[-1]
+    return float(top) / (1 - margin)
+
+
+def first_smoothing(passes: Passes, objective: Objective, upper: float) -> float:
+    """Return the smoothing to start from: a power of ten that moves the objective by about 5%.
+
+    A smooth loss needs none. At a kink the duals of a singular B are not unique, and those that
+    a solver happens to return can leave the bounds far apart.
+    """
+    if hasattr(objective.loss, "derivative"):
+        return 0.0
+    squares, weight = passes.sum(_slope_squares)
+    if not (squares > 0 and upper > 0):
+        return 0.0
+    return float(10.0 ** round(math.log10(0.1 * upper * weight / squares)))
+
+
+def _slope_squares(shard: Shard) -> tuple[float, float]:
+    batch = shard.batch
+    return shard.omega @ batch.per_task(batch.shares * shard.slopes**2), shard.omega.sum()
+
+
+def solve_all(
+    shard: Shard, objective: Objective, at: Representation, tol: float, smoothing: float
+) -> tuple[float, int]:
+    """Return Σ ωₜ primalₜ, and the number of tasks on which the solver stopped short."""
+    duals = shard.solve(objective, at, tol, smoothing)
+    return shard.omega @ duals.primal, int(np.count_nonzero(~duals.converged))
+
+
+def best_of(first: Certificate, second: Certificate) -> Certificate:
+    """Return the tighter of each bound."""
+    lower = max(first, second, key=lambda certificate: certificate.lower)
+    upper = min(first.upper, second.upper)
+    return Certificate(upper, min(lower.lower, upper), lower.probabilistic)
+
+
+def certify(
+    passes: Passes, count: Census, objective: Objective, at: Representation, tol: float
+) -> tuple[Certificate, int]:
+    """Return the certificate of `at`, and the number of tasks on which the solver stopped short."""
+    _, short = passes.sum(solve_all, objective, at, 1e-3 * tol, 0.0)
+    accuracy = (1e-3 if at.mean is None else 1e-9) * tol
+    if at.mean is not None:
+        # The bound divides the duals' error by the small mean_ridge, so it needs them finer.
+        passes.sum(solve_all, objective, at, accuracy, 0.0)
+    best = bounds(passes, count, objective, at, tol)
+    smoothing = first_smoothing(passes, objective, best.upper)
+    for _ in range(5 if smoothing else 0):
+        if best.gap <= tol:
+            break
+        passes.sum(solve_all, objective, at, accuracy, smoothing)
+        best = best_of(best, bounds(passes, count, objective, at, tol))
+        smoothing /= 10
+    return best, short

@@ -1,0 +1,113 @@
+"""The optimum over stored tasks: L-BFGS on the factor and the mean, until the bounds meet."""
+
+import math
+
+import attrs
+import numpy as np
+
+from lrl.core.representation import Representation
+from lrl.core.results import Certificate, Optimum, Progress, Reporter, Status
+from lrl.training.census import Census
+from lrl.training.certificate import best_of, bounds, first_smoothing
+from lrl.training.landscape import Landscape, Point
+from lrl.training.lbfgs import Memory
+from lrl.training.passes import Passes
+from lrl.training.shard import Objective
+
+
+def optimize(
+    passes: Passes,
+    count: Census,
+    objective: Objective,
+    start: Representation,
+    *,
+    tol: float,
+    rank: int | None = None,
+    max_passes: int = 1000,
+    progress: Reporter | None = None,
+) -> Optimum:
+    """Minimise from `start`, over the mean too if `start` has one."""
+    # The optimum lies in the span of the tasks' u, so its rank is at most their number.
+    needed = min(count.d, count.tasks)
+    columns = min(rank or needed, needed)
+    landscape = Landscape(passes, count, objective, start, tol)
+    M, value = landscape.first_factor(start, columns)
+    landscape.smoothing = first_smoothing(passes, objective, value)
+    point = landscape.at(M, start.mean)
+    memory, record = Memory(20 if M.size < 2**18 else 6), _Record(point.representation, progress)
+    # How far the estimate of the gap understated it last time, and when to look regardless.
+    understated, next_look = 1.0, 8
+    while True:
+        spent = landscape.evaluations >= max_passes
+        goal = max(tol, landscape.blur(point))
+        due = point.estimate * understated <= goal or landscape.evaluations >= next_look
+        after = None if due or spent else _descend(landscape, point, memory)
+        if after is None:
+            certificate = bounds(passes, count, objective, point.representation, tol)
+            record.add(landscape.evaluations, point.representation, certificate)
+            if record.best.gap <= tol:
+                return record.close(Status.CONVERGED)
+            if spent:
+                return record.close(Status.PASS_LIMIT)
+            understated = max(1.0, certificate.gap / max(point.estimate, 1e-300) / 2)
+            next_look = landscape.evaluations + max(8, landscape.evaluations // 4)
+            blur = landscape.blur(point)
+            # The gap is in directions that the factor lacks, and moving within it will not help.
+            outside = point.estimate < certificate.gap / 8 and point.decrement < goal / 100
+            if blur > tol / 2 and (certificate.gap < 3 * blur or outside or not due):
+                landscape.smoothing /= 10
+                point, understated = landscape.at(point.A, point.mean), 1.0
+                continue
+            if outside:
+                after = landscape.renew(point)
+                if after is None and columns < needed:
+                    return record.close(Status.RANK_LIMIT)
+                if after is not None:
+                    memory.pairs.clear()
+            after = after or _descend(landscape, point, memory) or landscape.sharpen(point)
+            if after is None:
+                return record.close(Status.STOPPED_SHORT if point.short else Status.STALLED)
+        point = after
+
+
+def _descend(landscape: Landscape, point: Point, memory: Memory) -> Point | None:
+    """Return a lower point, or None with the shards' duals back at `point`."""
+    direction = memory.direction(point.gradient, point.precondition)
+    slope = float(direction @ point.gradient)
+    # The factor has unit norm, and a much longer step would only land somewhere at random.
+    length = min(1.0, 1 / max(float(np.linalg.norm(direction[: point.A.size])), 1e-300))
+    for _ in range(8 if slope < 0 else 0):
+        after = landscape.along(point, length * direction)
+        rise = after.value - point.value
+        if rise <= 1e-4 * length * slope + point.error + after.error and length * slope < 0:
+            if -length * slope < 1e-17 * abs(point.value):
+                break
+            memory.add(length * direction, after.gradient - point.gradient)
+            return after
+        length *= min(max(-slope * length / (2 * (rise - slope * length)), 0.1), 0.5)
+    if memory.pairs:
+        memory.pairs.clear()
+        return _descend(landscape, point, memory)
+    landscape.at(point.A, point.mean)
+    return None
+
+
+@attrs.define
+class _Record:
+    """The best representation and the best bounds so far."""
+
+    representation: Representation
+    progress: Reporter | None
+    best: Certificate = Certificate(math.inf, -math.inf)
+    history: list[tuple[int, Certificate]] = attrs.Factory(list)
+
+    def add(self, passes: int, representation: Representation, certificate: Certificate) -> None:
+        if certificate.upper <= self.best.upper:
+            self.representation = representation
+        self.best = best_of(certificate, self.best)
+        self.history.append((passes, self.best))
+        if self.progress:
+            self.progress(Progress("optimizing", passes, gap=self.best.gap))
+
+    def close(self, status: Status) -> Optimum:
+        return Optimum(self.representation, self.best, status, tuple(self.history))

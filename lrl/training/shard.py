@@ -1,0 +1,169 @@
+"""A share of the stored tasks, and the objective that is summed over them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
+
+import attrs
+import numpy as np
+from scipy import sparse
+
+from lrl.core.arrays import Array, Indices, Matrix
+from lrl.core.batch import Batch
+from lrl.core.errors import ComponentError, InputError
+from lrl.core.protocols import DualSolver, Loss
+from lrl.core.representation import Representation
+from lrl.core.results import Duals
+from lrl.core.task import Task
+
+# A shard's X stays in the processor's cache, yet Python's cost a shard is a few percent.
+_SHARD_ENTRIES = 2**19
+
+
+@attrs.frozen
+class Objective:
+    """Σ ωₜ Gₜ(B) + mean_ridge/2·‖μ‖², and the solver that evaluates it."""
+
+    loss: Loss
+    solver: DualSolver
+    lam: float
+    mean_ridge: float = 1e-6
+
+
+@attrs.define(eq=False)
+class Shard:
+    """Tasks, and the latest slopes b = −λα/p found for them, from which the next solve starts.
+
+    Attributes:
+        batch: The tasks. Its `lam` holds each task's multiple of the objective's.
+        omega: Each task's weight, before the weights are scaled to sum to 1.
+        heads: The row of the mean that each task shares.
+    """
+
+    batch: Batch
+    omega: Array
+    heads: Indices = attrs.field()
+    slopes: Array = attrs.field()
+
+    @heads.default
+    def _one_head(self) -> Indices:
+        return np.zeros(len(self.batch), np.int64)
+
+    @slopes.default
+    def _cold(self) -> Array:
+        return np.zeros(len(self.batch.y))
+
+    @classmethod
+    def of(cls, tasks: Sequence[Task], loss: Loss, by_size: bool, first: int = 0) -> Self:
+        """Pack tasks, of which the first has position `first` in messages."""
+        batch, omega = Batch.of(tasks, 1.0), np.array([task.weight for task in tasks])
+        if loss.labels is not None and not np.isin(batch.y, loss.labels).all():
+            _refuse_labels(tasks, loss.labels, first)
+        if by_size:
+            m = np.array(
+                [len(t.y) if t.row_weights is None else t.row_weights.sum() for t in tasks]
+            )
+            batch, omega = attrs.evolve(batch, lam=1 / m), omega * m
+        return cls(batch, omega)
+
+    def take(self, tasks: Indices) -> "Shard":
+        """Return the shard of the tasks at these positions, with a cold start."""
+        return Shard(self.batch.take(tasks), self.omega[tasks], self.heads[tasks])
+
+    def pose(self, lam: float, representation: Representation, smoothing: float = 0.0) -> Batch:
+        """Return the tasks as a solver sees them: with λ, the mean's offsets and warm duals."""
+        batch, mean = self.batch, representation.mean
+        offsets = batch.offsets
+        if mean is not None:
+            by_head = batch.X @ np.atleast_2d(mean).T
+            offsets = by_head[np.arange(len(offsets)), batch.per_row(self.heads)]
+        warm = batch.alpha(self.slopes) / lam
+        return attrs.evolve(
+            batch, lam=lam * batch.lam, offsets=offsets, smoothing=smoothing, warm=warm
+        )
+
+    def solve(
+        self,
+        objective: Objective,
+        representation: Representation,
+        tol: float,
+        smoothing: float = 0.0,
+    ) -> Duals:
+        """Solve every task, and keep the slopes."""
+        batch = self.pose(objective.lam, representation, smoothing)
+        duals = objective.solver.solve(batch, representation, objective.loss, tol)
+        if duals.alpha.shape != batch.y.shape or duals.primal.shape != batch.lam.shape:
+            raise ComponentError(
+                f"{objective.solver!r} must return one α a row and one value a task. "
+                "`batch.duals` builds such a result."
+            )
+        if not np.isfinite(duals.alpha.sum() + duals.primal.sum()):
+            raise InputError(
+                f"Solving with {objective.loss!r} and lam={objective.lam:g} overflowed or gave NaN. "
+                "Scale the features and targets to about 1; test a new loss with lrl.testing."
+            )
+        self.slopes = batch.slopes(duals.alpha, objective.loss)
+        return duals
+
+    def directions(self, lam: float) -> Matrix:
+        """Return each task's u = Xᵀα as the rows of T×d, which is sparse if X is."""
+        return self.batch.combine(self.batch.alpha(self.slopes) / lam)
+
+    def coefficients(self, lam: float, representation: Representation) -> Array:
+        """Return each task's μ + Bu as the rows of T×d."""
+        own, mean = representation.times(self.directions(lam)), representation.mean
+        return own if mean is None else own + np.atleast_2d(mean)[self.heads]
+
+    def gradient_rows(self, lam: float) -> Matrix:
+        """Return the W, T×d, for which WᵀW = Σ ωₜ(λₜ/2)uₜuₜᵀ is minus the gradient in B."""
+        scale = np.sqrt(self.omega * self.batch.lam / (2 * lam))
+        return self.batch.combine(self.batch.alpha(self.slopes) * self.batch.per_row(scale))
+
+    def mean_pull(self, mean: Array | None) -> Array:
+        """Return Σ ωₜλₜuₜ, shaped like `mean`: minus the tasks' gradient in it."""
+        if mean is None:
+            return np.zeros(0)
+        batch = self.batch
+        by_head = np.zeros((len(batch.y), len(np.atleast_2d(mean))))
+        pull = -batch.per_row(self.omega) * batch.shares * self.slopes
+        by_head[np.arange(len(pull)), batch.per_row(self.heads)] = pull
+        return np.reshape((batch.X.T @ by_head).T, mean.shape)
+
+
+def entries(X: Matrix) -> int:
+    """Return how many numbers X stores, and one more a row."""
+    return int(X.size + X.shape[0])
+
+
+def shard_entries(d: int) -> int:
+    """Return the size of a shard. Each returns a d×r sum, so it must grow with d."""
+    return max(_SHARD_ENTRIES, 8 * d)
+
+
+def pack(tasks: Iterable[Task], loss: Loss, by_size: bool) -> Iterator[Shard]:
+    """Pack tasks into shards. The cuts depend on the data alone, never on the threads."""
+    group: list[Task] = []
+    size = first = 0
+    for task in tasks:
+        group.append(task)
+        size += entries(task.X)
+        if size >= shard_entries(task.X.shape[1]):
+            yield Shard.of(group, loss, by_size, first)
+            group, size, first = [], 0, first + len(group)
+    if group:
+        yield Shard.of(group, loss, by_size, first)
+
+
+def squares(X: Matrix) -> Matrix:
+    """Return X with each entry squared."""
+    return X.multiply(X) if sparse.issparse(X) else X * X
+
+
+def _refuse_labels(tasks: Sequence[Task], labels: tuple[float, ...], first: int) -> None:
+    for position, task in enumerate(tasks, first):
+        counted = True if task.row_weights is None else task.row_weights > 0
+        for row in np.flatnonzero(~np.isin(task.y, labels) & counted)[:1]:
+            raise InputError(
+                f"{task.title(position)}: y[{row}] is {task.y[row]:g}, but this loss takes the "
+                f"labels {' and '.join(f'{label:+g}' for label in labels)}. Recode them (2*y - 1 "
+                "turns 0 and 1 into ±1), or use a regression loss such as 'squared'."
+            )
