@@ -1,0 +1,1 @@
+"""Conformance checks and Hypothesis strategies for the authors of components."""
