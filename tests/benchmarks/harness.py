@@ -1,0 +1,63 @@
+"""What the benchmarks share: their arguments, the clock, and Markdown tables."""
+
+import argparse
+import math
+import os
+import platform
+import re
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+
+def command_line(description, rows):
+    """Return the options, with `.rows` as the chosen functions of the mapping `rows`."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", nargs="?", type=Path, help="the folder of public data sets")
+    parser.add_argument("--rows", nargs="+", choices=rows, default=list(rows))
+    parser.add_argument("--quick", action="store_true", help="small sizes, to see that it runs")
+    options = parser.parse_args()
+    if options.data and not options.data.is_dir():
+        parser.error(f"{options.data} is not a folder.")
+    options.rows = [rows[name] for name in options.rows]
+    threadpool_limits(1)
+    print(hardware() + (" Quick sizes: the targets do not apply." if options.quick else ""))
+    return options
+
+
+def hardware():
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "numba"))
+    return (
+        f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores, one BLAS thread; "
+        f"Python {platform.python_version()}, {libraries}."
+    )
+
+
+def race(*runners, repeats):
+    """Return each runner's best time. They take turns, so that noise falls on all alike."""
+    best = [math.inf] * len(runners)
+    for _ in range(repeats):
+        for place, run in enumerate(runners):
+            start = time.perf_counter()
+            run()
+            best[place] = min(best[place], time.perf_counter() - start)
+    return best
+
+
+def table(header, rows):
+    """Print a Markdown table, each row as soon as it is known."""
+    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def require(holds, message):
+    """End the benchmark if its figures would mean nothing."""
+    if not holds:
+        raise SystemExit(message)
