@@ -1,11 +1,13 @@
 """The ways in which cells can be written. Each parses what it can, and gives null for the rest."""
 
+import re
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import attrs
+import numpy as np
 import polars as pl
 
 from lrl.tables.spelling import READERS, spell
@@ -53,23 +55,29 @@ def canonical(cells: pl.Series) -> pl.Series:
 
 def present(cells: pl.Series, missing: Iterable[str]) -> pl.Series:
     """The cells with nulls for the missing ones: as numbers if that is plain, or else as text."""
-    spellings = pl.Series([spelling.strip().lower() for spelling in missing], dtype=pl.String)
-    codes = spellings.cast(pl.Float64, strict=False).drop_nulls()  # such as -999
+    spellings = [spelling.strip().lower() for spelling in missing]
     if cells.dtype == pl.String:
         numbers = cells.cast(pl.Float64, strict=False)
-        if numbers.has_nulls() or not numbers.is_finite().all():
+        if numbers.has_nulls() or not np.isfinite(numbers.to_numpy()).all():
             cells = text(cells)
-            cells = cells.set(cells.str.to_lowercase().is_in(spellings.implode()), None)
+            cells = (
+                cells.set(cells.str.to_lowercase().is_in(spellings), None) if spellings else cells
+            )
     elif cells.dtype.is_float():
         cells = cells.fill_nan(None)
-    if codes.is_finite().any():
-        cells = cells.set(cells.cast(pl.Float64, strict=False).is_in(codes.implode()), None)
+    # A code such as -999 is missing however the number is written or stored.
+    if codes := [float(s) for s in spellings if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", s)]:
+        cells = cells.set(cells.cast(pl.Float64, strict=False).is_in(codes), None)
     return cells
 
 
 def _numbers(cells: pl.Series, decimal: str, thousands: str) -> pl.Series:
     plain = cells.cast(pl.Float64, strict=False)
-    if cells.dtype != pl.String or (decimal == "." and plain.null_count() == cells.null_count()):
+    if cells.dtype != pl.String:
+        return plain
+    if plain.null_count() == cells.null_count() and (
+        decimal == "." or not cells.str.contains(".", literal=True).any()
+    ):
         return plain
     gap = f"(?:[{thousands}]|{_GAP})"
     whole = rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{gap}[0-9]{{2,3}})*{gap}[0-9]{{3}})"
@@ -81,7 +89,9 @@ def _numbers(cells: pl.Series, decimal: str, thousands: str) -> pl.Series:
 
 def _dates(cells: pl.Series, order: str) -> pl.Series:
     cells = cells.cast(pl.String)
-    distinct = cells.drop_nulls().unique()
+    distinct = cells.filter(cells.str.contains(_DATE)).unique()
+    if distinct.is_empty():
+        return pl.Series(dtype=pl.Datetime("us")).clear(len(cells))
     parts = distinct.str.extract_groups(_DATE).struct.unnest()
     date = pl.concat_str("a", "b", "c", separator=" ")
     # %Y would also take the 24 of 24/01/15 for the year 24.

@@ -74,14 +74,13 @@ def _from_rows(header: Sequence[str], rows: Iterator[list[str]], first: int, lab
         )
 
     def chunks() -> Iterator[pl.DataFrame]:
+        even = (row if len(row) == width else fitted(row, n) for n, row in enumerate(rows, first))
         start = first
-        while batch := list(islice(rows, size)):
-            even = (r if len(r) == width else fitted(r, n) for n, r in enumerate(batch, start))
-            cells = pl.Series(list(chain.from_iterable(even)), dtype=pl.String)
+        # One flat list, since many live lists would keep the garbage collector busy.
+        while len(cells := pl.Series(list(chain.from_iterable(islice(even, size))), dtype=str)):
             columns = {str(i): cells.gather_every(width, i) for i in range(width)}
-            numbers = pl.int_range(start, start + len(batch), eager=True)
-            start += len(batch)
-            yield pl.DataFrame({ROW: numbers, **columns})
+            yield pl.DataFrame(columns).with_columns(pl.int_range(pl.len()).alias(ROW) + start)
+            start += size
 
     return Source(names, chunks())
 

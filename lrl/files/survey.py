@@ -76,7 +76,11 @@ class _Evidence:
         if cells.is_empty():
             return
         # One cell is enough to rule out most forms.
-        likely = (form for form in self.forms if not form.parse(cells.head(1)).has_nulls())
+        first = cells.head(1)
+        if first.cast(pl.Float64, strict=False).has_nulls():
+            likely = [form for form in self.forms if not form.parse(first).has_nulls()]
+        else:
+            likely = [form for form in self.forms if form.name in ("point", "comma")]
         parsed = {form: form.parse(cells) for form in likely}
         fitting = {form: values for form, values in parsed.items() if not values.has_nulls()}
         if not fitting:

@@ -1,0 +1,5 @@
+"""`python -m lrl`."""
+
+from lrl.cli import main
+
+main()

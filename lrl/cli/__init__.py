@@ -1,0 +1,35 @@
+"""The `lrl` command. Each command imports what it needs when it runs, so that help is quick."""
+
+import signal
+import sys
+
+import typer
+
+from lrl.cli import demo, evaluate, fit, plugins, predict
+from lrl.cli.running import command
+
+app = typer.Typer(
+    help="Learn from many small tasks, so that a new task needs only a few examples.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for function in (
+    fit.fit,
+    fit.adapt,
+    predict.predict,
+    evaluate.evaluate,
+    evaluate.report,
+    demo.demo,
+    demo.sample,
+    plugins.plugins,
+):
+    app.command()(command(function))
+
+
+def main() -> None:
+    """Run the command line."""
+    # An exception, unlike the default, lets temporary files be removed on the way out.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    app(prog_name="lrl")

@@ -1,0 +1,123 @@
+"""`lrl evaluate` and `lrl report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import lrl
+from lrl.cli.options import AsJson, FileOptions, Method, Roles
+from lrl.cli.terminal import check_output, emit, emit_json, inert, metered, say, show
+
+if TYPE_CHECKING:
+    from lrl.cli.inputs import Model
+
+Inputs = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="[MODEL] TABLE...",
+        help="A model and its table, or a table with --task and --target.",
+    ),
+]
+Shots = Annotated[
+    list[int] | None,
+    typer.Option("--shots", metavar="N", min=0, help="Labelled rows a new task gets. Repeatable."),
+]
+
+
+def _evaluated(
+    paths: list[str],
+    roles: Roles,
+    method: Method,
+    file: FileOptions,
+    shots: list[int] | None,
+    *,
+    fit: bool,
+) -> tuple["Model", "lrl.Evaluation"]:
+    """The model, from its file or else new, and how its settings do on held-out tasks."""
+    from sklearn.base import clone
+
+    from lrl.cli import inputs, summary
+
+    with metered() as meter:
+        if roles.task or len(paths) == 1:
+            with inputs.for_new_model(paths, roles, method, file, meter) as (model, data):
+                summary.show_columns(data)
+                X, y, weights = data.load()
+            if fit:
+                model.fit(X, y, weights, progress=meter)
+        else:
+            usable = Roles(target=roles.target, weight=roles.weight), Method(seed=method.seed)
+            if (roles, method) != usable:
+                raise typer.BadParameter(
+                    "a model file settles the columns and the method. To choose others, "
+                    "leave the model out and give --task and --target."
+                )
+            model = lrl.load(paths[0])
+            with inputs.for_fitted_model(model, paths[1:], roles, file, meter) as data:
+                X, y, weights = data.load()
+        kinds = {field.name: field.kind for field in data.features if field.kind != "empty"}
+        tasks = [field.name for field in data.tasks]
+        estimator = clone(model).set_params(task=tasks, types=kinds)
+        return model, lrl.evaluate(
+            estimator, X, y, sample_weight=weights, shots=shots, seed=method.seed, progress=meter
+        )
+
+
+def _as_json(evaluation: "lrl.Evaluation") -> dict[str, object]:
+    return {
+        "metric": evaluation.metric,
+        "tasks": int(evaluation.n_tasks),
+        "shots": list(map(int, evaluation.shots)),
+        "error": {name: errors.tolist() for name, errors in evaluation.error.items()},
+        "standard_error": {name: e.tolist() for name, e in evaluation.standard_error.items()},
+        "helps": bool(evaluation.helps),
+        "verdict": evaluation.verdict,
+    }
+
+
+def evaluate(
+    paths: Inputs,
+    roles: Roles,
+    method: Method,
+    file: FileOptions,
+    shots: Shots = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure whether sharing helps: the error on held-out tasks, beside two baselines."""
+    _, evaluation = _evaluated(paths, roles, method, file, shots, fit=False)
+    if as_json:
+        emit_json(_as_json(evaluation))
+        return
+    errors, spreads = evaluation.error, evaluation.standard_error
+    emit([f"{evaluation.metric} on {evaluation.n_tasks:,} held-out tasks, ± its standard error\n"])
+    rows = (
+        [str(n), *(f"{errors[name][i]:#.4g} ± {spreads[name][i]:#.2g}" for name in errors)]
+        for i, n in enumerate(evaluation.shots)
+    )
+    show(["labelled rows", *errors], rows)
+    emit([inert(evaluation.verdict), "\n"])
+
+
+def report(
+    paths: Inputs,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="PAGE", help="The HTML file, or - for stdout.")
+    ],
+    roles: Roles,
+    method: Method,
+    file: FileOptions,
+    shots: Shots = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write one HTML page that shows whether sharing helps, and what was learned."""
+    from lrl.report import html
+
+    if as_json and str(output) == "-":
+        raise typer.BadParameter("the page and the JSON cannot both go to stdout.")
+    check_output(output, paths)
+    model, evaluation = _evaluated(paths, roles, method, file, shots, fit=True)
+    emit([html(model, evaluation)], output)
+    say(f"{evaluation.verdict} Wrote {output}.")
+    if as_json:
+        emit_json(_as_json(evaluation) | {"page": str(output)})

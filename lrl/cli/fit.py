@@ -1,0 +1,127 @@
+"""`lrl fit` and `lrl adapt`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import lrl
+from lrl.cli.options import AsJson, FileOptions, Method, ModelFile, Roles, Tables, option
+from lrl.cli.terminal import check_output, count, emit_json, metered, say
+
+Output = Annotated[
+    Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+]
+
+
+@dataclass
+class Scale:
+    """How a table too large for memory is fitted."""
+
+    stream: Annotated[
+        bool, option("Large tables", "--stream", None, "Group on disk and learn online.")
+    ] = False
+    checkpoint: Annotated[
+        Path | None,
+        option("Large tables", "--checkpoint", "FILE", "Of a stream. Default: MODEL.checkpoint."),
+    ] = None
+    checkpoint_every: Annotated[
+        float, option("Large tables", "--checkpoint-every", "SECONDS", "How often.", min=0)
+    ] = 60
+    scheduler: Annotated[
+        str | None, option("Large tables", "--scheduler", "ADDRESS", "Fit on this Dask cluster.")
+    ] = None
+    chunk_rows: Annotated[
+        int | None,
+        option("Large tables", "--chunk-rows", "N", "Rows in memory at once.", min=1),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.stream and self.scheduler:
+            raise typer.BadParameter("choose --stream or --scheduler, not both.")
+        if self.checkpoint and not self.stream:
+            raise typer.BadParameter("--checkpoint needs --stream.")
+
+
+def _check(output: Path, tables: list[str]) -> None:
+    if str(output) == "-":
+        raise typer.BadParameter("a model needs the name of a file.", param_hint="--output")
+    check_output(output, tables)
+
+
+def fit(
+    tables: Tables,
+    output: Output,
+    roles: Roles,
+    method: Method,
+    file: FileOptions,
+    scale: Scale,
+    as_json: AsJson = False,
+) -> None:
+    """Fit a model to a table of many tasks."""
+    from lrl.cli import inputs, large, summary
+
+    _check(output, tables)
+    checkpoint = scale.checkpoint or Path(f"{output}.checkpoint")
+    if scale.stream:
+        _check(checkpoint, tables)
+    if scale.scheduler and not file.scratch:
+        file.scratch = output.parent  # workers on other machines have their own temporary folders
+    with (
+        large.connected(scale.scheduler) as client,
+        metered() as meter,
+        inputs.for_new_model(tables, roles, method, file, meter) as (model, data),
+    ):
+        summary.show_columns(data)
+        if scale.stream:
+            with large.parts(data, method.seed, scale.chunk_rows, meter) as parts:
+                model = large.stream(model, parts, checkpoint, scale.checkpoint_every, meter)
+        elif client:
+            with large.parts(data, method.seed, scale.chunk_rows, meter) as parts:
+                sample = parts.parts[0]()
+                model.fit_partitions(*sample, partitions=parts.parts, client=client, progress=meter)
+        else:
+            model.fit(*data.load(), progress=meter)
+        lrl.save(model, output, inputs.notes(data))
+    if scale.stream and checkpoint.resolve() != output.resolve():
+        checkpoint.unlink(missing_ok=True)
+    result = summary.result(model, data)
+    summary.show_result(result)
+    say(f"Wrote {output}.")
+    if as_json:
+        emit_json(result | {"model": str(output)})
+
+
+def adapt(
+    model_file: ModelFile,
+    tables: Tables,
+    output: Output,
+    file: FileOptions,
+    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="If renamed.")] = None,
+    weight: Annotated[str | None, typer.Option(metavar="COLUMN", help="If renamed.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Teach a model new tasks from a few labelled rows. A known task's rows replace its old ones."""
+    from lrl.cli import inputs, summary
+
+    _check(output, tables)
+    model = lrl.load(model_file)
+    roles = Roles(target=target, weight=weight)
+    with metered() as meter, inputs.for_fitted_model(model, tables, roles, file, meter) as data:
+        X, y, weights = data.load()
+        adapted = model.adapt(X, y, weights)
+        lrl.save(adapted, output, model.notes_)
+    assert y is not None
+    counted = y.is_not_null() if weights is None else y.is_not_null() & (weights > 0)
+    given = X[:, : len(data.tasks)].filter(counted).n_unique() if data.tasks else 1
+    new = adapted.n_tasks_ - model.n_tasks_
+    say(
+        f"Learned {count(new, 'new task')} and replaced {given - new:,} from "
+        f"{count(len(y) - y.null_count(), 'row')}; {count(y.null_count(), 'row')} skipped for "
+        f"having no target. Wrote {output}."
+    )
+    if as_json:
+        counts = {"rows": len(y), "rows_skipped": y.null_count(), "tasks": adapted.n_tasks_}
+        counts |= {"tasks_new": new, "tasks_replaced": given - new}
+        emit_json(counts | {"columns": summary.columns(data), "model": str(output)})

@@ -1,0 +1,105 @@
+"""From a command's arguments to a data set, for a new model or for a fitted one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import attrs
+import typer
+
+import lrl
+from lrl.cli.options import FileOptions, Method, Roles
+from lrl.cli.terminal import Meter, say
+from lrl.core.errors import InputError
+from lrl.files.dataset import Dataset
+from lrl.files.header import fold, quote
+from lrl.files.options import MISSING, Reading
+from lrl.files.survey import Field
+from lrl.files.table import read_table
+from lrl.tables.ids import task_columns
+from lrl.tables.spelling import spell
+
+Model: TypeAlias = "lrl.MetaRegressor | lrl.MetaClassifier"
+
+
+def _reading(file: FileOptions, missing: Sequence[str] = MISSING) -> Reading:
+    return Reading(**vars(file) | {"missing": tuple(file.missing or missing)})
+
+
+@contextmanager
+def for_new_model(
+    tables: Sequence[str], roles: Roles, method: Method, file: FileOptions, meter: Meter
+) -> Iterator[tuple[Model, Dataset]]:
+    """Read a table, and build the estimator that its target calls for."""
+    if not roles.task or not roles.target:
+        raise typer.BadParameter("name the columns with --task COLUMN and --target COLUMN.")
+    parameters, types = method.parameters(), roles.types
+    classify = roles.classify
+    if classify is None and "loss" in parameters:
+        # A loss that takes any number says nothing against classes that are words.
+        classify = True if parameters["loss"].labels else None
+    wanted = [*roles.task, roles.target]
+    with read_table(tables, wanted, _reading(file), meter.rows("reading")) as table:
+        data = Dataset.choose(
+            table,
+            roles.task,
+            roles.target,
+            weight=roles.weight,
+            features=roles.feature or (),
+            drop=roles.drop or (),
+            types=types,
+        ).surveyed(meter.rows("checking", table.n_rows))
+        assert data.target is not None
+        if classify is None and "loss" in parameters and data.target.kind == "number":
+            classify = False
+        data = data.with_classes(classify)
+        assert data.target is not None
+        estimator = lrl.MetaClassifier if data.target.n_levels else lrl.MetaRegressor
+        tasks = [field.name for field in data.tasks]
+        kinds: dict[Any, Any] = {field.name: field.kind for field in data.features}
+        yield estimator(tasks if len(tasks) > 1 else tasks[0], types=kinds, **parameters), data
+
+
+def notes(data: Dataset) -> dict[str, Any]:
+    """What a model file remembers, so that later commands read their tables alike."""
+    return {"weight": data.weight and data.weight.name, "missing": data.table.reading.missing}
+
+
+@contextmanager
+def for_fitted_model(
+    model: Model, tables: Sequence[str], roles: Roles | None, file: FileOptions, meter: Meter
+) -> Iterator[Dataset]:
+    """Read the columns that a model was fitted on; with `roles`, its target and weights too."""
+    encoder, remembered = model.encoder_, model.notes_ or {}
+    if not encoder.named:
+        raise InputError("The model was fitted on an array. Fit it on a frame with column names.")
+    inputs = list(map(str, encoder.inputs))
+    tasks = [str(t) if str(t) in inputs else inputs[int(t)] for t in task_columns(model.task)]
+    wanted = tasks + [str(column.name) for column in encoder.columns]
+    if roles is not None:
+        if not (target := roles.target or model.target_name_):
+            raise InputError("The model does not know its target's name. Give it with --target.")
+        wanted.append(target)
+    reading = _reading(file, remembered.get("missing", MISSING))
+    with read_table(tables, wanted, reading, meter.rows("reading")) as table:
+
+        def field(name: str, kind: str | None = None, known: Sequence[str] = ()) -> Field:
+            return Field(name, table.find(name), kind, tuple(known))
+
+        features = [
+            field(str(column.name), column.kind, column.levels) for column in encoder.columns
+        ]
+        data = Dataset(table, [field(name) for name in tasks], features)
+        if roles is not None:
+            classes = getattr(model, "classes_", None)
+            words = classes is not None and classes.dtype.kind not in "biuf"
+            labels = [] if classes is None else list(map(spell, classes))
+            data = attrs.evolve(
+                data, target=field(wanted[-1], "category" if words else "number", labels)
+            )
+            weight = roles.weight or remembered.get("weight")
+            if weight and (roles.weight or fold(weight) in map(fold, table.names)):
+                data = attrs.evolve(data, weight=field(weight, "number"))
+            elif weight:
+                say(f"The table has no weight column {quote(weight)}, so each row counts once.")
+        yield data.surveyed(meter.rows("checking", table.n_rows))

@@ -1,0 +1,80 @@
+"""Fitting a table that is too large for memory: as a stream with checkpoints, or on a cluster."""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import lrl
+from lrl.cli.inputs import Model
+from lrl.cli.terminal import Meter, count, say
+from lrl.core.errors import InputError
+from lrl.files.dataset import Dataset
+from lrl.files.grouping import Grouped, grouped
+
+
+def parts(
+    data: Dataset, seed: int, rows: int | None, meter: Meter
+) -> AbstractContextManager[Grouped]:
+    """Group the rows by task."""
+    return grouped(data, seed, rows, meter.rows("grouping", data.table.n_rows))
+
+
+def stream(model: Model, data: Grouped, checkpoint: Path, seconds: float, meter: Meter) -> Model:
+    """Fit on the first part and learn online from the others, going on from a checkpoint."""
+    settings = {name: value for name, value in model.get_params().items() if name != "n_jobs"}
+    run = f"{data.fingerprint} {type(model).__name__} {settings}"
+    model, start = _resumed(checkpoint, run) or (model, 0)
+    sizes = [part.n_rows for part in data.parts]
+    if start:
+        say(f"Resuming from {checkpoint}, after {count(sum(sizes[:start]), 'row')}.")
+    saved = -float("inf")
+    for done, part in enumerate(data.parts[start:], start + 1):
+        X, y, weights = part()
+        assert y is not None
+        if done == 1:
+            model.fit(X, y, weights, progress=meter)
+        elif (y.is_not_null() & (True if weights is None else weights > 0)).any():
+            model.partial_fit(X, y, weights)
+        meter.update(
+            "learning", part.start + part.n_rows, sum(sizes), count(model.n_tasks_, "task")
+        )
+        if done < len(sizes) and time.monotonic() >= saved + seconds:
+            lrl.save(model, checkpoint, {"run": run, "parts": done})
+            saved = time.monotonic()
+    return model
+
+
+def _resumed(checkpoint: Path, run: str) -> tuple[Model, int] | None:
+    if not checkpoint.exists():
+        return None
+    model = lrl.load(checkpoint)
+    notes = model.notes_ or {}
+    if notes.get("run") != run:
+        raise InputError(
+            f"{checkpoint} is not a checkpoint of this table with these options. "
+            "Delete it to start afresh, or name another file with --checkpoint."
+        )
+    return model, notes["parts"]
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[Any]:
+    """A client of the Dask scheduler at `address`, or None without one."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install lrl with its `dask` extra.") from None
+    try:
+        client = Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address} ({error}). "
+            "Give the address that `dask scheduler` printed, such as tcp://HOST:8786."
+        ) from None
+    with client:
+        yield client

@@ -1,0 +1,168 @@
+"""The options that several commands take."""
+
+import json
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+TYPES = ("number", "category", "date", "duration")
+
+Tables = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="TABLE...",
+        help="CSV, TSV, Parquet or xlsx files, a folder of Parquet files, or - for standard input.",
+    ),
+]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `lrl fit` wrote.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Write the result to stdout as JSON.")]
+
+
+def option(panel: str, name: str, metavar: str | None, text: str, **more: Any) -> Any:
+    """An option under a heading of the help."""
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, **more)
+
+
+class Decimal(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+class DateOrder(StrEnum):
+    DMY = "dmy"
+    MDY = "mdy"
+    YMD = "ymd"
+
+
+@dataclass
+class FileOptions:
+    """How the table is written."""
+
+    encoding: Annotated[str, option("File", "--encoding", "NAME", "Such as cp1252.")] = "utf-8"
+    separator: Annotated[
+        str | None, option("File", "--separator", "CHAR", "If not a comma, ; | or tab.")
+    ] = None
+    sheet: Annotated[str | None, option("File", "--sheet", "NAME", "The sheet of a workbook.")] = (
+        None
+    )
+    decimal: Annotated[
+        Decimal | None, option("File", "--decimal", None, "The decimal mark, if in doubt.")
+    ] = None
+    date_order: Annotated[
+        DateOrder | None, option("File", "--date-order", None, "Day, month and year, if in doubt.")
+    ] = None
+    missing: Annotated[
+        list[str] | None,
+        option("File", "--missing", "TEXT", "Means no value, instead of NA, n/a... Repeatable."),
+    ] = None
+    scratch: Annotated[
+        Path | None, option("File", "--scratch", "FOLDER", "Where temporary files go.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.separator in ("tab", r"\t"):
+            self.separator = "\t"
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise typer.BadParameter("give one character, or `tab`.", param_hint="--separator")
+
+
+@dataclass
+class Roles:
+    """What the columns are for."""
+
+    task: Annotated[
+        list[str] | None,
+        option("Columns", "--task", "COLUMN", "Says which task a row belongs to. Repeatable."),
+    ] = None
+    target: Annotated[str | None, option("Columns", "--target", "COLUMN", "What to predict.")] = (
+        None
+    )
+    weight: Annotated[
+        str | None, option("Columns", "--weight", "COLUMN", "How much each row counts.")
+    ] = None
+    feature: Annotated[
+        list[str] | None,
+        option("Columns", "--feature", "COLUMN", "Use only these features. Repeatable."),
+    ] = None
+    drop: Annotated[
+        list[str] | None, option("Columns", "--drop", "COLUMN", "Leave a column out. Repeatable.")
+    ] = None
+    type: Annotated[
+        list[str] | None,
+        option("Columns", "--type", "COLUMN=TYPE", f"One of {', '.join(TYPES)}. Repeatable."),
+    ] = None
+    classify: Annotated[
+        bool | None,
+        option("Columns", "--classify/--regress", None, "Override what the target suggests."),
+    ] = None
+
+    @property
+    def types(self) -> dict[str, str]:
+        """The --type options, by column."""
+        pairs = [given.rpartition("=") for given in self.type or ()]
+        if not all(name and kind in TYPES for name, _, kind in pairs):
+            advice = f"write COLUMN=TYPE, where TYPE is one of {', '.join(TYPES)}."
+            raise typer.BadParameter(advice, param_hint="--type")
+        return {name: kind for name, _, kind in pairs}
+
+
+def _component(kind: str, text: str) -> Any:
+    return option("Model", f"--{kind}", "NAME[:KEY=VALUE,...]", text)
+
+
+@dataclass
+class Method:
+    """How the model is fitted."""
+
+    loss: Annotated[str | None, _component("loss", "`lrl plugins` lists the names.")] = None
+    solver: Annotated[str | None, _component("solver", "Solves each task.")] = None
+    learner: Annotated[str | None, _component("learner", "Learns from a stream.")] = None
+    oracle: Annotated[str | None, _component("oracle", "Finds eigenvectors.")] = None
+    strength: Annotated[
+        float | None, option("Model", "--strength", "X", "The regularisation. Tuned if not given.")
+    ] = None
+    refine: Annotated[
+        bool, option("Model", "--refine/--no-refine", None, "Or keep the certified optimum.")
+    ] = True
+    rank: Annotated[
+        int | None, option("Model", "--rank", "N", "The most shared directions.", min=1)
+    ] = None
+    tol: Annotated[float, option("Model", "--tol", "X", "The gap at which to stop.")] = 1e-3
+    jobs: Annotated[int | None, option("Model", "--jobs", "N", "Threads; -1 for all cores.")] = None
+    seed: Annotated[
+        int, option("Model", "--seed", "N", "Seeds every choice.", min=0, max=2**32 - 1)
+    ] = 0
+
+    def parameters(self) -> dict[str, Any]:
+        """The estimator's arguments, with the components built."""
+        named = {kind: getattr(self, kind) for kind in ("loss", "solver", "learner", "oracle")}
+        return {kind: _build(kind, text) for kind, text in named.items() if text} | {
+            "strength": self.strength,
+            "refine": self.refine,
+            "rank": self.rank,
+            "tol": self.tol,
+            "n_jobs": self.jobs,
+            "random_state": self.seed,
+        }
+
+
+def _build(kind: str, text: str) -> Any:
+    """A component from text such as "huber:delta=2". A value is JSON, or else a word."""
+    from lrl.registry.lookup import component
+
+    name, _, settings = text.partition(":")
+    parameters = {}
+    # A comma inside a JSON list is not followed by a key.
+    for setting in re.split(r",\s*(?=\w+=)", settings) if settings else ():
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise typer.BadParameter(f"write {name}:KEY=VALUE.", param_hint=f"--{kind}")
+        try:
+            parameters[key] = json.loads(value)
+        except ValueError:
+            parameters[key] = value
+    return component(kind, name, **parameters)

@@ -1,0 +1,97 @@
+"""The columns that `lrl predict` adds, made a chunk at a time."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from statistics import NormalDist
+from typing import Any
+
+import attrs
+import polars as pl
+
+import lrl
+from lrl.cli.inputs import Model
+from lrl.cli.terminal import count, say
+from lrl.core.errors import InputError
+from lrl.files.dataset import Dataset
+from lrl.files.header import fold, quote
+from lrl.files.sources import ROW
+from lrl.tables.spelling import spell
+
+
+@attrs.define
+class Predictions:
+    """Predicts, and counts the rows about which the model knew less than the user may think."""
+
+    model: Model
+    probabilities: bool
+    interval: float | None
+    n_rows: int = 0
+    n_unknown: int = 0
+    unseen: Counter[str] = attrs.Factory(Counter)
+
+    def __attrs_post_init__(self) -> None:
+        classifies = isinstance(self.model, lrl.MetaClassifier)
+        if self.probabilities and not classifies:
+            raise InputError("The model predicts numbers, so use --interval, not --probabilities.")
+        if self.interval and classifies:
+            raise InputError("The model predicts classes, so use --probabilities, not --interval.")
+        if self.probabilities and not hasattr(self.model, "predict_proba"):
+            raise InputError("The model's loss gives no probabilities. Fit with --loss logistic.")
+
+    def header(self, names: Sequence[str]) -> list[str]:
+        """The input's names and then ours, which are numbered if the input has one of them."""
+        ours = ["prediction", *(["prediction_lower", "prediction_upper"] if self.interval else [])]
+        if self.probabilities and isinstance(self.model, lrl.MetaClassifier):
+            ours += [f"probability_{spell(label)}" for label in self.model.classes_]
+        taken, added, number = set(map(fold, names)), ours, 1
+        while taken.intersection(map(fold, added)):
+            number += 1
+            added = [f"{name}_{number}" for name in ours]
+        if number > 1:
+            say(f"The table has predictions already, so the new ones are in {added[0]}.")
+        return [*names, *added]
+
+    def frames(self, data: Dataset, progress: Callable[[int], None]) -> Iterator[pl.DataFrame]:
+        """Each chunk's cells as they were written, and then the new columns."""
+        for chunk in data.table.chunks():
+            X, _, _ = data.split(data.typed(chunk))
+            added = {f"new{i}": values for i, values in enumerate(self._columns(X))}
+            self.n_rows += X.height
+            self.n_unknown += int((~self.model.knows(X)).sum())
+            for field in data.features:
+                if field.kind == "category":
+                    new = ~X[field.name].alias("level").is_in(field.known or ())
+                    self.unseen += Counter({field.name: int(new.sum())})
+            yield chunk.drop(ROW).hstack(pl.DataFrame(added))
+            progress(self.n_rows)
+
+    def _columns(self, X: pl.DataFrame) -> list[Any]:
+        if isinstance(self.model, lrl.MetaClassifier):
+            labels = self.model.predict(X)
+            if labels.dtype.kind not in "biu":
+                spelled = {label: spell(label) for label in self.model.classes_}
+                labels = [spelled[label] for label in labels]
+            return [labels, *(self.model.predict_proba(X).T if self.probabilities else ())]
+        if self.interval is None:
+            return [self.model.predict(X)]
+        mean, deviation = self.model.predict(X, return_std=True)
+        margin = -NormalDist().inv_cdf((1 - self.interval) / 2) * deviation
+        return [mean, mean - margin, mean + margin]
+
+    def counts(self) -> dict[str, Any]:
+        """What `tell` says, for scripts."""
+        return {
+            "rows": self.n_rows,
+            "rows_of_unknown_tasks": self.n_unknown,
+            "unseen_levels": dict(self.unseen),
+        }
+
+    def tell(self) -> None:
+        """Say where the model had to fall back on what all tasks share."""
+        if self.n_unknown:
+            say(
+                f"The model does not know the task of {count(self.n_unknown, 'row')}, and used the "
+                "mean of all tasks. `lrl adapt` teaches it new tasks."
+            )
+        for name, rows in self.unseen.items():
+            say(f"In {count(rows, 'row')}, {quote(name)} has a new value, which counts as missing.")

@@ -1,0 +1,86 @@
+"""What a command understood of its table and what the model reached, for people and for scripts."""
+
+from typing import Any
+
+import attrs
+
+from lrl.cli.inputs import Model
+from lrl.cli.terminal import count, say, show
+from lrl.files.dataset import Dataset
+from lrl.files.survey import Field
+from lrl.tables.spelling import spell
+
+
+def columns(data: Dataset) -> list[dict[str, Any]]:
+    """Each column's role and type, in the table's order."""
+    described: dict[int, dict[str, Any]] = {
+        position: {"name": name, "role": "ignored", "reason": data.ignored.get(position, "unused")}
+        for position, name in enumerate(data.table.names)
+    }
+    for field in data.tasks:
+        described[field.position] = {"name": field.name, "role": "task"}
+    roles = {"feature": data.features, "target": [data.target], "weight": [data.weight]}
+    for role, fields in roles.items():
+        described |= {field.position: _column(field, role) for field in fields if field}
+    return list(described.values())
+
+
+def _column(field: Field, role: str) -> dict[str, Any]:
+    return {
+        "name": field.name,
+        "role": role,
+        "type": field.kind,
+        "written": field.form and field.form.name,
+        "levels": field.n_levels or None,
+        "missing": field.n_missing,
+    }
+
+
+def show_columns(data: Dataset) -> None:
+    """Say how the table was understood, before the long work starts."""
+    written = {"comma": "decimal comma", "boolean": "true or false"}
+
+    def details(column: dict[str, Any]) -> str:
+        phrases = [
+            column.get("reason") or column.get("type"),
+            written.get(column.get("written", "")),
+            column.get("levels") and count(column["levels"], "value"),
+            column.get("missing") and f"{column['missing']:,} missing",
+        ]
+        return ", ".join(filter(None, phrases))
+
+    say(f"Read {count(data.table.n_rows, 'row')}.")
+    rows = ([column["name"], column["role"], details(column)] for column in columns(data))
+    show(("column", "role", "read as"), rows, data=False)
+
+
+def result(model: Model, data: Dataset) -> dict[str, Any]:
+    """What a fit reached."""
+    assert data.target is not None
+    classes, bounds = getattr(model, "classes_", None), model.certificate_
+    return {
+        "problem": "regression" if classes is None else "classification",
+        "classes": None if classes is None else list(map(spell, classes)),
+        "rows": data.table.n_rows,
+        "rows_skipped": data.target.n_missing,
+        "tasks": model.n_tasks_,
+        "columns": columns(data),
+        "strength": model.choice_.strength,
+        "refinement": model.choice_.refinement,
+        "certificate": bounds and attrs.asdict(bounds) | {"gap": bounds.gap},
+    }
+
+
+def show_result(summary: dict[str, Any]) -> None:
+    """Say what a fit reached."""
+    used = count(summary["rows"] - summary["rows_skipped"], "row")
+    say(
+        f"Fitted a {summary['problem']} on {used} in {count(summary['tasks'], 'task')}; "
+        f"{count(summary['rows_skipped'], 'row')} skipped for having no target."
+    )
+    say(f"Strength {summary['strength']:.3g}. Refinement: {summary['refinement']}.")
+    if bounds := summary["certificate"]:
+        say(
+            f"Certificate, before any refinement: the objective {bounds['upper']:.6g} is within "
+            f"{bounds['gap']:.3%} of the optimum."
+        )
