@@ -71,7 +71,7 @@ def representations(draw: st.DrawFn, d: int) -> Representation:
 
 @st.composite
 def batches(draw: st.DrawFn, labels: Sequence[float] | None = None, d: int | None = None) -> Batch:
-    """Batches of 1 to 3 `tasks`, with row weights, a λ a task, offsets, smoothing and warm duals."""
+    """Batches of 1 to 3 `tasks` that vary in row weights, λ, offsets, smoothing and warm duals."""
     given = draw(st.lists(tasks(labels, d or draw(_WIDTHS)), min_size=1, max_size=3))
     weighted = [Task(t.X, t.y, row_weights=4 ** draw(_grid(len(t.y)))) for t in given]
     batch = Batch.of(weighted, 1.0)

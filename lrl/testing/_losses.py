@@ -1,0 +1,160 @@
+"""What a loss promises. Each method is held against `value`, by numerical search or differences."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+from scipy.integrate import quad
+from scipy.optimize import minimize_scalar
+
+from lrl.core.compiled import vectorized
+from lrl.core.protocols import CvxpyLoss, LikelihoodLoss, Loss, SmoothLoss
+from lrl.testing._require import require, require_close
+
+# Sixteenths land on the usual kinks, and the far points stand for the asymptotes.
+_PREDICTIONS = np.concatenate([np.arange(-64, 65) / 16, [-50.0, -12.3, 12.3, 50.0]])
+_NEAR = st.integers(-64, 64).map(lambda i: i / 16)
+_FARTHEST_SLOPE = 1e3
+_H = 1e-6
+
+
+def promises(loss: Loss) -> Iterator[Callable[[Any, st.DrawFn], None]]:
+    yield from (labels_are_signs, capabilities_are_whole, value_is_convex)
+    yield from (fenchel_young_holds, conjugate_is_tight, step_is_optimal, compiles_faithfully)
+    if loss.lipschitz is not None:
+        yield lipschitz_bounds_the_slope
+    if isinstance(loss, SmoothLoss):
+        yield from (derivative_matches_value, curvature_matches_derivative)
+    if isinstance(loss, LikelihoodLoss):
+        yield likelihood_is_normalized
+    if isinstance(loss, CvxpyLoss):
+        yield expression_matches_value
+
+
+def labels_are_signs(loss: Loss, draw: st.DrawFn) -> None:
+    require(loss.labels in (None, (-1, 1)), f"labels is {loss.labels}. Use (-1.0, 1.0) or None.")
+
+
+def capabilities_are_whole(loss: Loss, draw: st.DrawFn) -> None:
+    """Half a capability would be ignored in silence."""
+    if any(hasattr(loss, name) for name in ("derivative", "curvature", "dispersed")):
+        require(isinstance(loss, SmoothLoss), "A smooth loss needs derivative and curvature.")
+
+
+def value_is_convex(loss: Loss, draw: st.DrawFn) -> None:
+    y = _target(loss, draw)
+    require(np.diff(_secants(loss, y)).min() >= -1e-9, f"value(·, {y}) is not convex.")
+
+
+def lipschitz_bounds_the_slope(loss: Loss, draw: st.DrawFn) -> None:
+    steepest = np.abs(_secants(loss, _target(loss, draw))).max()
+    require(steepest <= (loss.lipschitz or 0) + 1e-9, f"value has a slope of {steepest}.")
+
+
+def fenchel_young_holds(loss: Loss, draw: st.DrawFn) -> None:
+    """Otherwise dual values, and with them certificates, would not be lower bounds."""
+    y = _target(loss, draw)
+    b = _slope(loss, y, draw)
+    conjugate = loss.conjugate(b, y)
+    least = max(a * b - loss.value(a, y) for a in _PREDICTIONS)
+    require(
+        least - 1e-9 <= conjugate < math.inf,
+        f"conjugate({b}, {y}) is {conjugate}, but ab − value(a, y) reaches {least}. "
+        "The conjugate is wrong, or the domain is too wide.",
+    )
+
+
+def conjugate_is_tight(loss: Loss, draw: st.DrawFn) -> None:
+    """Otherwise the duality gap could not close."""
+    a, y = draw(_NEAR), _target(loss, draw)
+    best = _maximum(lambda b: a * b - loss.conjugate(b, y), loss, y)
+    what = f"The largest {a}·b − conjugate(b, {y}) over the domain"
+    require_close(best, loss.value(a, y), 1e-6, what)
+
+
+def step_is_optimal(loss: Loss, draw: st.DrawFn) -> None:
+    a, y = draw(_NEAR), _target(loss, draw)
+    # A zero row has the last q.
+    b, q = _slope(loss, y, draw), draw(st.sampled_from([1.0, 0.3, 7.0, 1e-3, 1e4, 1e-100]))
+
+    def gain(beta: float) -> float:
+        return a * beta - loss.conjugate(beta, y) - q * (beta - b) ** 2 / 2
+
+    taken, best = gain(np.clip(loss.step(b, a, q, y), *loss.domain(y))), _maximum(gain, loss, y)
+    require(taken >= best - 1e-8, f"step{b, a, q, y} gains {taken}, where {best} is possible.")
+
+
+def compiles_faithfully(loss: Loss, draw: st.DrawFn) -> None:
+    y = _target(loss, draw)
+    points = dict.fromkeys(["value", "derivative", "curvature"], draw(_NEAR))
+    for name, x in (points | {"conjugate": _slope(loss, y, draw)}).items():
+        if hasattr(loss, name):
+            compiled = vectorized(loss, name, [x], [y])[0]
+            require_close(compiled, getattr(loss, name)(x, y), 1e-12, f"Compiled, {name}{x, y}")
+
+
+def derivative_matches_value(loss: SmoothLoss, draw: st.DrawFn) -> None:
+    y = _target(loss, draw)
+    for a in _PREDICTIONS:
+        for slope in _one_sided(loss.value, a, y):
+            require_close(loss.derivative(a, y), slope, 1e-4, f"derivative({a}, {y})")
+
+
+def curvature_matches_derivative(loss: SmoothLoss, draw: st.DrawFn) -> None:
+    """Where the curvature jumps, either side will do."""
+    y = _target(loss, draw)
+    for a in _PREDICTIONS:
+        curvature = loss.curvature(a, y)
+        nearest = np.clip(curvature, *sorted(_one_sided(loss.derivative, a, y)))
+        require_close(curvature, nearest, 1e-4, f"curvature({a}, {y})")
+
+
+def likelihood_is_normalized(loss: LikelihoodLoss, draw: st.DrawFn) -> None:
+    """exp(−ℓ/φ) is a likelihood only if its total over y does not depend on a."""
+    phi = draw(st.sampled_from([0.5, 2.0])) if loss.dispersed else 1.0
+
+    def total(a: float) -> float:
+        def density(y: float) -> float:
+            return math.exp(-loss.value(a, y) / phi)
+
+        return sum(map(density, loss.labels)) if loss.labels else quad(density, -np.inf, np.inf)[0]
+
+    a = draw(_NEAR)
+    require_close(total(a), total(0.0), 1e-5, f"The total of exp(−value({a}, y)/{phi}) over y")
+
+
+def expression_matches_value(loss: CvxpyLoss, draw: st.DrawFn) -> None:
+    import cvxpy
+
+    y = np.resize([_target(loss, draw), _target(loss, draw)], len(_PREDICTIONS))
+    a = cvxpy.Variable(len(y), value=_PREDICTIONS)
+    expression = loss.expression(a, y)
+    require(expression.is_convex(), "CVXPY cannot tell that the expression is convex.")
+    require_close(expression.value, list(map(loss.value, _PREDICTIONS, y)), 1e-9, "The expression")
+
+
+def _target(loss: Loss, draw: st.DrawFn) -> float:
+    return draw(st.sampled_from(loss.labels) if loss.labels else _NEAR.map(lambda y: y / 2))
+
+
+def _slope(loss: Loss, y: float, draw: st.DrawFn) -> float:
+    """Draw a point of the conjugate's domain, often an end."""
+    return float(np.clip(draw(_NEAR) * draw(st.sampled_from([0.25, 2.0])), *loss.domain(y)))
+
+
+def _secants(loss: Loss, y: float) -> Any:
+    points = np.sort(_PREDICTIONS)
+    return np.diff([loss.value(a, y) for a in points]) / np.diff(points)
+
+
+def _one_sided(function: Callable[[float, float], float], a: float, y: float) -> list[float]:
+    return [(function(a + h, y) - function(a, y)) / h for h in (-_H, _H)]
+
+
+def _maximum(concave: Callable[[float], float], loss: Loss, y: float) -> float:
+    """Return the largest value of a function over the conjugate's domain."""
+    low, high = np.clip(loss.domain(y), -_FARTHEST_SLOPE, _FARTHEST_SLOPE).tolist()
+    search = minimize_scalar(lambda b: -concave(b), bounds=(low, high), options={"xatol": 1e-12})
+    return max(-float(search.fun), concave(low), concave(high))

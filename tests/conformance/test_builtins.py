@@ -1,0 +1,19 @@
+"""The built-in components pass the checks that a plugin's must."""
+
+import pytest
+
+import lrl
+from lrl.testing import checks
+
+BUILT_IN = [entry for entry in lrl.plugins().entries if entry.distribution == "lrl-toolkit"]
+
+
+@pytest.mark.parametrize(
+    "check", [check for entry in BUILT_IN for check in checks(entry.kind, entry.name)], ids=str
+)
+def test_built_in_conforms(check):
+    check()
+
+
+def test_all_four_kinds_are_covered():
+    assert {entry.kind for entry in BUILT_IN} == {"loss", "solver", "learner", "oracle"}
