@@ -107,8 +107,8 @@ def curvature_matches_derivative(loss: SmoothLoss, draw: st.DrawFn) -> None:
     y = _target(loss, draw)
     for a in _PREDICTIONS:
         curvature = loss.curvature(a, y)
-        nearest = np.clip(curvature, *sorted(_one_sided(loss.derivative, a, y)))
-        require_close(curvature, nearest, 1e-4, f"curvature({a}, {y})")
+        low, high = sorted(_one_sided(loss.derivative, a, y))
+        require_close(curvature, np.clip(curvature, low, high), 1e-4, f"curvature({a}, {y})")
 
 
 def likelihood_is_normalized(loss: LikelihoodLoss, draw: st.DrawFn) -> None:

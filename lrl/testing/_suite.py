@@ -13,7 +13,7 @@ from lrl.testing import _learners, _losses, _oracles, _solvers
 from lrl.testing._require import require
 
 _SUITES = {"loss": _losses, "solver": _solvers, "learner": _learners, "oracle": _oracles}
-_SETTINGS = {
+_SETTINGS: dict[str, Any] = {
     "max_examples": 30,
     "derandomize": True,
     "database": None,

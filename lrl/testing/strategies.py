@@ -79,7 +79,7 @@ def batches(draw: st.DrawFn, labels: Sequence[float] | None = None, d: int | Non
         batch,
         lam=10 ** (draw(_grid(len(batch))) - 1),
         offsets=draw(_grid(len(batch.y))),
-        smoothing=draw(st.sampled_from([0.0, 0.0, 0.1])),
+        smoothing=draw(st.sampled_from([0.0, 0.01, 1.0])),
         warm=4 * draw(_grid(len(batch.y))),
     )
 

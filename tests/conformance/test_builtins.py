@@ -6,11 +6,14 @@ import lrl
 from lrl.testing import checks
 
 BUILT_IN = [entry for entry in lrl.plugins().entries if entry.distribution == "lrl-toolkit"]
+CHECKS = [
+    pytest.param(check, marks=[pytest.mark.slow] if entry.name == "cvxpy" else [])
+    for entry in BUILT_IN
+    for check in checks(entry.kind, entry.name)
+]
 
 
-@pytest.mark.parametrize(
-    "check", [check for entry in BUILT_IN for check in checks(entry.kind, entry.name)], ids=str
-)
+@pytest.mark.parametrize("check", CHECKS, ids=str)
 def test_built_in_conforms(check):
     check()
 

@@ -16,6 +16,7 @@ from lrl.oracles.dense import Dense
 from lrl.solvers.sdca import SDCA
 from lrl.testing import checks
 
+pytestmark = pytest.mark.slow
 WRONG = []
 
 
