@@ -102,7 +102,7 @@ def adapt(
     weight: Annotated[str | None, typer.Option(metavar="COLUMN", help="If renamed.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Teach a model new tasks from a few labelled rows. A known task's rows replace its old ones."""
+    """Teach a model new tasks from a few labelled rows. Known tasks' old rows are replaced."""
     from lrl.cli import inputs, summary
 
     _check(output, tables)

@@ -23,7 +23,7 @@ Model: TypeAlias = "lrl.MetaRegressor | lrl.MetaClassifier"
 
 
 def _reading(file: FileOptions, missing: Sequence[str] = MISSING) -> Reading:
-    return Reading(**vars(file) | {"missing": tuple(file.missing or missing)})
+    return attrs.evolve(Reading(**vars(file)), missing=tuple(file.missing or missing))
 
 
 @contextmanager
@@ -35,9 +35,11 @@ def for_new_model(
         raise typer.BadParameter("name the columns with --task COLUMN and --target COLUMN.")
     parameters, types = method.parameters(), roles.types
     classify = roles.classify
-    if classify is None and "loss" in parameters:
-        # A loss that takes any number says nothing against classes that are words.
-        classify = True if parameters["loss"].labels else None
+    if "loss" in parameters:
+        classify = parameters["loss"].labels is not None
+        if roles.classify not in (None, classify):
+            kind = "classification" if classify else "regression"
+            raise typer.BadParameter(f"{method.loss} is for {kind}.", param_hint="--loss")
     wanted = [*roles.task, roles.target]
     with read_table(tables, wanted, _reading(file), meter.rows("reading")) as table:
         data = Dataset.choose(
@@ -49,9 +51,6 @@ def for_new_model(
             drop=roles.drop or (),
             types=types,
         ).surveyed(meter.rows("checking", table.n_rows))
-        assert data.target is not None
-        if classify is None and "loss" in parameters and data.target.kind == "number":
-            classify = False
         data = data.with_classes(classify)
         assert data.target is not None
         estimator = lrl.MetaClassifier if data.target.n_levels else lrl.MetaRegressor

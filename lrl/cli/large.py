@@ -36,7 +36,7 @@ def stream(model: Model, data: Grouped, checkpoint: Path, seconds: float, meter:
         if done == 1:
             model.fit(X, y, weights, progress=meter)
         elif (y.is_not_null() & (True if weights is None else weights > 0)).any():
-            model.partial_fit(X, y, weights)
+            model.partial_fit(X, y, sample_weight=weights)
         meter.update(
             "learning", part.start + part.n_rows, sum(sizes), count(model.n_tasks_, "task")
         )

@@ -1,5 +1,7 @@
 """The columns that `lrl predict` adds, made a chunk at a time."""
 
+import functools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from statistics import NormalDist
@@ -15,7 +17,19 @@ from lrl.core.errors import InputError
 from lrl.files.dataset import Dataset
 from lrl.files.header import fold, quote
 from lrl.files.sources import ROW
+from lrl.files.table import Table
+from lrl.registry.lookup import resolve
 from lrl.tables.spelling import spell
+
+
+def _relocated(error: InputError, table: Table, rows: pl.Series) -> InputError:
+    """A model numbers the rows of the chunk that it was given. Name the file's row instead."""
+    place = r"\b[Rr]ow (\d+)(?: \(counting from 0\))?(?=,| has)"
+
+    def located(found: re.Match[str]) -> str:
+        return table.where(rows[int(found[1])]) if int(found[1]) < len(rows) else found[0]
+
+    return InputError(re.sub(place, located, str(error), count=1))
 
 
 @attrs.define
@@ -35,8 +49,9 @@ class Predictions:
             raise InputError("The model predicts numbers, so use --interval, not --probabilities.")
         if self.interval and classifies:
             raise InputError("The model predicts classes, so use --probabilities, not --interval.")
-        if self.probabilities and not hasattr(self.model, "predict_proba"):
-            raise InputError("The model's loss gives no probabilities. Fit with --loss logistic.")
+        smooth = hasattr(resolve("loss", self.model.loss), "curvature")
+        if (self.probabilities or self.interval) and not smooth:
+            raise InputError("The model's loss gives no uncertainty. Fit with the default --loss.")
 
     def header(self, names: Sequence[str]) -> list[str]:
         """The input's names and then ours, which are numbered if the input has one of them."""
@@ -55,7 +70,10 @@ class Predictions:
         """Each chunk's cells as they were written, and then the new columns."""
         for chunk in data.table.chunks():
             X, _, _ = data.split(data.typed(chunk))
-            added = {f"new{i}": values for i, values in enumerate(self._columns(X))}
+            try:
+                added = {f"new{i}": values for i, values in enumerate(self._columns(X))}
+            except InputError as error:
+                raise _relocated(error, data.table, chunk[ROW]) from None
             self.n_rows += X.height
             self.n_unknown += int((~self.model.knows(X)).sum())
             for field in data.features:
@@ -68,10 +86,9 @@ class Predictions:
     def _columns(self, X: pl.DataFrame) -> list[Any]:
         if isinstance(self.model, lrl.MetaClassifier):
             labels = self.model.predict(X)
-            if labels.dtype.kind not in "biu":
-                spelled = {label: spell(label) for label in self.model.classes_}
-                labels = [spelled[label] for label in labels]
-            return [labels, *(self.model.predict_proba(X).T if self.probabilities else ())]
+            numeric = labels.dtype.kind in "biu"
+            written = labels if numeric else list(map(functools.cache(spell), labels))
+            return [written, *(self.model.predict_proba(X).T if self.probabilities else ())]
         if self.interval is None:
             return [self.model.predict(X)]
         mean, deviation = self.model.predict(X, return_std=True)

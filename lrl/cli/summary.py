@@ -19,7 +19,11 @@ def columns(data: Dataset) -> list[dict[str, Any]]:
     }
     for field in data.tasks:
         described[field.position] = {"name": field.name, "role": "task"}
-    roles = {"feature": data.features, "target": [data.target], "weight": [data.weight]}
+    roles = {
+        "feature": list[Field | None](data.features),
+        "target": [data.target],
+        "weight": [data.weight],
+    }
     for role, fields in roles.items():
         described |= {field.position: _column(field, role) for field in fields if field}
     return list(described.values())
@@ -62,6 +66,7 @@ def result(model: Model, data: Dataset) -> dict[str, Any]:
         "problem": "regression" if classes is None else "classification",
         "classes": None if classes is None else list(map(spell, classes)),
         "rows": data.table.n_rows,
+        "rows_used": model.n_rows_,
         "rows_skipped": data.target.n_missing,
         "tasks": model.n_tasks_,
         "columns": columns(data),
@@ -73,7 +78,7 @@ def result(model: Model, data: Dataset) -> dict[str, Any]:
 
 def show_result(summary: dict[str, Any]) -> None:
     """Say what a fit reached."""
-    used = count(summary["rows"] - summary["rows_skipped"], "row")
+    used = count(summary["rows_used"], "row")
     say(
         f"Fitted a {summary['problem']} on {used} in {count(summary['tasks'], 'task')}; "
         f"{count(summary['rows_skipped'], 'row')} skipped for having no target."

@@ -90,7 +90,7 @@ class Dataset:
             raise InputError(f"{self.table.label} has column names but no rows. Export it again.")
         self._refuse_totals()
         asked = [*self.features, *filter(None, [self.target, self.weight])]
-        found = {field.position: field for field in survey(self.table, asked, progress)}
+        found = {field.position: field for field in survey(self.table, asked, self._pass(progress))}
         target = self.target and found[self.target.position]
         if target and target.n_missing == self.table.n_rows and target.known is None:
             raise InputError(f"The target {quote(target.name)} has no values. Fill in some rows.")
@@ -115,7 +115,10 @@ class Dataset:
         name = quote(target.name)
         if target.kind == "category":
             if classify is False:
-                raise InputError(f"The target {name} is text, so it can only be classified.")
+                raise InputError(
+                    f"The target {name} is text, so it can only be classified. "
+                    "Leave out --regress, and any --loss that is for regression."
+                )
         elif target.kind != "number":
             raise InputError(f"The target {name} is a {target.kind}. Turn it into a number.")
         elif classify is not False:
@@ -152,9 +155,6 @@ class Dataset:
         """One of the table's chunks as ROW, x0, x1, ..., TARGET and WEIGHT."""
         missing = self.table.reading.missing
         ids = [canonical(chunk[str(field.position)]) for field in self.tasks]
-        for field, cells in zip(self.tasks, ids, strict=True):
-            problem = "the task id is missing. Fill it in, or delete the row."
-            self._refuse_any(chunk, field, cells.is_null(), problem)
         inputs = ids + [field.read(chunk, missing) for field in self.features]
         columns = {ROW: chunk[ROW]} | {f"x{i}": cells for i, cells in enumerate(inputs)}
         if self.target:
@@ -178,6 +178,15 @@ class Dataset:
     def load(self) -> Rows:
         """X, y and the weights of all the rows, in memory."""
         return self.split(pl.concat(self.chunks(), rechunk=True))
+
+    def _pass(self, progress: Callable[[int], None]) -> Iterator[pl.DataFrame]:
+        """The table's chunks, each with its task ids checked."""
+        problem, done = "the task id is missing. Fill it in, or delete the row.", 0
+        for chunk in self.table.chunks():
+            for field in self.tasks:
+                self._refuse_any(chunk, field, text(chunk[str(field.position)]).is_null(), problem)
+            yield chunk
+            progress(done := done + chunk.height)
 
     def _refuse_any(self, chunk: pl.DataFrame, field: Field, bad: pl.Series, problem: str) -> None:
         if (at := bad.arg_true()).len():

@@ -68,9 +68,9 @@ def _from_rows(header: Sequence[str], rows: Iterator[list[str]], first: int, lab
         if not "".join(row).strip():
             return [""] * width
         raise InputError(
-            f"Row {number} of {label} has {len(row)} cells, but the header names {width} columns. "
-            f"It starts with {quote(row[0])}. Delete the row if it is a note; otherwise give it "
-            "one cell a column, with quotes around a cell that holds the separator."
+            f"Row {number} of {label} has {'more' if len(row) > width else 'fewer'} cells than the "
+            f"header's {width}. It starts with {quote(row[0])}. Delete the row if it is a note; "
+            "otherwise give it one cell a column, with quotes around any that holds the separator."
         )
 
     def chunks() -> Iterator[pl.DataFrame]:

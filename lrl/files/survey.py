@@ -1,7 +1,7 @@
 """Settling, from all of its cells, what each column holds and how that is written."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 import attrs
@@ -21,6 +21,7 @@ _NUMERIC = (
     r"^[-+−(]?\s?\p{Sc}?\s?[-−]?\d[\d.,\s]*(?:e[-+]?\d+)?"
     r"(?:[-)%‰]|\p{Sc}|\s[\p{L}°/²³]{1,4}|[.,]\d+\p{L}{1,4})?$"
 )
+_PLACEHOLDER = r"^[-–—?.]+$"
 
 
 @attrs.frozen
@@ -109,6 +110,8 @@ class _Evidence:
             **dict.fromkeys(("dmy", "mdy", "ymd"), "a date, written like the others"),
         }.get(form.name, f"a {form.kind}")
         remedy = f"Correct it, or pass --missing {_shell(cell)} if it means that there is no value."
+        if form.kind == "number" and any(map(str.isdigit, str(cell))):
+            remedy = "Write it like the other numbers: in plain digits, with no units or brackets."
         if self.field.kind is None:
             remedy += f" If the column holds labels, {self.keep}."
         self.refuse(row, cell, f"is not {what}. {remedy}")
@@ -145,15 +148,13 @@ class _Evidence:
         return attrs.evolve(field, kind=choice[0].kind, form=choice[0])
 
 
-def survey(table: Table, fields: Sequence[Field], progress: Callable[[int], None]) -> list[Field]:
-    """The fields with their kinds and forms, once every cell is known to fit."""
+def survey(table: Table, fields: Sequence[Field], chunks: Iterable[pl.DataFrame]) -> list[Field]:
+    """The fields with their kinds and forms, once every cell of `chunks` is known to fit."""
     options = table.reading.decimal, table.reading.date_order
     columns = [_Evidence(table, field, forms(field.kind, *options)) for field in fields]
-    done = 0
-    for chunk in table.chunks():
+    for chunk in chunks:
         for column in columns:
             column.see(chunk)
-        progress(done := done + chunk.height)
     habits = {column.forms[0].name for column in columns if len(column.forms) == 1}
     settled = [column.settle(habits) for column in columns]
     new = [i for i, f in enumerate(settled) if f.kind == "category" and f.known is None]
@@ -185,7 +186,8 @@ def _refuse_false_category(column: _Evidence, levels: pl.DataFrame) -> None:
     drop = f"Leave it out with --drop {_shell(name)}"
     if column.field.kind is None and not column.forms:
         numeric = levels["value"].str.contains(_NUMERIC)
-        mostly = 2 * levels["count"].filter(numeric).sum() > filled
+        votes = levels["count"].filter(~levels["value"].str.contains(_PLACEHOLDER)).sum()
+        mostly = 2 * levels["count"].filter(numeric).sum() > votes
         if mostly or numeric.sum() > max(levels.height / 2, 10):
             form = forms("number", column.table.reading.decimal, None)[0]
             if (strays := levels.filter(form.parse(levels["value"]).is_null())).height:

@@ -40,11 +40,14 @@ class Table:
         """The position of the column that a user or a model calls `name`."""
         return find(name, self.names, self.label)
 
-    def refuse(self, row: int, position: int, problem: str) -> NoReturn:
-        """Name a cell as its user sees it: with the header, titles and empty rows counted."""
+    def where(self, row: int) -> str:
+        """A row as its user sees it: with the header, titles and empty rows counted."""
         file, number = divmod(row, FILE_STRIDE)
-        column = quote(self.names[position])
-        raise InputError(f"In {self._files[file]}, row {number}, column {column}: {problem}")
+        return f"{self._files[file]}, row {number}"
+
+    def refuse(self, row: int, position: int, problem: str) -> NoReturn:
+        """Stop at a cell."""
+        raise InputError(f"In {self.where(row)}, column {quote(self.names[position])}: {problem}")
 
     def chunks(self, start: int = 0) -> Iterator[pl.DataFrame]:
         """The chunks from `start` on, with ROW and then a column named by each position."""

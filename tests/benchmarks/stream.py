@@ -75,9 +75,8 @@ def main():
 
         error = (pl.col("prediction") - pl.col("y")).pow(2).mean().sqrt()
         n_rows, rmse = pl.scan_csv(out).select(pl.len(), error).collect(engine="streaming").row(0)
-        print(
-            f"{n_rows:,} rows × {FEATURES} features, {table.stat().st_size / 1e9:.2f} GB {options.format}"
-        )
+        gigabytes = table.stat().st_size / 1e9
+    print(f"{n_rows:,} rows × {FEATURES} features, {gigabytes:.2f} GB of {options.format}")
     for command, (seconds, mib) in results.items():
         print(f"{command:14}{seconds:8.1f} s{n_rows / seconds:10,.0f} rows/s{mib:8,.0f} MiB")
     pooled = (NOISE**2 + RANK) ** 0.5

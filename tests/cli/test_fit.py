@@ -1,0 +1,111 @@
+"""`fit`, `adapt`, `evaluate` and `report` give what the Python estimators give."""
+
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import lrl
+
+FIT = "fit --task store --target sales --strength 0.01 -o out.lrl"
+
+
+@pytest.mark.parametrize("name", ["stores.csv", "german.csv", "stores.parquet", "-"])
+def test_fit_gives_the_python_model_from_any_format(run, stores, model, name):
+    stores.write_csv("german.csv", separator=";", decimal_comma=True)
+    stores.write_parquet("stores.parquet")
+    result = run(FIT, name, stdin=Path("stores.parquet").read_bytes())
+    assert result.stdout == ""
+    assert "regression on 320 rows in 40 tasks" in result.stderr
+    assert_allclose(lrl.load("out.lrl").predict(stores), model.predict(stores))
+
+
+def test_options_choose_columns_weights_and_components(run, stores):
+    index = pl.int_range(pl.len())
+    frame = stores.with_columns(pl.when(index > 2).then("sales"), n=index % 3, zone=index % 2)
+    frame.write_csv("t.csv")
+    options = "--drop PRICE --weight n --type zone=category --learner ogd:rate=0.1 --no-refine"
+    summary = json.loads(run(f"{FIT} t.csv {options} --json").stdout)
+    roles = [column["role"] for column in summary["columns"]]
+    assert roles == ["task", "ignored", "feature", "feature", "target", "weight", "feature"]
+    assert (summary["rows"], summary["rows_skipped"], summary["tasks"]) == (320, 3, 40)
+    assert 0 <= summary["certificate"]["gap"] <= 1e-3
+    expected = lrl.MetaRegressor("store", strength=0.01, refine=False, types={"zone": "category"})
+    expected.fit(frame.drop("price", "sales", "n"), frame["sales"], frame["n"])
+    fitted = lrl.load("out.lrl")
+    assert fitted.learner == lrl.component("learner", "ogd", rate=0.1)
+    assert_allclose(fitted.predict(frame), expected.predict(frame))
+
+
+@pytest.mark.parametrize(
+    ("values", "option", "classes"),
+    [
+        (["no", "yes"], "", ["no", "yes"]),
+        (["0", "1.0"], "", ["0", "1"]),
+        (["False", "TRUE"], "", ["false", "true"]),
+        (["0", "1"], "--regress", None),
+        (["0", "1"], "--loss squared", None),
+        (["1", "2", "10"], "", None),
+        (["1", "2", "10"], "--classify", ["1", "2", "10"]),
+        (["1", "2", "10"], "--loss logistic", ["1", "2", "10"]),
+    ],
+)
+def test_the_target_decides_between_regression_and_classes(run, stores, values, option, classes):
+    labels = [values[int(rank * len(values) / 321)] for rank in stores["sales"].rank()]
+    stores.with_columns(sales=pl.Series(labels)).write_csv("t.csv")
+    assert json.loads(run(f"{FIT} t.csv --json {option}").stdout)["classes"] == classes
+    run("adapt out.lrl t.csv -o again.lrl")
+    predicted = {line.split(",")[-1] for line in run("predict again.lrl t.csv").stdout.split()[1:]}
+    assert predicted <= set(classes) if classes else len(predicted) > 100
+
+
+def test_adapt_gives_the_python_model_and_counts_tasks(run, model):
+    new = pl.DataFrame(lrl.datasets.stores(3, 4, first=40, seed=1))
+    new.select(reversed(new.columns)).rename(str.upper).write_csv("new.csv")
+    summary = json.loads(run("adapt model.lrl new.csv -o out.lrl --json").stdout)
+    assert (summary["tasks_new"], summary["tasks_replaced"], summary["tasks"]) == (2, 1, 42)
+    assert_allclose(lrl.load("out.lrl").predict(new), model.adapt(new, new["sales"]).predict(new))
+
+
+@pytest.mark.parametrize(
+    "source", ["model.lrl stores.csv", "stores.csv --task store --target sales --strength 0.01"]
+)
+def test_evaluate_and_report_give_the_python_evaluation(run, stores, model, source):
+    expected = lrl.evaluate(model, stores.drop("sales"), stores["sales"], shots=[2])
+    assert expected.verdict in run(f"evaluate {source} --shots 2").stdout
+    found = json.loads(run(f"report {source} --shots 2 -o page.html --json").stdout)
+    for name, errors in expected.error.items():
+        assert_allclose(found["error"][name], errors)
+    assert "<html" in Path("page.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        (f"{FIT} absent.csv", 1, "no file absent.csv"),
+        (f"{FIT} stores.csv --drop prize", 1, "Did you mean 'price'"),
+        (f"{FIT} stores.csv --loss hing", 1, "hinge"),
+        (f"{FIT} stores.csv --learner ogd:speed=1", 1, "speed"),
+        (f"{FIT} stores.csv --loss hinge", 1, "fractions"),
+        (f"{FIT} stores.csv --encoding klingon", 1, "not an encoding"),
+        (f"{FIT} stores.csv --type price=text", 2, "COLUMN=TYPE"),
+        (f"{FIT} stores.csv -o stores.csv", 1, "would be lost"),
+        (f"{FIT} stores.csv -o absent/out.lrl", 1, "folder"),
+        ("fit stores.csv -o out.lrl", 2, "--task"),
+        ("adapt stores.csv stores.csv -o out.lrl", 1, "stores.csv"),
+        ("evaluate out.lrl stores.csv --rank 2", 2, "settles"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_keeps_the_earlier_output(run, stores, line, code, message):
+    Path("out.lrl").write_text("earlier")
+    result = run(line, code=code)
+    assert message in result.stderr
+    assert result.stdout == ""
+    assert Path("out.lrl").read_text() == "earlier"
+
+
+def test_names_reach_the_terminal_as_text(run, stores):
+    stores.rename({"price": "[red]:smile:\x1b]0;title\x07[/x]"}).write_csv("t.csv")
+    assert r"[red]:smile:\x1b]0;title\x07[/x]" in run(FIT, "t.csv").stderr
