@@ -26,13 +26,19 @@ Arrays = Mapping[str, Any]
 
 def write(path: str | os.PathLike[str], kind: str, header: dict[str, Any], arrays: Arrays) -> None:
     """Write a file of this `kind`, atomically."""
-    text = json.dumps({"format": FORMAT, "kind": kind, **header}).encode()
+    text = json.dumps({"format": FORMAT, "kind": kind, **header}, default=_plain).encode()
     _check_size(path, len(text), sum(np.asarray(array).nbytes for array in arrays.values()))
     with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), text)
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, np.generic | np.ndarray):
+        raise InputError(f"{value!r} cannot be stored. Use text, numbers, lists and dicts.")
+    return value.tolist()
 
 
 @contextmanager

@@ -76,9 +76,7 @@ class Batch:
 
     def take(self, tasks: Indices) -> "Batch":
         """Return the batch of the tasks at these positions."""
-        sizes = self.starts[tasks + 1] - self.starts[tasks]
-        starts = np.append(0, np.cumsum(sizes))
-        rows = np.arange(starts[-1]) + np.repeat(self.starts[tasks] - starts[:-1], sizes)
+        rows, starts = ranges(self.starts[tasks], self.starts[tasks + 1] - self.starts[tasks])
         per_row = ("X", "y", "shares", "offsets", "warm")
         taken = {name: getattr(self, name)[rows] for name in per_row}
         return Batch(starts=starts, lam=self.lam[tasks], smoothing=self.smoothing, **taken)
@@ -106,8 +104,7 @@ class Batch:
 
     def features(self, representation: Representation) -> Matrix:
         """Return a Z with ZZᵀ = XBXᵀ. It is sparse if X is and c > 0."""
-        Z, S = self._blocks(representation)
-        return Z if S is None else sparse.hstack([sparse.csr_array(Z), S], format="csr")
+        return representation.features(self.X)
 
     def duals(self, alpha: Array, representation: Representation, loss: Loss, tol: float) -> Duals:
         """Make `alpha` feasible, and return it with its values and whether it is within `tol`."""
@@ -122,23 +119,29 @@ class Batch:
         *limits: int,
     ) -> Duals:
         """Call a built-in kernel, which improves the warm slopes in place. Not for plugins."""
-        Z, S = self._blocks(representation)
+        if representation.c and sparse.issparse(self.X):
+            Z, S = self.X @ representation.F, self.X * np.sqrt(representation.c)
+        else:
+            Z, S = self.features(representation), None
         tasks = (self.starts, self.y, self.shares, self.offsets, self.lam, self.smoothing)
         b = self.slopes(self.warm, loss)
         values = kernel(address(loss), Z, _unpack(S, len(b)), tasks, b, float(tol), *limits)
         return Duals(self.alpha(b), *values)
 
-    def _blocks(self, representation: Representation) -> tuple[Array, Matrix | None]:
-        """Return a dense Z and a sparse S, or None, with ZZᵀ + SSᵀ = XBXᵀ."""
-        c, F = representation.c, representation.F
-        if c == 0:
-            return self.X @ F, None
-        if sparse.issparse(self.X):
-            return self.X @ F, self.X * np.sqrt(c)
-        if 2 * F.shape[1] > len(F):
-            # A square factor is then at most twice the size of F, and makes Z narrower.
-            return self.X @ representation.factor(), None
-        return np.hstack([self.X * np.sqrt(c), self.X @ F]), None
+
+def ranges(firsts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
+    """Return the runs of `sizes` rows from `firsts`, joined, and where each run now starts."""
+    starts = np.append(0, np.cumsum(sizes))
+    return np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], sizes), starts
+
+
+def dots(X: Matrix, starts: Indices, W: Array) -> Array:
+    """Return each row's product with its own task's row of W."""
+    owners = np.repeat(np.arange(len(W)), np.diff(starts))
+    if not sparse.issparse(X):
+        return np.einsum("ij,ij->i", X, W[owners])  # type: ignore[no-any-return]
+    rows = np.repeat(np.arange(len(owners)), np.diff(X.indptr))
+    return np.bincount(rows, X.data * W[owners[rows], X.indices], len(owners)).astype(np.float64)
 
 
 def _unpack(S: Matrix | None, n: int) -> Sparse:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import attrs
 import numpy as np
+from scipy import sparse
 
 from lrl.core.arrays import Array, Matrix, dense, finite_array, finite_matrix, whole
 from lrl.core.errors import InputError
@@ -137,6 +138,18 @@ class Representation:
         if X.shape[1] != self.d:
             raise InputError(f"X has {X.shape[1]} features. Give the {self.d} that B was made for.")
         return dense(X @ self.factor())
+
+    def features(self, X: Matrix) -> Matrix:
+        """Return a Z with ZZᵀ = XBXᵀ. Unlike `transform` it needs no d×d array for a thin F."""
+        if not self.c:
+            return X @ self.F
+        if sparse.issparse(X):
+            return sparse.hstack([X * np.sqrt(self.c), sparse.csr_array(X @ self.F)], format="csr")
+        if 2 * self.F.shape[1] > self.d:
+            # A square factor is then at most twice the size of F, and makes Z narrower.
+            return X @ self.factor()
+        own = X * np.sqrt(self.c)
+        return np.hstack([own, X @ self.F]) if self.F.size else own
 
     def times(self, U: Matrix) -> Array:
         """Return UB for rows U, which may be sparse, without forming B."""

@@ -20,8 +20,13 @@ class CVXPY:
     needs: ClassVar = ("expression",)
 
     def solve(self, batch: Batch, representation: Representation, loss: Loss, tol: float) -> Duals:
+        # An interior-point method never lands on an optimum of exactly 0, but α = 0 does.
+        trivial = batch.duals(0 * batch.warm, representation, loss, tol).converged
         slopes = [
-            _slopes(task, task.features(representation), cast(CvxpyLoss, loss)) for task in batch
+            0 * task.y
+            if done
+            else _slopes(task, task.features(representation), cast(CvxpyLoss, loss))
+            for task, done in zip(batch, trivial, strict=True)
         ]
         # CVXPY's own status and value can mislead, so the gap is taken afresh.
         return batch.duals(batch.alpha(np.concatenate(slopes)), representation, loss, tol)

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from lrl.core.arrays import Array, Indices, Matrix
+from lrl.core.arrays import Array, Matrix
 from lrl.core.batch import Batch
 from lrl.core.errors import ComponentError, InputError
 from lrl.core.protocols import DualSolver, Loss
@@ -36,17 +36,13 @@ class Shard:
     Attributes:
         batch: The tasks. Its `lam` holds each task's multiple of the objective's.
         omega: Each task's weight, before the weights are scaled to sum to 1.
-        heads: The row of the mean that each task shares.
+        head: The row of the mean that these tasks share, where it has one for each class.
     """
 
     batch: Batch
     omega: Array
-    heads: Indices = attrs.field()
+    head: int = 0
     slopes: Array = attrs.field()
-
-    @heads.default
-    def _one_head(self) -> Indices:
-        return np.zeros(len(self.batch), np.int64)
 
     @slopes.default
     def _cold(self) -> Array:
@@ -65,17 +61,10 @@ class Shard:
             batch, omega = attrs.evolve(batch, lam=1 / m), omega * m
         return cls(batch, omega)
 
-    def take(self, tasks: Indices) -> "Shard":
-        """Return the shard of the tasks at these positions, with a cold start."""
-        return Shard(self.batch.take(tasks), self.omega[tasks], self.heads[tasks])
-
     def pose(self, lam: float, representation: Representation, smoothing: float = 0.0) -> Batch:
         """Return the tasks as a solver sees them: with λ, the mean's offsets and warm duals."""
         batch, mean = self.batch, representation.mean
-        offsets = batch.offsets
-        if mean is not None:
-            by_head = batch.X @ np.atleast_2d(mean).T
-            offsets = by_head[np.arange(len(offsets)), batch.per_row(self.heads)]
+        offsets = batch.offsets if mean is None else batch.X @ np.atleast_2d(mean)[self.head]
         warm = batch.alpha(self.slopes) / lam
         return attrs.evolve(
             batch, lam=lam * batch.lam, offsets=offsets, smoothing=smoothing, warm=warm
@@ -98,7 +87,7 @@ class Shard:
             )
         if not np.isfinite(duals.alpha.sum() + duals.primal.sum()):
             raise InputError(
-                f"Solving with {objective.loss!r} and lam={objective.lam:g} overflowed or gave NaN. "
+                f"{objective.loss!r} with lam={objective.lam:g} overflowed or gave NaN. "
                 "Scale the features and targets to about 1; test a new loss with lrl.testing."
             )
         self.slopes = batch.slopes(duals.alpha, objective.loss)
@@ -111,7 +100,7 @@ class Shard:
     def coefficients(self, lam: float, representation: Representation) -> Array:
         """Return each task's μ + Bu as the rows of T×d."""
         own, mean = representation.times(self.directions(lam)), representation.mean
-        return own if mean is None else own + np.atleast_2d(mean)[self.heads]
+        return own if mean is None else own + np.atleast_2d(mean)[self.head]
 
     def gradient_rows(self, lam: float) -> Matrix:
         """Return the W, T×d, for which WᵀW = Σ ωₜ(λₜ/2)uₜuₜᵀ is minus the gradient in B."""
@@ -122,11 +111,10 @@ class Shard:
         """Return Σ ωₜλₜuₜ, shaped like `mean`: minus the tasks' gradient in it."""
         if mean is None:
             return np.zeros(0)
-        batch = self.batch
-        by_head = np.zeros((len(batch.y), len(np.atleast_2d(mean))))
-        pull = -batch.per_row(self.omega) * batch.shares * self.slopes
-        by_head[np.arange(len(pull)), batch.per_row(self.heads)] = pull
-        return np.reshape((batch.X.T @ by_head).T, mean.shape)
+        batch, pull = self.batch, np.zeros_like(mean)
+        weights = batch.per_row(self.omega) * batch.shares
+        np.atleast_2d(pull)[self.head] = -(weights * self.slopes) @ batch.X
+        return pull
 
 
 def entries(X: Matrix) -> int:

@@ -1,0 +1,1 @@
+"""The scikit-learn estimators, their tuning and evaluation, and the model file."""

@@ -1,0 +1,86 @@
+"""A class for each row, from few rows a group."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self, cast
+
+import numpy as np
+from scipy.special import log_expit, softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+
+from lrl.core.arrays import Array
+from lrl.core.compiled import vectorized
+from lrl.core.errors import InputError
+from lrl.core.protocols import Loss
+from lrl.models.base import MetaEstimator
+from lrl.models.holdout import moderated
+from lrl.models.reading import Labels
+
+
+def _gives_probabilities(model: "MetaClassifier") -> bool:
+    if not model._smooth:
+        raise AttributeError("predict_proba needs a smooth loss. Use loss='logistic'.")
+    return True
+
+
+@dataclass(repr=False, eq=False)
+class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
+    """Classification for many small groups. The arguments are those of `MetaEstimator`.
+
+    With three classes or more, each stands against the rest with a mean of its own, and all
+    share B.
+    """
+
+    loss: str | Loss = field(default="logistic", kw_only=True)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, in the order of `predict_proba`'s columns."""
+        return cast(Labels, self._fitted.reader.target).classes
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from further whole groups with the online learner, and fit each as `adapt` does.
+
+        A first call on an unfitted model settles the encoding, the strength and the classes: give
+        `classes` if its y lacks some.
+        """
+        if classes is not None and self.__sklearn_is_fitted__():
+            given = Labels.fit(classes, len(classes)).classes
+            if given.tolist() != self.classes_.tolist():
+                raise InputError(
+                    f"classes={classes!r} is not the same as on the first call, {self.classes_!r}. "
+                    "Leave it out, or fit again."
+                )
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the scores: one a row for two classes, and otherwise one for each class.
+
+        With a smooth loss they are drawn towards 0 by as much as the group is uncertain.
+        """
+        scores = moderated(*self._predict(X, self._smooth))
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict with a known group's own coefficients, and the shared mean for any other."""
+        scores = self.decision_function(X)
+        best = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        return self.classes_[best]  # type: ignore[no-any-return]
+
+    @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        """Return each class's probability, in the order of `classes_` for every group."""
+        return probabilities(self.decision_function(X), self._fitted.stream.objective.loss)
+
+    def _target(self, y: Any, weights: Array, classes: Any) -> Labels:
+        return Labels.fit(y, len(weights), classes)
+
+
+def probabilities(scores: Array, loss: Loss) -> Array:
+    """Return rows × classes probabilities, reading exp(−ℓ) as each label's likelihood."""
+    flat, ones = scores.ravel(), np.ones(scores.size)
+    logits = vectorized(loss, "value", flat, -ones) - vectorized(loss, "value", flat, ones)
+    logits = logits.reshape(len(scores), -1)
+    if logits.shape[1] == 1:
+        logits = np.hstack([-logits, logits])
+    return softmax(log_expit(logits), axis=1)  # type: ignore[no-any-return]

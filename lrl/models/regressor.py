@@ -1,0 +1,47 @@
+"""A number for each row, from few rows a group."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from lrl.core.arrays import Array
+from lrl.core.errors import ComponentError, InputError
+from lrl.models.base import MetaEstimator
+from lrl.models.reading import Numbers
+
+
+class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
+    """Regression for many small groups. The arguments are those of `MetaEstimator`.
+
+    The target is standardised, so a loss's own parameters are in its standard deviations.
+    """
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from further whole groups with the online learner, and fit each as `adapt` does.
+
+        A first call on an unfitted model settles the encoding and the strength.
+        """
+        return self._partial_fit(X, y, sample_weight)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Predict with a known group's own coefficients, and the shared mean for any other.
+
+        With `return_std`, also return the standard deviation of each row's target, noise included.
+        """
+        if return_std and not self._smooth:
+            raise ComponentError("return_std needs a smooth loss. Fit with loss='squared'.")
+        scores, variances = self._predict(X, return_std)
+        target = self._fitted.reader.target
+        predictions = target.center + target.scale * scores[:, 0]
+        if not return_std:
+            return predictions
+        for row in np.flatnonzero(np.isnan(variances))[:1]:
+            raise InputError(
+                f"Row {row} has no interval: its task came from a stream or a cluster after the "
+                "256 MiB kept for intervals were full. Adapt the model to that task's rows first."
+            )
+        return predictions, target.scale * np.sqrt(self._fitted.noise * (1 + variances[:, 0]))
+
+    def _target(self, y: Any, weights: Array, classes: Any) -> Numbers:
+        return Numbers.fit(y, weights)
