@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import report as report
 from .api import certify as certify
 from .api import learn as learn
 from .api import optimize as optimize

@@ -1,0 +1,87 @@
+"""The numbers behind the plots, cut down to what a reader can take in."""
+
+import unicodedata
+
+import numpy as np
+from rich.cells import cell_len, set_cell_size
+from sklearn.utils.validation import check_is_fitted
+
+from lrl.core.arrays import Array, Indices
+from lrl.core.errors import InputError
+from lrl.core.representation import Representation
+from lrl.models.base import MetaEstimator
+from lrl.models.evaluation import Evaluation
+from lrl.tables.ids import split_key
+
+METHODS = {"shared": "Shared (lrl)", "pooled": "One pooled model", "alone": "Each task alone"}
+MOST_FEATURES, MOST_POINTS = 15, 2000
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, MetaEstimator):
+        raise InputError(
+            f"Cannot report on a {type(model).__name__}. "
+            "Pass a fitted MetaRegressor or MetaClassifier."
+        )
+    check_is_fitted(model)
+
+
+def check_evaluation(evaluation: object) -> None:
+    if not isinstance(evaluation, Evaluation):
+        raise InputError(
+            f"Cannot report on a {type(evaluation).__name__}. Pass what lrl.evaluate returns."
+        )
+
+
+def label(name: object, width: int = 28) -> str:
+    """Return a name as one line of valid XML text, at most `width` Latin letters wide."""
+    letters = (" " if unicodedata.category(c) in ("Cc", "Cs", "Cn") else c for c in str(name))
+    text = " ".join("".join(letters).split())
+    if cell_len(text) <= width:
+        return text
+    # The middle goes, since the levels of one long-named column differ only at the end.
+    start, end = (set_cell_size(part, (width - 1) // 2).rstrip() for part in (text, text[::-1]))
+    return f"{start}…{end[::-1]}"
+
+
+def eigenvalues(B: Representation) -> Array:
+    """Return all d of them, descending."""
+    values = B.spectrum()[0]
+    return np.pad(values, (0, B.d - len(values)), constant_values=B.c)
+
+
+def leading(B: Representation, k: int) -> tuple[Array, Array]:
+    """Return up to k eigenvalues and eigenvectors, without those that are rounding error."""
+    shares = eigenvalues(B)[:k]
+    shares = shares[shares > 1e-6 * shares[0]]
+    F = B.truncate(len(shares)).F
+    return shares, F / np.linalg.norm(F, axis=0)
+
+
+def loadings(model: MetaEstimator, vectors: Array) -> tuple[list[str], Array]:
+    """Return the features that load most on any of `vectors`, then the constant, and their rows."""
+    sizes = np.abs(vectors[:-1])
+    chosen = np.argsort(-sizes.max(axis=1), kind="stable")[:MOST_FEATURES]
+    chosen = chosen[np.argsort(-sizes[chosen, 0], kind="stable")]
+    names = model.encoder_.names
+    return [*(label(names[k]) for k in chosen), "(intercept)"], vectors[[*chosen, -1]]
+
+
+def positions(model: MetaEstimator, vectors: Array) -> tuple[Array, list[str]]:
+    """Return heads × tasks × k departures from the mean along `vectors`, and the tasks' keys."""
+    blocks = model._fitted.known.current()
+    points = np.concatenate([block.coef @ vectors for block in blocks], axis=1)
+    centre = np.atleast_2d(model._fitted.prior.mean) @ vectors
+    return points - centre[:, None], [key for block in blocks for key in block.keys]
+
+
+def task_name(model: MetaEstimator, key: str) -> str:
+    return label(", ".join(split_key(key, len(model._fitted.reader.task))), 20)
+
+
+def sample(points: Array) -> tuple[Indices, Indices]:
+    """Return which points to draw, and those of them that are furthest out along an axis."""
+    outermost = np.union1d(points.argmin(axis=0), points.argmax(axis=0))
+    count = min(len(points), MOST_POINTS)
+    drawn = np.random.default_rng(0).choice(len(points), count, replace=False)
+    return np.union1d(drawn, outermost), outermost

@@ -1,0 +1,69 @@
+"""The report as one HTML page, which loads nothing and runs nothing."""
+
+import base64
+import io
+import warnings
+
+import jinja2
+import matplotlib.style
+import numpy as np
+from matplotlib.figure import Figure
+
+from lrl.core.results import Status
+from lrl.models.base import MetaEstimator
+from lrl.models.evaluation import Evaluation
+from lrl.report import facts, plots
+from lrl.training.refinement import NONE
+
+# Text stays text, so that the browser finds a font for any script. The salt fixes the SVG's ids.
+_SVG = {"svg.fonttype": "none", "svg.hashsalt": "lrl"}
+
+
+def html(model: MetaEstimator, evaluation: Evaluation) -> str:
+    """Return a self-contained page on whether sharing helps, and on what was learned.
+
+    Args:
+        model: A fitted `MetaRegressor` or `MetaClassifier`.
+        evaluation: What `lrl.evaluate` returned for the same table.
+    """
+    facts.check_model(model)
+    facts.check_evaluation(evaluation)
+    with matplotlib.style.context(["default", _SVG]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from|Matplotlib currently does")
+        of_model = (plots.spectrum, plots.directions, plots.task_map, plots.convergence)
+        images = {plot.__name__: _embedded(plot(model)) for plot in of_model}
+        images["few_shot"] = _embedded(plots.few_shot(evaluation))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("lrl.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters |= {"label": facts.label, "count": _count, "digits": _digits}
+    shares = facts.eigenvalues(model.representation_)
+    return environment.get_template("page.html").render(
+        model=model,
+        evaluation=evaluation,
+        images=images,
+        facts=facts,
+        task=model._fitted.reader.task,
+        heads=len(np.atleast_2d(model._fitted.prior.mean)),
+        shares=shares,
+        needed=int(np.searchsorted(np.cumsum(shares), 0.9)) + 1,
+        refined=model.choice_.refinement != NONE,
+        converged=model.optimum_.status is Status.CONVERGED,
+    )
+
+
+def _embedded(figure: Figure) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date")))
+    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _digits(number: float, digits: int) -> str:
+    return f"{float(f'{number:.{digits}g}'):,.12g}"

@@ -1,0 +1,148 @@
+"""The report's plots. Each is a new `Figure` that pyplot knows nothing of."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from lrl.models.base import MetaEstimator
+from lrl.models.evaluation import Evaluation
+from lrl.report import facts
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_BLUE, _RED, _GREY = *_COLOURS[:2], "#667085"
+# Otherwise a name between two dollar signs is read as mathematics.
+_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+_MOST_BARS = 20
+
+
+def few_shot(evaluation: Evaluation) -> Figure:
+    """Plot a new task's error against its labelled rows, beside both baselines."""
+    facts.check_evaluation(evaluation)
+    figure, (axes,) = _figure(3.8)
+    styles = zip(facts.METHODS.items(), (_BLUE, _RED, _GREY), ("o-", "s--", "^:"), strict=True)
+    for (method, name), colour, style in styles:
+        error, spread = evaluation.error[method], evaluation.standard_error[method]
+        axes.errorbar(evaluation.shots, error, spread, fmt=style, c=colour, capsize=3, label=name)
+    axes.set_xscale("log", base=2)
+    ticks = evaluation.shots[:: 1 + len(evaluation.shots) // 12]
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.minorticks_off()
+    axes.set(xlabel="Labelled rows of a new task", ylabel=f"{evaluation.metric} (lower is better)")
+    _legend(figure)
+    return figure
+
+
+def spectrum(model: MetaEstimator) -> Figure:
+    """Plot B's leading eigenvalues and, where B is not the certified optimum, that one's too."""
+    facts.check_model(model)
+    figure, (axes,) = _figure(3.0)
+    used, certified = (
+        facts.eigenvalues(B)[:_MOST_BARS]
+        for B in (model.representation_, model.optimum_.representation)
+    )
+    ranks = np.arange(1, len(used) + 1)
+    axes.bar(ranks, used, 0.7, color=_BLUE, label="In use")
+    if not np.allclose(used, certified):
+        axes.plot(ranks, certified, "D", c=_RED, mec="white", clip_on=False, label="Certified")
+        _legend(figure)
+    axes.set(xticks=ranks, xlim=(0.4, max(len(used), 5) + 0.6), ylim=(0, None))
+    axes.set(xlabel="Direction", ylabel="Share of B")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def directions(model: MetaEstimator) -> Figure:
+    """Plot how the standardised features load on up to three leading directions."""
+    facts.check_model(model)
+    shares, vectors = facts.leading(model.representation_, 3)
+    names, rows = facts.loadings(model, vectors)
+    figure, panels = _figure(1.1 + 0.26 * len(names), len(shares), grid="x")
+    places, reach = np.arange(len(names)), 1.1 * np.abs(rows).max()
+    for k, (axes, values) in enumerate(zip(panels, rows.T, strict=True)):
+        axes.barh(places, values, 0.7, color=[_BLUE if value > 0 else _RED for value in values])
+        axes.axvline(0, c=_GREY, lw=0.8)
+        axes.set(xlim=(-reach, reach), ylim=(len(names) - 0.4, -0.6), yticks=[], xlabel="Loading")
+        axes.set_title(_direction(k, shares[k]), size="medium")
+        axes.xaxis.set_major_locator(MaxNLocator(3, symmetric=True))
+    panels[0].set_yticks(places, names, **_PLAIN)
+    return figure
+
+
+def task_map(model: MetaEstimator) -> Figure:
+    """Plot the known tasks by how they depart from the mean along the top two directions.
+
+    With three classes or more, a task has a point for each. Of over 2,000 points, a sample is
+    drawn. The outermost are always drawn, and named.
+    """
+    facts.check_model(model)
+    figure, (axes,) = _figure(4.4, grid="both")
+    shares, vectors = facts.leading(model.representation_, 2)
+    by_head, keys = facts.positions(model, vectors)
+    points = by_head.reshape(-1, len(shares))
+    drawn, outermost = facts.sample(points)
+    heads, tasks = np.divmod(np.arange(len(points)), len(keys))
+    x, y = points[:, 0], points[:, 1] if len(shares) == 2 else tasks + 1
+    look: dict[str, Any] = {"s": 22 if len(drawn) < 500 else 9, "alpha": 0.6, "linewidths": 0}
+    if 1 < len(by_head) <= len(_COLOURS):
+        for head, colour in enumerate(_COLOURS[: len(by_head)]):
+            own = drawn[heads[drawn] == head]
+            axes.scatter(x[own], y[own], color=colour, label="class", **look)
+        _legend(figure, [facts.label(name, 14) for name in model.classes_])
+    else:
+        axes.scatter(x[drawn], y[drawn], color=_BLUE, **look)
+    for k in outermost:
+        inward = -1 if x[k] > (x.min() + x.max()) / 2 else 1
+        name, side = facts.task_name(model, keys[tasks[k]]), "left" if inward > 0 else "right"
+        offset: dict[str, Any] = {"xytext": (3 * inward, 4), "textcoords": "offset points"}
+        axes.annotate(name, (x[k], y[k]), ha=side, size="small", **offset, **_PLAIN)
+    axes.margins(0.05, 0.1)
+    axes.set_xlabel(_direction(0, shares[0]))
+    axes.set_ylabel(_direction(1, shares[1]) if len(shares) == 2 else "Task (B has one direction)")
+    return figure
+
+
+def convergence(model: MetaEstimator) -> Figure:
+    """Plot the certificate's bounds, and their gap, against passes over the tasks."""
+    facts.check_model(model)
+    figure, (bounds, gap) = _figure(3.2, 2)
+    passes, found = zip(*model.optimum_.history, strict=True)
+    upper, lower, gaps = np.array([(c.upper, c.lower, c.gap) for c in found]).T
+    bounds.plot(passes, upper, "o-", c=_BLUE, ms=4, label="Upper bound")
+    # No loss is negative, so 0 is a bound too, and the first ones can be far below it.
+    bounds.plot(passes, np.maximum(lower, 0), "s-", c=_RED, ms=4, label="Lower bound")
+    bounds.set_ylabel("Objective")
+    bounds.ticklabel_format(axis="y", useOffset=False)
+    gap.semilogy(passes, np.clip(gaps, 1e-16, 1), "o-", c=_COLOURS[2], ms=4, label="Gap")
+    gap.axhline(model.tol, c=_GREY, ls="--", lw=1, label="Tolerance")
+    gap.set_ylabel("Relative gap")
+    for axes in (bounds, gap):
+        axes.set(xlabel="Passes over the tasks", xlim=(0, 1.05 * passes[-1] + 1))
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    _legend(figure)
+    return figure
+
+
+def _figure(height: float, panels: int = 1, grid: Any = "y") -> tuple[Figure, list[Axes]]:
+    figure = Figure((8, height), layout="constrained")
+    for axes in figure.subplots(1, panels, squeeze=False)[0]:
+        axes.spines[:].set_visible(False)
+        axes.spines["bottom"].set(visible=True, color=_GREY)
+        axes.tick_params(which="both", color=_GREY, left=False)
+        axes.grid(axis=grid, color="#E4E7EC")
+        axes.set_axisbelow(True)
+    return figure, figure.axes
+
+
+def _legend(figure: Figure, names: list[str] | None = None) -> None:
+    legend = figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    # Users' names go in afterwards, since a legend drops any that starts with an underscore.
+    for text, name in zip(legend.get_texts(), names or (), strict=False):
+        text.set(text=name, **_PLAIN)
+
+
+def _direction(k: int, share: float) -> str:
+    return f"Direction {k + 1} ({share:.{int(share < 0.1)}%})"
