@@ -124,6 +124,9 @@ def learn(
         )
     if state is not None and not isinstance(state, State):
         raise InputError(f"state is {state!r}. Pass the .state of an earlier result of learn.")
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise InputError(f"checkpoint is {checkpoint!r}. Pass the path of a file.")
+    _check_progress(progress)
     length = len(tasks) if isinstance(tasks, Sized) else None
     first, stream = _peek(checked(tasks, state and state.pending.rows.shape[1]))
     d = first.X.shape[1]
@@ -201,6 +204,7 @@ def optimize(
     objective = _objective(loss, solver, lam, mean_ridge)
     tol, max_passes = positive(tol, "tol"), whole(max_passes, "max_passes")
     rank = None if rank is None else whole(rank, "rank")
+    _check_progress(progress)
     with _stored(tasks, None, objective.loss, by_size, n_jobs, client) as passes:
         count = census(passes)
         start = Representation.identity(count.d).with_mean(np.zeros(count.d) if mean else None)
@@ -267,6 +271,11 @@ def _width(representation: Representation) -> int:
     return representation.d
 
 
+def _check_progress(progress: object) -> None:
+    if progress is not None and not callable(progress):
+        raise InputError(f"progress is {progress!r}. Pass a function, such as print.")
+
+
 def _peek(items: Iterable[Any]) -> tuple[Any, Iterator[Any]]:
     """Return the first item, and all of them."""
     stream = iter(items)
@@ -294,8 +303,14 @@ def _shards(tasks: Iterable[Any], d: int | None, loss: Loss, by_size: bool) -> l
     return list(pack(checked(tasks, d), loss, by_size))
 
 
-def _load(partition: Partition, d: int | None, loss: Loss, by_size: bool) -> list[Shard]:
-    return _shards(partition(), d, loss, by_size)
+def _load(number: int, partition: Any, d: int | None, loss: Loss, by_size: bool) -> list[Shard]:
+    if not callable(partition):
+        kind = type(partition).__name__
+        raise InputError(f"Partition {number} is a {kind}. Pass only functions, or only tasks.")
+    try:
+        return _shards(partition(), d, loss, by_size)
+    except InputError as error:
+        raise InputError(f"Partition {number}: {error}") from None
 
 
 @contextmanager
@@ -303,13 +318,15 @@ def _stored(
     tasks: Iterable[Any], d: int | None, loss: Loss, by_size: bool, n_jobs: int | None, client: Any
 ) -> Iterator[Passes]:
     """Put the tasks in this process's memory, or in that of the client's workers."""
+    if client is not None and not hasattr(client, "gather"):
+        raise InputError(f"client is {client!r}. Pass a dask.distributed.Client.")
     first, tasks = _peek(tasks if isinstance(tasks, Iterable) else checked(tasks))
     with threads(n_jobs) as pool:
         if client is None:
             yield Local(_shards(tasks, d, loss, by_size), pool)
             return
         if callable(first):
-            loaders: Any = [partial(_load, partition, d, loss, by_size) for partition in tasks]
+            loaders: Any = [partial(_load, *item, d, loss, by_size) for item in enumerate(tasks)]
         else:
             loaders = deal(_shards(tasks, d, loss, by_size), client)
         with cluster(client, loaders) as passes:

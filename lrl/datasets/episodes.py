@@ -27,17 +27,17 @@ def pair_tasks(
     X, labels, shots = finite_matrix(X, "X"), np.asarray(labels), whole(shots, "shots")
     if labels.shape != X.shape[:1]:
         raise InputError(f"X has {X.shape[0]} rows, labels shape {labels.shape}. Give one a row.")
+    for row in np.flatnonzero([label is None or label != label for label in labels.tolist()])[:1]:
+        raise InputError(f"labels[{row}] is missing. Drop that row, or give it a class.")
     classes, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(classes) < 2:
         raise InputError("The labels hold one class only. Give rows of at least two.")
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
-    place = {label: k for k, label in enumerate(classes.tolist())}
-    if unknown := {label for pair in pairs or () for label in pair} - place.keys():
-        raise InputError(f"No row has the labels {unknown}. Leave their pairs out.")
+    allowed = None if pairs is None else _places(pairs, classes.tolist())
     rng = np.random.default_rng(seed)
-    for _ in range(count):
-        if pairs:
-            chosen = [place[label] for label in pairs[rng.integers(len(pairs))]]
+    for _ in range(whole(count, "count", 0)):
+        if allowed:
+            chosen = allowed[rng.integers(len(allowed))]
         else:
             chosen = rng.choice(len(classes), 2, replace=False).tolist()
         sides = [
@@ -45,3 +45,13 @@ def pair_tasks(
         ]
         middle = (sides[0].mean(axis=0) + sides[1].mean(axis=0)) / 2
         yield Task(np.vstack(sides) - middle, np.repeat([1.0, -1.0], [len(s) for s in sides]))
+
+
+def _places(pairs: Sequence[tuple[Any, Any]], classes: list[Any]) -> list[list[int]]:
+    """Return each pair as two positions in `classes`."""
+    if not len(pairs) or any(len(pair) != 2 or pair[0] == pair[1] for pair in pairs):
+        raise InputError("pairs must hold pairs of two different classes. Leave it out for any.")
+    place = {label: k for k, label in enumerate(classes)}
+    if unknown := {label for pair in pairs for label in pair} - place.keys():
+        raise InputError(f"No row has the labels {unknown}. Leave their pairs out.")
+    return [[place[label] for label in pair] for pair in pairs]

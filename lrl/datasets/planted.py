@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array
+from lrl.core.arrays import Array, whole
 from lrl.core.task import Task
 
 
@@ -25,6 +25,10 @@ class Planted:
     noise: float = 0.1
     seed: int = 0
 
+    def __attrs_post_init__(self) -> None:
+        whole(self.d, "d")
+        whole(self.rank, "rank")
+
     @property
     def subspace(self) -> Array:
         """An orthonormal basis, d×rank."""
@@ -35,6 +39,7 @@ class Planted:
         self, count: int, rows: int = 20, *, classify: bool = False, seed: int = 0
     ) -> Iterator[Task]:
         """Yield `count` tasks, whose targets are the scores or, to `classify`, their signs."""
+        count, rows = whole(count, "count", 0), whole(rows, "rows")
         rng, basis = np.random.default_rng([self.seed, seed, 1]), self.subspace
         for _ in range(count):
             w, X = basis @ rng.standard_normal(basis.shape[1]), rng.standard_normal((rows, self.d))

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from lrl.core.arrays import whole
+
 
 def stores(count: int = 200, rows: int = 12, *, first: int = 1, seed: int = 0) -> dict[str, Any]:
     """Return the columns of a table: `rows` weeks of each of `count` stores, from number `first`.
@@ -12,6 +14,7 @@ def stores(count: int = 200, rows: int = 12, *, first: int = 1, seed: int = 0) -
     that ties together how they respond to price, promotions and weather. A store's number alone
     fixes these, so another `seed` gives other weeks of the same stores.
     """
+    count, rows, first = whole(count, "count"), whole(rows, "rows"), whole(first, "first", 0)
     numbers = np.arange(first, first + count)
     traits = np.array([np.random.default_rng([n, 0]).standard_normal(2) for n in numbers.tolist()])
     size, trait = np.repeat(traits, rows, axis=0).T

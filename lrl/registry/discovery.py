@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -49,10 +49,33 @@ class Plugins:
 @functools.cache
 def plugins() -> Plugins:
     """Return every registered component and every failure. The first call warns of the failures."""
+    found = _discover(entry_points(group=hooks.GROUP))
+    for failure in found.failures:
+        message = f"Plugin {failure.plugin!r} of {failure.distribution}: {failure.reason}"
+        warnings.warn(message, PluginWarning, stacklevel=2)
+    return found
+
+
+def find(kind: str, name: str) -> Entry | None:
+    """Return the component of this kind and name, if there is one.
+
+    A built-in is found without importing any plugin, so a plugin may use one as it is imported.
+    """
+    entries = (entry for source in (_built_in, plugins) for entry in source().entries)
+    return next((entry for entry in entries if (entry.kind, entry.name) == (kind, name)), None)
+
+
+@functools.cache
+def _built_in() -> Plugins:
+    points = entry_points(group=hooks.GROUP)
+    return _discover(point for point in points if _distribution(point) == _OWN_DISTRIBUTION)
+
+
+def _discover(points: Iterable[EntryPoint]) -> Plugins:
     entries: dict[tuple[str, str], Entry] = {}
     failures = []
     # The built-ins come first, so that installing a plugin never changes what a name means.
-    for point in sorted(entry_points(group=hooks.GROUP), key=_precedence):
+    for point in sorted(points, key=_precedence):
         reasons = []
         try:
             offered = list(_offered(point))
@@ -66,9 +89,6 @@ def plugins() -> Plugins:
                     "choose another"
                 )
         failures += [Failure(point.name, _distribution(point), reason) for reason in reasons]
-    for failure in failures:
-        message = f"Plugin {failure.plugin!r} of {failure.distribution}: {failure.reason}"
-        warnings.warn(message, PluginWarning, stacklevel=2)
     return Plugins(tuple(entries.values()), tuple(failures))
 
 
@@ -96,7 +116,8 @@ def _offered(point: EntryPoint) -> Iterator[Entry]:
     if not found:
         raise LookupError(f"it implements no hook. {advice}")
     for kind, (hook, _) in hooks.KINDS.items():
-        for offer in getattr(manager.hook, hook)():
+        # pluggy drops a result of None, which here is a forgotten `return`.
+        for offer in getattr(manager.hook, hook)() or [None] * (hook in found):
             if not isinstance(offer, Mapping) or not all(
                 isinstance(name, str) and callable(factory) for name, factory in offer.items()
             ):

@@ -7,7 +7,7 @@ import attrs
 
 from lrl.core.errors import ComponentError
 from lrl.core.protocols import DualSolver, Loss
-from lrl.registry.discovery import plugins
+from lrl.registry.discovery import find, plugins
 from lrl.registry.hooks import KINDS
 
 
@@ -19,14 +19,13 @@ def component(kind: str, name: str, /, **parameters: Any) -> Any:
     """
     if kind not in KINDS:
         raise ComponentError(f"There is no kind {kind!r}. The kinds are: {', '.join(KINDS)}.")
+    if entry := find(kind, name):
+        try:
+            built = entry.factory(**parameters)
+        except (TypeError, ValueError) as error:
+            raise ComponentError(f"The {kind} {name!r} cannot be built: {error}") from error
+        return _conforming(kind, built)
     found = plugins()
-    for entry in found.entries:
-        if (entry.kind, entry.name) == (kind, name):
-            try:
-                built = entry.factory(**parameters)
-            except (TypeError, ValueError) as error:
-                raise ComponentError(f"The {kind} {name!r} cannot be built: {error}") from error
-            return _conforming(kind, built)
     failed = sorted({failure.distribution for failure in found.failures})
     raise ComponentError(
         f"There is no {kind} {name!r}. Install the plugin that offers it, or use one of: "
@@ -36,7 +35,8 @@ def component(kind: str, name: str, /, **parameters: Any) -> Any:
 
 
 def resolve(kind: str, given: Any) -> Any:
-    """Return the component that `given` names or is."""
+    """Return the component that `given` names or is. The first call warns of broken plugins."""
+    plugins()
     return component(kind, given) if isinstance(given, str) else _conforming(kind, given)
 
 

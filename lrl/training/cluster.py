@@ -1,5 +1,6 @@
 """Passes on a Dask cluster. The shards stay on the workers; arguments and sums travel."""
 
+import itertools
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from lrl.core.errors import InputError
 from lrl.training.passes import Local, Sums, add, threads
 from lrl.training.shard import Shard
 
@@ -33,7 +35,10 @@ class Cluster:
 
         with _large_graphs():
             futures = self.client.map(on_worker, self.partitions, key=_key("pass"))
-        return add(part for part in self.client.gather(futures) if part is not None)
+        parts = [part for part in self.client.gather(futures) if part is not None]
+        if not parts:
+            raise InputError("The partitions hold no tasks. Have at least one return some.")
+        return add(parts)
 
 
 @contextmanager
@@ -52,7 +57,7 @@ def deal(shards: list[Shard], client: Any) -> list[Loader]:
     """Return loaders that share out `shards` in order, one for each thread of the cluster."""
     count = max(1, min(len(shards), sum(client.nthreads().values())))
     cuts = [len(shards) * i // count for i in range(count + 1)]
-    return [_Held(shards[lo:hi]) for lo, hi in zip(cuts, cuts[1:], strict=False)]
+    return [_Held(shards[lo:hi]) for lo, hi in itertools.pairwise(cuts)]
 
 
 @attrs.frozen(eq=False)

@@ -1,8 +1,8 @@
 """The one loop that every online learner runs in.
 
 Tasks are solved under the current iterate until a mini-batch is full, and then the learner
-steps. A mini-batch that is not full stays in the state, so a stream gives the same result
-however it is cut into calls.
+steps. A mini-batch that is not full stays in the state, so a stream gives the same result,
+to rounding, however it is cut into calls.
 """
 
 import math

@@ -35,14 +35,16 @@ class Checkpoint:
 
     def resume(self, state: State, tasks: Iterator[Task]) -> State:
         """Return the stored state, if there is one, after skipping the tasks that it has seen."""
-        if not Path(self.path).exists():
+        consumed = 0
+        if Path(self.path).exists():
+            with archive.read(self.path, "checkpoint") as (header, arrays):
+                consumed, checksum = int(header["consumed"]), header["checksum"]
+                same_run = arrays["state.settings"].item() == state.settings
+                stored = archive.unflatten(state, "state", arrays) if same_run else None
+        if not consumed:
             # A path that cannot be written should fail now, not after hours of work.
             self.write(state)
             return state
-        with archive.read(self.path, "checkpoint") as (header, arrays):
-            consumed, checksum = int(header["consumed"]), header["checksum"]
-            same_run = arrays["state.settings"].item() == state.settings
-            stored = archive.unflatten(state, "state", arrays) if same_run else None
         remedy = "Repeat the first run's arguments and stream, or delete the file to start again."
         if stored is None:
             raise InputError(f"{self.path} was made with {arrays['state.settings']}. {remedy}")
