@@ -1,0 +1,102 @@
+"""`optimize` and `certify` on a Dask cluster of processes on the loopback interface."""
+
+import logging
+import os
+import signal
+from functools import partial
+
+import pytest
+
+import lrl
+from lrl.datasets import Planted
+
+distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.slow
+
+MODEL = {"loss": "logistic", "lam": 1e-3}
+PARTITIONS = [partial(Planted(30).tasks, 20, 300, classify=True, seed=seed) for seed in range(4)]
+TASKS = [task for partition in PARTITIONS for task in partition()]
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    cluster = distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+        worker_dashboard_address="127.0.0.1:0",
+        local_directory=str(tmp_path_factory.mktemp("dask")),
+        silence_logs=logging.CRITICAL,
+    )
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def local():
+    return lrl.optimize(TASKS, mean=True, tol=1e-6, **MODEL)
+
+
+def assert_agrees(found, local, tol):
+    assert found.status is lrl.Status.CONVERGED
+    assert found.certificate.lower <= local.certificate.upper
+    assert found.certificate.upper >= local.certificate.lower
+    value = lrl.certify(TASKS, found.representation, **MODEL).upper
+    assert value == pytest.approx(local.certificate.upper, rel=tol)
+
+
+@pytest.mark.parametrize("tasks", [TASKS, [*PARTITIONS, list]], ids=["tasks", "partitions"])
+def test_the_cluster_agrees_with_one_machine(client, local, tasks):
+    assert_agrees(lrl.optimize(tasks, mean=True, client=client, **MODEL), local, 1e-3)
+    B = lrl.Representation.identity(30)
+    there, here = lrl.certify(tasks, B, client=client, **MODEL), lrl.certify(TASKS, B, **MODEL)
+    assert (there.lower, there.upper) == pytest.approx((here.lower, here.upper))
+
+
+def test_partitions_are_loaded_once_on_the_workers_and_stay_there(client, tmp_path):
+    def logged(partition):
+        with (tmp_path / "loads").open("a") as log:
+            print(os.getpid(), file=log)
+        return partition()
+
+    def received(dask_worker):
+        return len(dask_worker.transfer_incoming_log)
+
+    before = client.run(received)
+    lrl.optimize([partial(logged, p) for p in PARTITIONS], client=client, tol=1e-5, **MODEL)
+    loads = list(map(int, (tmp_path / "loads").read_text().split()))
+    assert len(loads) == len(PARTITIONS)
+    assert set(loads) == set(client.run(os.getpid).values())
+    assert client.run(received) == before
+
+
+@pytest.mark.parametrize(
+    ("partitions", "message"),
+    [
+        ([PARTITIONS[0], partial(Planted(30).tasks, 1)], r"Partition 1: Task 0: y\[0\] is"),
+        ([PARTITIONS[0], partial(Planted(5).tasks, 1, classify=True)], r"\[5, 30\] features"),
+        ([PARTITIONS[0], TASKS[0]], "Partition 1 is a Task"),
+        ([list, list], "no tasks"),
+    ],
+)
+def test_a_bad_partition_is_named(client, partitions, message):
+    with pytest.raises(lrl.InputError, match=message):
+        lrl.optimize(partitions, client=client, **MODEL)
+
+
+@pytest.mark.parametrize("tasks", [TASKS, PARTITIONS], ids=["tasks", "partitions"])
+def test_a_worker_is_killed_in_the_middle_of_a_run(client, local, tasks):
+    client.wait_for_workers(2)
+    workers, gaps = client.run(os.getpid), []
+
+    def kill_once(report):
+        if not gaps:
+            holder = next(address for address, keys in client.has_what().items() if keys)
+            os.kill(workers[holder], signal.SIGKILL)
+        gaps.append(report.gap)
+
+    found = lrl.optimize(tasks, mean=True, tol=1e-6, client=client, progress=kill_once, **MODEL)
+    assert gaps[0] > 1e-6, "The run was over before the worker died."
+    assert_agrees(found, local, 2e-6)

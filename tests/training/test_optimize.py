@@ -1,0 +1,105 @@
+"""What `optimize` returns, and the data that must not change an answer."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import lrl
+from tests import reference
+from tests.reference import LEARNERS, LOSSES, as_sparse, assert_close, planted
+
+every_loss = pytest.mark.parametrize("loss", LOSSES)
+
+
+def test_the_optimum_of_one_task_lies_along_its_ridge_solution():
+    (task,) = planted("squared", 1, rows=20)
+    X, y, m = task.X, task.y, len(task.y)
+    w = np.linalg.solve(X.T @ X + 0.05 * m * np.eye(6), X.T @ y)
+    found = lrl.optimize([task], loss="squared", lam=0.05, tol=1e-9)
+    assert_close(found.representation, lrl.Representation.from_factor(w[:, None]), atol=1e-4)
+    assert found.certificate.upper == pytest.approx(np.mean((X @ w - y) ** 2) / 2 + 0.025 * w @ w)
+
+
+def test_running_out_of_passes_warns_once_and_keeps_the_best():
+    tasks, model = planted("hinge", 20), {"loss": "hinge", "lam": 1e-3}
+    with pytest.warns(lrl.ConvergenceWarning, match="gap is .*Raise max_passes") as caught:
+        found = lrl.optimize(tasks, max_passes=12, tol=1e-8, **model)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert found.status is lrl.Status.PASS_LIMIT
+    assert found.certificate.upper == min(bounds.upper for _, bounds in found.history)
+    alone = reference.objective(tasks, lrl.Representation.identity(6), **model)
+    assert reference.objective(tasks, found.representation, **model) <= found.certificate.upper
+    assert found.certificate.upper < alone
+
+
+def test_progress_reports_a_gap_that_falls_to_the_tolerance():
+    reports = []
+    found = lrl.optimize(planted("hinge", 20), loss="hinge", lam=1e-3, progress=reports.append)
+    gaps = [report.gap for report in reports]
+    assert gaps == sorted(gaps, reverse=True)
+    assert gaps[0] > 1e-3 >= gaps[-1] == found.certificate.gap
+    assert [report.done for report in reports] == [passes for passes, _ in found.history]
+
+
+def assert_equivalent(first, second, **model):
+    """Every verb gives the same answer for the two lists of tasks."""
+    one, other = (lrl.learn(t, mean=True, tol=1e-12, **model) for t in (first, second))
+    assert_close(one.representation, other.representation, atol=1e-4)
+    B = one.representation
+    one, other = (lrl.solve_many(t, B, tol=1e-12, **model) for t in (first, second))
+    np.testing.assert_allclose([s.coef for s in one], [s.coef for s in other], atol=1e-4)
+    assert_same_optimum(first, second, **model)
+    one, other = (lrl.certify(t, B, **model) for t in (first, second))
+    assert one.upper == pytest.approx(other.upper, rel=1e-5)
+
+
+def assert_same_optimum(first, second, **model):
+    one, other = (lrl.optimize(t, mean=True, tol=1e-4, **model) for t in (first, second))
+    assert one.certificate.upper == pytest.approx(other.certificate.upper, rel=1e-4)
+    assert one.certificate.lower == pytest.approx(other.certificate.lower, rel=1e-4)
+
+
+@every_loss
+def test_sparse_equals_dense(loss):
+    tasks = [lrl.Task(t.X * (abs(t.X) > 0.3), t.y) for t in planted(loss, 12)]
+    mixed = [as_sparse(task) if t % 4 else task for t, task in enumerate(tasks)]
+    assert_equivalent(tasks, mixed, loss=loss, lam=0.02)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_sparse_equals_dense_under_a_rank_cap(learner):
+    tasks = planted("squared", 12, d=15)
+    learn = partial(lrl.learn, loss="squared", lam=0.02, learner=learner, rank=3, tol=1e-13)
+    sparse = learn(list(map(as_sparse, tasks)))
+    assert_close(learn(tasks).representation, sparse.representation, atol=1e-5)
+
+
+@every_loss
+@pytest.mark.parametrize("by_size", [False, True])
+def test_a_row_of_weight_two_is_that_row_twice_and_of_weight_zero_its_absence(loss, by_size):
+    weighted, repeated = [], []
+    for t, task in enumerate(planted(loss, 8)):
+        counts = (t + np.arange(len(task.y))) % 3
+        # A row that does not count may hold a label that the loss would refuse.
+        weighted.append(lrl.Task(task.X, np.where(counts, task.y, 7), row_weights=counts))
+        repeated.append(lrl.Task(task.X.repeat(counts, axis=0), task.y.repeat(counts)))
+    assert_equivalent(weighted, repeated, loss=loss, lam=0.05, by_size=by_size)
+
+
+@every_loss
+def test_a_task_of_weight_two_is_that_task_twice_and_of_weight_zero_its_absence(loss):
+    tasks = planted(loss, 9)
+    weighted = [lrl.Task(task.X, task.y, weight=t % 3) for t, task in enumerate(tasks)]
+    repeated = [task for t, task in enumerate(tasks) for _ in range(t % 3)]
+    assert_same_optimum(weighted, repeated, loss=loss, lam=0.02)
+
+
+@pytest.mark.parametrize("mean", [False, True])
+@pytest.mark.parametrize(
+    ("X", "y", "best"), [(np.zeros((2, 3)), [1, -1], 0.5), (np.eye(2, 3), [0, 0], 0.0)]
+)
+def test_tasks_with_nothing_to_learn(X, y, best, mean):
+    found = lrl.optimize([(X, y)] * 2, loss="squared", lam=0.1, mean=mean)
+    assert found.status is lrl.Status.CONVERGED
+    assert (found.certificate.lower, found.certificate.upper) == pytest.approx((best, best))

@@ -1,0 +1,67 @@
+"""Threads share the work, and change nothing else."""
+
+import threading
+
+import attrs
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import lrl
+from tests.reference import assert_identical
+
+# Enough numbers for several shards, and for several pieces of a mini-batch.
+TASKS = list(lrl.datasets.Planted(40).tasks(60, 600, classify=True))
+MODEL = {"loss": "logistic", "lam": 0.01}
+
+
+def blas_threads():
+    return {info["num_threads"] for info in threadpool_info() if info["user_api"] == "blas"}
+
+
+@attrs.frozen
+class Spy:
+    """Newton's method, which notes where it runs."""
+
+    seen: list = attrs.Factory(list)
+    needs = ()
+
+    def solve(self, *arguments):
+        self.seen.append((threading.current_thread(), blas_threads()))
+        return lrl.component("solver", "newton").solve(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("verb", "options"),
+    [(lrl.learn, {"batch_size": 25}), (lrl.optimize, {})],
+    ids=["learn", "optimize"],
+)
+def test_the_result_does_not_depend_on_the_threads(verb, options):
+    one, *others = (verb(TASKS, mean=True, n_jobs=n, **MODEL | options) for n in (1, 3, -1))
+    for other in others:
+        assert_identical(other.representation, one.representation)
+        assert other.history == one.history
+
+
+def test_solutions_come_in_the_order_of_the_tasks():
+    B = lrl.Representation.identity(40)
+    threaded = lrl.solve_many(TASKS, B, n_jobs=3, **MODEL)
+    for t in (0, 30, 59):
+        np.testing.assert_allclose(threaded[t].coef, lrl.solve(TASKS[t], B, **MODEL).coef)
+
+
+def test_work_runs_on_the_pool_with_one_blas_thread_and_the_limit_is_lifted_after():
+    spy = Spy()
+    with threadpool_limits(2, "blas"):
+        before = blas_threads()
+        lrl.learn(TASKS, solver=spy, batch_size=60, n_jobs=2, **MODEL)
+        assert blas_threads() == before
+    assert len({thread for thread, _ in spy.seen} - {threading.current_thread()}) == 2
+    assert all(counts <= {1} for _, counts in spy.seen)
+
+
+@pytest.mark.parametrize("verb", [lrl.learn, lrl.optimize])
+def test_a_bad_task_in_a_late_shard_keeps_its_position(verb):
+    options = {"batch_size": 61} if verb is lrl.learn else {}
+    with pytest.raises(lrl.InputError, match=r"Task 60: y\[0\] is 0"):
+        verb([*TASKS, (np.ones((1, 40)), [0])], n_jobs=2, **MODEL | options)
