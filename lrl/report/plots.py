@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from lrl.models.base import MetaEstimator
@@ -91,7 +92,9 @@ def task_map(model: MetaEstimator) -> Figure:
         for head, colour in enumerate(_COLOURS[: len(by_head)]):
             own = drawn[heads[drawn] == head]
             axes.scatter(x[own], y[own], color=colour, label="class", **look)
-        _legend(figure, [facts.label(name, 14) for name in model.classes_])
+        # Users' names go in afterwards, since a legend drops any that starts with an underscore.
+        for text, name in zip(_legend(figure, 2).get_texts(), model.classes_, strict=True):
+            text.set(text=facts.label(name, 14), **_PLAIN)
     else:
         axes.scatter(x[drawn], y[drawn], color=_BLUE, **look)
     for k in outermost:
@@ -137,11 +140,8 @@ def _figure(height: float, panels: int = 1, grid: Any = "y") -> tuple[Figure, li
     return figure, figure.axes
 
 
-def _legend(figure: Figure, names: list[str] | None = None) -> None:
-    legend = figure.legend(loc="outside upper center", ncols=4, frameon=False)
-    # Users' names go in afterwards, since a legend drops any that starts with an underscore.
-    for text, name in zip(legend.get_texts(), names or (), strict=False):
-        text.set(text=name, **_PLAIN)
+def _legend(figure: Figure, scale: float = 1) -> Legend:
+    return figure.legend(loc="outside upper center", ncols=4, frameon=False, markerscale=scale)
 
 
 def _direction(k: int, share: float) -> str:
