@@ -15,6 +15,9 @@ from lrl.core.representation import Representation
 from lrl.core.results import Duals
 from lrl.core.task import Task
 
+# No task of more rows gets an m×m Gram matrix.
+_GRAM_ROWS = 256
+
 
 def _vector(values: Any) -> Array:
     # One memory layout means one compiled version of each kernel.
@@ -108,9 +111,9 @@ class Batch:
 
     def duals(self, alpha: Array, representation: Representation, loss: Loss, tol: float) -> Duals:
         """Make `alpha` feasible, and return it with its values and whether it is within `tol`."""
-        return attrs.evolve(self, warm=alpha).run(measure_batch, representation, loss, tol)
+        return attrs.evolve(self, warm=alpha)._run(measure_batch, representation, loss, tol)
 
-    def run(
+    def _run(
         self,
         kernel: Callable[..., Any],
         representation: Representation,
@@ -118,15 +121,24 @@ class Batch:
         tol: float,
         *limits: int,
     ) -> Duals:
-        """Call a built-in kernel, which improves the warm slopes in place. Not for plugins."""
+        """Call one of the built-in kernels, which all take these arguments."""
         if representation.c and sparse.issparse(self.X):
             Z, S = self.X @ representation.F, self.X * np.sqrt(representation.c)
         else:
             Z, S = self.features(representation), None
-        tasks = (self.starts, self.y, self.shares, self.offsets, self.lam, self.smoothing)
-        b = self.slopes(self.warm, loss)
-        values = kernel(address(loss), Z, _unpack(S, len(b)), tasks, b, float(tol), *limits)
-        return Duals(self.alpha(b), *values)
+        b, T, m = self.slopes(self.warm, loss), len(self), int(np.diff(self.starts).max())
+        tasks = (self.starts, self.y, self.shares, self.offsets, b, self.lam, self.smoothing)
+        side = min(m, _GRAM_ROWS)
+        room = (
+            np.empty((side, side)),
+            np.empty((10, m)),
+            np.empty(Z.shape[1]),
+            np.empty(m, np.int64),
+        )
+        results = np.empty(T), np.empty(T), np.empty(T, np.bool_)
+        Z = np.ascontiguousarray(Z)
+        kernel(address(loss), Z, _unpack(S, len(b)), tasks, room, results, float(tol), *limits)
+        return Duals(self.alpha(b), *results)
 
 
 def ranges(firsts: Indices, sizes: Indices) -> tuple[Indices, Indices]:

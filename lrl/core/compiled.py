@@ -14,7 +14,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core.errors import NumbaError
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import register_jitable
 
 from lrl.core.arrays import Array
@@ -68,7 +68,7 @@ def _compile(name: str, method: Any, layout: np.dtype[Any]) -> Any:
         # The disk cache notices a change only in the method's own file.
         self_contained = _admit_helpers(method, set()) <= {method.__code__.co_filename}
         return cached(build, method) if self_contained else build()(method)
-    except (NumbaError, KeyError, TypeError) as error:
+    except (NumbaError, UnsupportedBytecodeError, KeyError, TypeError) as error:
         raise ComponentError(
             f"The loss method {method.__qualname__} cannot be compiled. Write it as scalar Python "
             "that uses only math, numeric attributes of self and plain functions, and no other "

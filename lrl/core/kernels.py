@@ -19,6 +19,14 @@ from lrl.core.arrays import Array, Indices
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Sparse: TypeAlias = tuple[Indices, Indices, Array, Array]
+# starts, y, shares, offsets, the slopes that a solver improves in place, λ, the smoothing
+Tasks: TypeAlias = tuple[Indices, Array, Array, Array, Array, Array, float]
+# Work space: a square for K, ten vectors as long as a task, one as wide as Z, and an order of rows
+Room: TypeAlias = tuple[Array, Array, Array, Indices]
+# Each task's primal value, its dual value, and whether they met
+Results: TypeAlias = tuple[Array, Array, Any]
+# One task's K (0 rows if not formed), Z, S, its first row, a diagonal to add, and the wide vector
+Operator: TypeAlias = tuple[Array, Array, Sparse, int, Array, Array]
 
 # A loss's scalar methods in the order of its table, each with its counts of arguments and results.
 METHODS = {
@@ -40,12 +48,26 @@ def cached(build: Callable[..., Any], function: Callable[..., Any]) -> Any:
         return build()(function)
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, *, allocates: bool = True) -> Function:
     """Compile `function` on first use. It releases the GIL, and sums may be reordered."""
     # numba's cache overlooks a change to a callee in another file; a new name does not.
     function.__qualname__ += f"_{_EDITION:x}"
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-    return cast(Function, cached(functools.partial(numba.njit, **options), function))
+    build = functools.partial(
+        numba.njit,
+        nogil=True,
+        error_model="numpy",
+        fastmath={"reassoc", "contract"},
+        _nrt=allocates,
+    )
+    return cast(Function, cached(build, function))
+
+
+def tight(function: Function) -> Function:
+    """Compile a kernel that allocates nothing, so its views of arrays need no reference counts.
+
+    On a task of 20 rows the counting would take as long as the arithmetic.
+    """
+    return kernel(function, allocates=False)
 
 
 def _method(name: str) -> Any:
@@ -73,57 +95,74 @@ def _method(name: str) -> Any:
 value, conjugate, domain, step, derivative, curvature = map(_method, METHODS)
 
 
-@kernel
+@tight
 def clip(loss: int, b: float, y: float) -> float:
     """Return the point of the conjugate's domain nearest to b. A NaN stays one."""
     low, high = domain(loss, (y,))
     return float(low if b < low else high if b > high else b)
 
 
-@kernel
-def gram(Z: Array, S: Sparse, lo: int, hi: int) -> Array:
-    """Return K for rows lo to hi, or a 0×0 array where working from the features is cheaper."""
+@tight
+def gram(Z: Array, S: Sparse, lo: int, hi: int, K: Array) -> int:
+    """Put the Gram matrix of rows lo to hi in K's corner, and return its side.
+
+    The side is 0 where working from the features is cheaper.
+    """
     starts, columns, entries, scratch = S
     m, stored = hi - lo, starts[hi] - starts[lo]
-    if m > max(32, min(256, 2 * (Z.shape[1] + stored // m))):
-        return np.empty((0, 0))
-    K: Array = np.dot(Z[lo:hi], Z[lo:hi].T) if Z.shape[1] else np.zeros((m, m))
-    if stored:
-        for i in range(m):
-            for at in range(starts[lo + i], starts[lo + i + 1]):
-                scratch[columns[at]] = entries[at]
-            for j in range(i + 1):
-                total = K[i, j]
-                for at in range(starts[lo + j], starts[lo + j + 1]):
-                    total += scratch[columns[at]] * entries[at]
-                K[i, j] = K[j, i] = total
-            for at in range(starts[lo + i], starts[lo + i + 1]):
-                scratch[columns[at]] = 0.0
-    return K
+    if m > max(32, min(len(K), 2 * (Z.shape[1] + stored // m))):
+        return 0
+    # Two rows by four keep eight sums in registers, which beats BLAS at these sizes.
+    for i0 in range(0, m, 2):
+        i1 = min(i0 + 1, m - 1)
+        u0, u1 = Z[lo + i0], Z[lo + i1]
+        for j0 in range(0, i1 + 1, 4):
+            j1, j2, j3 = min(j0 + 1, m - 1), min(j0 + 2, m - 1), min(j0 + 3, m - 1)
+            v0, v1, v2, v3 = Z[lo + j0], Z[lo + j1], Z[lo + j2], Z[lo + j3]
+            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
+            for k in range(len(u0)):
+                a0, b0 = a0 + u0[k] * v0[k], b0 + u1[k] * v0[k]
+                a1, b1 = a1 + u0[k] * v1[k], b1 + u1[k] * v1[k]
+                a2, b2 = a2 + u0[k] * v2[k], b2 + u1[k] * v2[k]
+                a3, b3 = a3 + u0[k] * v3[k], b3 + u1[k] * v3[k]
+            for j, a, b in ((j0, a0, b0), (j1, a1, b1), (j2, a2, b2), (j3, a3, b3)):
+                K[i0, j] = K[j, i0] = a
+                K[i1, j] = K[j, i1] = b
+    for i in range(m if stored else 0):
+        for at in range(starts[lo + i], starts[lo + i + 1]):
+            scratch[columns[at]] = entries[at]
+        for j in range(i + 1):
+            total = K[i, j]
+            for at in range(starts[lo + j], starts[lo + j + 1]):
+                total += scratch[columns[at]] * entries[at]
+            K[i, j] = K[j, i] = total
+        for at in range(starts[lo + i], starts[lo + i + 1]):
+            scratch[columns[at]] = 0.0
+    return m
 
 
-@kernel
-def spread(Z: Array, S: Sparse, lo: int, v: Array) -> Array:
-    """Return Zᵀv for the task that starts at row lo, and add Sᵀv to the scratch vector."""
+@tight
+def spread(Z: Array, S: Sparse, lo: int, v: Array, w: Array) -> None:
+    """Set w to Zᵀv for the task that starts at row lo, and add Sᵀv to the scratch vector."""
     starts, columns, entries, scratch = S
-    w = np.zeros(Z.shape[1])
+    for j in range(len(w)):
+        w[j] = 0.0
     for i in range(len(v)):
-        scale = v[i]
+        scale, row = v[i], Z[lo + i]
         for j in range(len(w)):
-            w[j] += scale * Z[lo + i, j]
+            w[j] += scale * row[j]
         for at in range(starts[lo + i], starts[lo + i + 1]):
             scratch[columns[at]] += scale * entries[at]
-    return w
 
 
-@kernel
+@tight
 def gather(Z: Array, S: Sparse, lo: int, w: Array, out: Array) -> None:
     """Set out to Zw + S·scratch for the task that starts at row lo, and clear the scratch."""
     starts, columns, entries, scratch = S
     for i in range(len(out)):
-        total = 0.0
+        total, row = 0.0, Z[lo + i]
         for j in range(len(w)):
-            total += Z[lo + i, j] * w[j]
+            total += row[j] * w[j]
         for at in range(starts[lo + i], starts[lo + i + 1]):
             total += entries[at] * scratch[columns[at]]
         out[i] = total
@@ -131,23 +170,29 @@ def gather(Z: Array, S: Sparse, lo: int, w: Array, out: Array) -> None:
         scratch[columns[at]] = 0.0
 
 
-@kernel
-def multiply(K: Array, Z: Array, S: Sparse, lo: int, ridge: Array, v: Array, out: Array) -> None:
+@tight
+def multiply(task: Operator, v: Array, out: Array) -> None:
     """Set out to (K + diag(ridge))·v, from the features if K was not formed."""
+    K, Z, S, lo, ridge, w = task
     m = len(v)
-    if len(K):
-        for i in range(m):
-            total = ridge[i] * v[i]
-            for j in range(m):
-                total += K[i, j] * v[j]
-            out[i] = total
-    else:
-        gather(Z, S, lo, spread(Z, S, lo, v), out)
+    if not len(K):
+        spread(Z, S, lo, v, w)
+        gather(Z, S, lo, w, out)
         for i in range(m):
             out[i] += ridge[i] * v[i]
+        return
+    for i0 in range(0, m, 4):
+        i1, i2, i3 = min(i0 + 1, m - 1), min(i0 + 2, m - 1), min(i0 + 3, m - 1)
+        k0, k1, k2, k3 = K[i0], K[i1], K[i2], K[i3]
+        a0 = a1 = a2 = a3 = 0.0
+        for j in range(m):
+            a0, a1 = a0 + k0[j] * v[j], a1 + k1[j] * v[j]
+            a2, a3 = a2 + k2[j] * v[j], a3 + k3[j] * v[j]
+        for i, total in ((i0, a0), (i1, a1), (i2, a2), (i3, a3)):
+            out[i] = total + ridge[i] * v[i]
 
 
-@kernel
+@tight
 def measure(
     loss: int, y: Array, p: Array, offsets: Array, b: Array, fit: Array, tol: float
 ) -> tuple[float, float, bool]:
@@ -167,22 +212,25 @@ def measure(
     return primal, dual, primal - dual <= tol * abs(primal) + 2e-15 * size
 
 
-@kernel
+@tight
 def measure_batch(
-    loss: int, Z: Array, S: Sparse, tasks: tuple[Any, ...], b: Array, tol: float
-) -> tuple[Array, Array, Any]:
-    """Return `measure` of every task, as three arrays."""
-    starts, y, p, offsets, lam, smoothing = tasks
-    primal, dual, converged = np.empty(len(lam)), np.empty(len(lam)), np.empty(len(lam), np.bool_)
+    loss: int, Z: Array, S: Sparse, tasks: Tasks, room: Room, results: Results, tol: float
+) -> None:
+    """The solver that takes no step."""
+    starts, y, p, offsets, b, lam, smoothing = tasks
+    (_, vectors, w, _), (primal, dual, converged) = room, results
     for t in range(len(lam)):
         lo, hi = starts[t], starts[t + 1]
-        fit = np.empty(hi - lo)
-        gather(Z, S, lo, spread(Z, S, lo, -p[lo:hi] * b[lo:hi] / lam[t]), fit)
-        fit -= smoothing * b[lo:hi]
+        alpha, fit = vectors[0][: hi - lo], vectors[1][: hi - lo]
+        for i in range(hi - lo):
+            alpha[i] = -p[lo + i] * b[lo + i] / lam[t]
+        spread(Z, S, lo, alpha, w)
+        gather(Z, S, lo, w, fit)
+        for i in range(hi - lo):
+            fit[i] -= smoothing * b[lo + i]
         primal[t], dual[t], converged[t] = measure(
             loss, y[lo:hi], p[lo:hi], offsets[lo:hi], b[lo:hi], fit, tol
         )
-    return primal, dual, converged
 
 
 @kernel

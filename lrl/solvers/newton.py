@@ -12,7 +12,20 @@ import numpy as np
 
 from lrl.core.arrays import Array
 from lrl.core.batch import Batch
-from lrl.core.kernels import Sparse, curvature, derivative, gram, kernel, measure, multiply, value
+from lrl.core.kernels import (
+    Operator,
+    Results,
+    Room,
+    Sparse,
+    Tasks,
+    curvature,
+    derivative,
+    gram,
+    measure,
+    multiply,
+    tight,
+    value,
+)
 from lrl.core.protocols import Loss
 from lrl.core.representation import Representation
 from lrl.core.results import Duals
@@ -30,38 +43,42 @@ class Newton:
     needs: ClassVar = ("derivative", "curvature")
 
     def solve(self, batch: Batch, representation: Representation, loss: Loss, tol: float) -> Duals:
-        return batch.run(_solve, representation, loss, tol, int(self.max_steps))
+        return batch._run(_solve, representation, loss, tol, int(self.max_steps))
 
 
-@kernel
+@tight
 def _solve(
-    loss: int, Z: Array, S: Sparse, tasks: tuple[Any, ...], slopes: Array, tol: float, limit: int
-) -> tuple[Array, Array, Any]:
-    starts, targets, shares, all_offsets, lams, smoothing = tasks
-    T = len(lams)
-    primal, dual, converged = np.empty(T), np.empty(T), np.empty(T, np.bool_)
-    for t in range(T):
+    loss: int,
+    Z: Array,
+    S: Sparse,
+    tasks: Tasks,
+    room: Room,
+    results: Results,
+    tol: float,
+    limit: int,
+) -> None:
+    starts, targets, shares, all_offsets, slopes, lams, smoothing = tasks
+    (square, work, w, _), (primal, dual, converged) = room, results
+    for t in range(len(lams)):
         lo, hi, lam = starts[t], starts[t + 1], lams[t]
         y, p, offsets, b = targets[lo:hi], shares[lo:hi], all_offsets[lo:hi], slopes[lo:hi]
-        m = hi - lo
-        K = gram(Z, S, lo, hi)
-        work = np.zeros((10, m))
-        ridge, alpha, fit, H, r = work[0], work[1], work[2], work[3], work[4]
-        Kr, delta, Kdelta = work[5], work[6], work[7]
-        rows = (y, p, offsets, lam)
-        # Start from the multiple of the warm duals that is best along their line.
+        m, K = hi - lo, square[: gram(Z, S, lo, hi, square)]
+        ridge, alpha, fit, H, r = work[0], work[1], work[2], work[3], work[4][:m]
+        Kr, delta, Kdelta = work[5][:m], work[6][:m], work[7][:m]
+        task, rows = (K, Z, S, lo, ridge, w), (y, p, offsets, lam)
+        # Start from the warm duals, unless a cold start is better.
         for i in range(m):
-            ridge[i] = smoothing * lam / p[i]
+            ridge[i], alpha[i], fit[i] = smoothing * lam / p[i], 0.0, 0.0
             delta[i] = -p[i] * b[i] / lam
-        multiply(K, Z, S, lo, ridge, delta, Kdelta)
+        multiply(task, delta, Kdelta)
         start = _objective(loss, rows, alpha, fit, delta, Kdelta, 0.0)
-        objective = _descend(loss, rows, alpha, fit, delta, Kdelta, start, 2)
+        objective = _descend(loss, rows, alpha, fit, delta, Kdelta, start, 1)
         stalls = 0
         for steps in range(limit + 1):
             for i in range(m):
                 b[i] = derivative(loss, (offsets[i] + fit[i], y[i]))
                 r[i] = -p[i] * b[i] / lam - alpha[i]
-            multiply(K, Z, S, lo, ridge, r, Kr)
+            multiply(task, r, Kr)
             # λ/2·rᵀKr is the gap between α's primal value and b's dual value. It must be small
             # before the gap of b itself, which is dearer to take, can be.
             residual = _dot(r, Kr)
@@ -70,7 +87,7 @@ def _solve(
             if residual <= 2 * enough or stalls or last:
                 for i in range(m):
                     delta[i] = -p[i] * b[i] / lam
-                multiply(K, Z, S, lo, ridge, delta, Kdelta)
+                multiply(task, delta, Kdelta)
                 primal[t], dual[t], converged[t] = measure(loss, y, p, offsets, b, Kdelta, tol)
                 if converged[t] or last:
                     break
@@ -80,14 +97,14 @@ def _solve(
                 H[i] = p[i] * curvature(loss, (offsets[i] + fit[i], y[i])) / lam
                 stiffness += H[i] * K[i, i] if len(K) else 0.0
             goal = min(max(1e-8 * residual, enough / stiffness), 1e-2 * residual)
-            _conjugate_gradients(K, Z, S, lo, work, goal)
+            _conjugate_gradients(task, work, m, goal)
             before = objective
             objective = _descend(loss, rows, alpha, fit, delta, Kdelta, before, 40)
             stalls = stalls + 1 if objective >= before else 0
     return primal, dual, converged
 
 
-@kernel
+@tight
 def _dot(u: Array, v: Array) -> float:
     total = 0.0
     for i in range(len(u)):
@@ -95,12 +112,11 @@ def _dot(u: Array, v: Array) -> float:
     return total
 
 
-@kernel
-def _conjugate_gradients(K: Array, Z: Array, S: Sparse, lo: int, work: Array, goal: float) -> None:
+@tight
+def _conjugate_gradients(task: Operator, work: Array, m: int, goal: float) -> None:
     """Solve (I + HK)δ = r until rᵀKr is below `goal`. The vectors are rows of `work`."""
-    ridge, H, r, Kr, delta, Kdelta = work[0], work[3], work[4], work[5], work[6], work[7]
+    H, r, Kr, delta, Kdelta = work[3], work[4][:m], work[5][:m], work[6], work[7]
     v, Kv = work[8], work[9]
-    m = len(r)
     for i in range(m):
         delta[i], Kdelta[i], v[i], Kv[i] = 0.0, 0.0, r[i], Kr[i]
     residual = _dot(r, Kr)
@@ -115,14 +131,15 @@ def _conjugate_gradients(K: Array, Z: Array, S: Sparse, lo: int, work: Array, go
             delta[i] += length * v[i]
             Kdelta[i] += length * Kv[i]
             r[i] -= length * (v[i] + H[i] * Kv[i])
-        multiply(K, Z, S, lo, ridge, r, Kr)
+        multiply(task, r, Kr)
         previous, residual = residual, _dot(r, Kr)
+        carry = residual / previous
         for i in range(m):
-            v[i] = r[i] + residual / previous * v[i]
-            Kv[i] = Kr[i] + residual / previous * Kv[i]
+            v[i] = r[i] + carry * v[i]
+            Kv[i] = Kr[i] + carry * Kv[i]
 
 
-@kernel
+@tight
 def _objective(
     loss: int, rows: tuple[Any, ...], alpha: Array, fit: Array, d: Array, Kd: Array, length: float
 ) -> float:
@@ -136,7 +153,7 @@ def _objective(
     return total
 
 
-@kernel
+@tight
 def _descend(
     loss: int,
     rows: tuple[Any, ...],

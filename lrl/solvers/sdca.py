@@ -7,7 +7,20 @@ import numpy as np
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.batch import Batch
-from lrl.core.kernels import Sparse, clip, gather, gram, kernel, measure, multiply, spread, step
+from lrl.core.kernels import (
+    Results,
+    Room,
+    Sparse,
+    Tasks,
+    domain,
+    gather,
+    gram,
+    measure,
+    multiply,
+    spread,
+    step,
+    tight,
+)
 from lrl.core.protocols import Loss
 from lrl.core.representation import Representation
 from lrl.core.results import Duals
@@ -25,35 +38,41 @@ class SDCA:
     needs: ClassVar = ()
 
     def solve(self, batch: Batch, representation: Representation, loss: Loss, tol: float) -> Duals:
-        return batch.run(_solve, representation, loss, tol, int(self.max_sweeps))
+        return batch._run(_solve, representation, loss, tol, int(self.max_sweeps))
 
 
-@kernel
+@tight
 def _solve(
-    loss: int, Z: Array, S: Sparse, tasks: tuple[Any, ...], slopes: Array, tol: float, limit: int
-) -> tuple[Array, Array, Any]:
-    starts, targets, shares, all_offsets, lam, smoothing = tasks
-    primal, dual, converged = np.empty(len(lam)), np.empty(len(lam)), np.empty(len(lam), np.bool_)
+    loss: int,
+    Z: Array,
+    S: Sparse,
+    tasks: Tasks,
+    room: Room,
+    results: Results,
+    tol: float,
+    limit: int,
+) -> None:
+    starts, targets, shares, all_offsets, slopes, lam, smoothing = tasks
+    (square, work, w, order), (primal, dual, converged) = room, results
     for t in range(len(lam)):
         lo, hi = starts[t], starts[t + 1]
         y, p, offsets, b = targets[lo:hi], shares[lo:hi], all_offsets[lo:hi], slopes[lo:hi]
-        m = hi - lo
-        K = gram(Z, S, lo, hi)
-        work = np.empty((5, m))
-        scale, ridge, q, alpha, fit = work[0], work[1], work[2], work[3], work[4]
-        order = np.empty(m, np.int64)
+        m, K = hi - lo, square[: gram(Z, S, lo, hi, square)]
+        scale, ridge, q, alpha, fit = work[0], work[1], work[2], work[3][:m], work[4][:m]
+        low, high = work[5], work[6]
         for i in range(m):
             scale[i] = -p[i] / lam[t]
             ridge[i] = -smoothing / scale[i]
             norm = K[i, i] if len(K) else _squared_norm(Z, S, lo + i)
             # A zero row has q = 0. A larger q only shortens the step, so the floor is safe.
             q[i] = max(smoothing - scale[i] * norm, 1e-100)
+            low[i], high[i] = domain(loss, (y[i],))
         # Every task has the same seed, so its answer does not depend on the batch around it.
-        seed, visits, sweeps = 1, 0, 2
+        seed, visits, sweeps = 1, 0, 3
         while True:
             for i in range(m):
                 alpha[i] = scale[i] * b[i]
-            multiply(K, Z, S, lo, ridge, alpha, fit)
+            multiply((K, Z, S, lo, ridge, w), alpha, fit)
             primal[t], dual[t], converged[t] = measure(loss, y, p, offsets, b, fit, tol)
             if converged[t] or visits >= limit * m or not np.isfinite(primal[t]):
                 break
@@ -61,14 +80,14 @@ def _solve(
             n = 0
             for i in range(m):
                 best = step(loss, (b[i], offsets[i] + fit[i], q[i], y[i]))
-                if best == b[i] or clip(loss, best, y[i]) != b[i]:
+                if best == b[i] or min(max(best, low[i]), high[i]) != b[i]:
                     order[n] = i
                     n += 1
-            rows = (y, offsets, scale, q, smoothing)
+            rows = (y, offsets, scale, q, low, high, smoothing)
             if len(K):
                 seed = _sweep_gram(loss, K, rows, b, fit, order[:n], sweeps, seed)
             else:
-                w = spread(Z, S, lo, alpha)
+                spread(Z, S, lo, alpha, w)
                 seed = _sweep_features(loss, Z, S, lo, rows, b, w, order[:n], sweeps, seed)
                 gather(Z, S, lo, w, fit)
             visits += sweeps * n + m
@@ -76,7 +95,7 @@ def _solve(
     return primal, dual, converged
 
 
-@kernel
+@tight
 def _squared_norm(Z: Array, S: Sparse, row: int) -> float:
     starts, _, entries, _ = S
     total = 0.0
@@ -87,7 +106,7 @@ def _squared_norm(Z: Array, S: Sparse, row: int) -> float:
     return total
 
 
-@kernel
+@tight
 def _shuffle(order: Indices, seed: int) -> int:
     """Shuffle in place, with a linear congruential generator, and return its next seed."""
     for i in range(len(order) - 1, 0, -1):
@@ -97,7 +116,7 @@ def _shuffle(order: Indices, seed: int) -> int:
     return seed
 
 
-@kernel
+@tight
 def _sweep_gram(
     loss: int,
     K: Array,
@@ -109,21 +128,21 @@ def _sweep_gram(
     seed: int,
 ) -> int:
     """Step through the rows in `order`, keeping fit = Kα."""
-    y, offsets, scale, q, smoothing = rows
+    y, offsets, scale, q, low, high, smoothing = rows
     for _ in range(sweeps):
         seed = _shuffle(order, seed)
         for i in order:
-            best = clip(loss, step(loss, (b[i], offsets[i] + fit[i], q[i], y[i])), y[i])
+            best = min(max(step(loss, (b[i], offsets[i] + fit[i], q[i], y[i])), low[i]), high[i])
             if best != b[i]:
-                change = scale[i] * (best - b[i])
+                change, row = scale[i] * (best - b[i]), K[i]
                 for j in range(len(fit)):
-                    fit[j] += change * K[i, j]
+                    fit[j] += change * row[j]
                 fit[i] -= smoothing * (best - b[i])
                 b[i] = best
     return seed
 
 
-@kernel
+@tight
 def _sweep_features(
     loss: int,
     Z: Array,
@@ -137,7 +156,7 @@ def _sweep_features(
     seed: int,
 ) -> int:
     """Step through the rows in `order`, keeping w = Zᵀα, and Sᵀα in the scratch vector."""
-    y, offsets, scale, q, smoothing = rows
+    y, offsets, scale, q, low, high, smoothing = rows
     starts, columns, entries, scratch = S
     for _ in range(sweeps):
         seed = _shuffle(order, seed)
@@ -147,7 +166,7 @@ def _sweep_features(
                 a += Z[lo + i, j] * w[j]
             for at in range(starts[lo + i], starts[lo + i + 1]):
                 a += entries[at] * scratch[columns[at]]
-            best = clip(loss, step(loss, (b[i], a, q[i], y[i])), y[i])
+            best = min(max(step(loss, (b[i], a, q[i], y[i])), low[i]), high[i])
             if best != b[i]:
                 change = scale[i] * (best - b[i])
                 for j in range(len(w)):

@@ -48,5 +48,5 @@ def affordable_rank(rank: int | None, d: int) -> int | None:
         f"{d:,} features are too many for d×d arrays, so the rank is capped at {cap}. "
         "Pass rank= to choose another."
     )
-    warnings.warn(message, LrlWarning, stacklevel=4)
+    warnings.warn(message, LrlWarning, stacklevel=3)
     return cap

@@ -1,15 +1,19 @@
 """The objective as a function of a factor A, with B = AAᵀ/‖A‖², and of the mean."""
 
+from functools import cached_property
+from typing import Any
+
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array
+from lrl.core.arrays import DENSE_LIMIT, Array, dense
 from lrl.core.compiled import vectorized
 from lrl.core.representation import Representation
 from lrl.training.census import Census
 from lrl.training.certificate import solve_all, times_S
+from lrl.training.curvature import Curvature
 from lrl.training.passes import Passes
-from lrl.training.shard import Objective, Shard, squares
+from lrl.training.shard import Objective, Shard
 
 
 @attrs.frozen(eq=False)
@@ -19,37 +23,36 @@ class Point:
     Attributes:
         error: How far `value` may be above the truth, from the tasks' duality gaps.
         gradient: In A and then in the mean, as one vector.
-        estimate: An under-estimate of the certificate's gap, from the factor's own directions.
-        gain: tr(SB). At the optimum it is λ_max(S).
-        kinks: The share of `value` that smoothing adds to the certificate's gap, per unit of it.
-        mean_scale: The inverse of each feature's mean square.
-        lam: The ω-weighted mean of λₜ.
+        estimate: The certificate's relative gap, but for smoothing. For a large d it is too low.
+        inside: The part of that gap that lies within the factor's own directions.
+        blur: Roughly what smoothing adds to the gap.
+        short: The number of tasks on which the solver stopped short.
     """
 
     A: Array
-    mean: Array | None
     representation: Representation
     value: float
     error: float
     gradient: Array
+    curvature: Curvature
     estimate: float
-    gain: float
-    kinks: float
+    inside: float
+    blur: float
     short: int
-    mean_scale: Array
-    lam: float
-
-    def precondition(self, v: Array) -> Array:
-        """Multiply by a rough inverse of the Hessian, which puts A and the mean on one scale."""
-        factor = v[: self.A.size] * np.vdot(self.A, self.A) / (4 * self.gain)
-        if self.mean is None:
-            return factor  # type: ignore[no-any-return]
-        # The mean is held by the data and, in series with it, by each task's pull towards it.
-        V = v[self.A.size :].reshape(-1, len(self.A))
-        mean = V * self.mean_scale + self.representation.times(V) / self.lam
-        return np.append(factor, mean)
 
     @property
+    def mean(self) -> Array | None:
+        return self.representation.mean
+
+    def precondition(self, v: Array) -> Array:
+        """Multiply by a rough inverse of the Hessian, keeping clear of A's idle own direction."""
+        A, size = self.A, np.vdot(self.A, self.A)
+        V = v[: A.size].reshape(A.shape)
+        V = self.curvature.solve_factor(V - np.vdot(A, V) / size * A)
+        means = self.curvature.solve_mean(v[A.size :].reshape(-1, len(A)))
+        return np.append(size * V - np.vdot(A, V) * A, means)
+
+    @cached_property
     def decrement(self) -> float:
         """Roughly the share of `value` that moving to a stationary point would save."""
         return float(self.gradient @ self.precondition(self.gradient)) / max(self.value, 1e-300)
@@ -58,19 +61,20 @@ class Point:
 class Landscape:
     """Evaluates points, each in one pass, and keeps the solver as accurate as that needs."""
 
-    def __init__(
-        self, passes: Passes, count: Census, objective: Objective, start: Representation, tol: float
-    ) -> None:
-        self.passes, self.count, self.objective, self.tol = passes, count, objective, tol
+    def __init__(self, passes: Passes, count: Census, objective: Objective, columns: int) -> None:
+        self.passes, self.count, self.objective, self.columns = passes, count, objective, columns
         self.smoothing, self.accuracy, self.evaluations = 0.0, 1e-4, 0
         self.rng = np.random.default_rng(0)
-        self.mean_scale = np.zeros(0)
-        if start.mean is not None:
-            (moments,) = passes.sum(_moments)
-            self.mean_scale = 1 / (moments / count.weight + objective.mean_ridge)
+        # S and Σ are formed where they are small, or no larger than a few factors.
+        self.square = count.d <= min(max(128, 4 * columns), DENSE_LIMIT)
+        moments = passes.sum(_moments, self.square)[0] / count.weight
+        values, vectors = np.linalg.eigh(moments) if self.square else (moments, None)
+        inverses = 1 / (np.maximum(values, 0) + 1e-8 * (values.max() or 1.0))
+        self.precision = inverses if vectors is None else vectors * inverses @ vectors.T
 
-    def first_factor(self, start: Representation, columns: int) -> tuple[Array, float]:
+    def first_factor(self, start: Representation) -> tuple[Array, float]:
         """Return a factor to start from, with no dead column, and the objective at `start`."""
+        columns = self.columns
         total, _ = self.passes.sum(solve_all, self.objective, start, self.accuracy, 0.0)
         self.evaluations += 1
         values, vectors = self._leading(columns, start.F)
@@ -84,27 +88,33 @@ class Landscape:
 
     def at(self, A: Array, mean: Array | None) -> Point:
         """Solve all tasks at (A, mean)."""
-        norm, ridge = np.linalg.norm(A), self.objective.mean_ridge
-        representation = Representation(0.0, A / norm, mean)
-        sums = self.passes.sum(_sums, self.objective, representation, self.accuracy, self.smoothing)
-        self.evaluations += 1
-        primal, dual, SM, pull, kinks = (term / self.count.weight for term in sums[:5])
-        M, error = representation.F, max(primal - dual, 0.0) + 1e-15 * abs(primal)
-        gains = np.einsum("jk,jk->k", M, SM)
-        gain = max(gains.sum(), 1e-300)
-        # Each of these Rayleigh quotients is at most λ_max(S).
-        quotients = gains / np.maximum(np.einsum("jk,jk->k", M, M), 1e-300)
-        gap = max(quotients.max(), np.vdot(SM, SM) / gain) - gain
-        gradient = (2 / norm * (gain * M - SM)).ravel()
-        if mean is not None:
-            primal += ridge / 2 * np.vdot(mean, mean)
-            gradient = np.append(gradient, ridge * mean - pull)
-            gap += np.sum(gradient[A.size :] ** 2) / (2 * ridge)
-        scale = max(primal, 1e-300)
-        point = Point(
-            *(A, mean, representation, primal, error, gradient, gap / scale, gain),
-            *(kinks / scale, sums[5], self.mean_scale, self.objective.lam * self.count.lam),
+        objective, norm = self.objective, np.linalg.norm(A)
+        M, ridge, lam = A / norm, objective.mean_ridge, objective.lam * self.count.lam
+        at = Representation(0.0, M, mean)
+        *sums, short = self.passes.sum(
+            _sums, objective, at, self.accuracy, self.smoothing, self.square
         )
+        self.evaluations += 1
+        value, dual, product, pull, squares, kinks = (term / self.count.weight for term in sums)
+        error = max(value - dual, 0.0) + 1e-15 * abs(value)
+        S, SM = (product, product @ M) if self.square else (None, product)
+        gain = max(float(np.vdot(M, SM)), 1e-300)
+        # ℓ′²/2ℓ is a curvature, for a kinked loss too. The penalty's part of the value is the gain.
+        bend = squares / 2 / max(value - gain, value / 4, 1e-300)
+        gradient, drift = (2 / norm * (gain * M - SM)).ravel(), 0.0
+        if mean is not None:
+            value += ridge / 2 * np.vdot(mean, mean)
+            gradient = np.append(gradient, ridge * mean - pull)
+            drift = np.sum(gradient[A.size :] ** 2) / (2 * ridge)
+        scale = max(value, 1e-300)
+        # This Rayleigh quotient is at most λ_max(S).
+        inside = np.vdot(SM, SM) / gain - gain + drift
+        gap = inside if S is None else np.linalg.eigvalsh(S)[-1] - gain + drift
+        held = lam / max(bend, 1e-12) * self.precision
+        # Where the mean explains nearly all, the gain is near 0, and B must not take huge steps.
+        curvature = Curvature.of(M, held, S, max(gain, scale / 20), lam, ridge)
+        shares = gap / scale, inside / scale, self.smoothing * kinks / scale
+        point = Point(A, at, value, error, gradient, curvature, *shares, short)
         self.accuracy = min(self.accuracy, max(point.decrement / 100, 1e-15))
         return point
 
@@ -114,10 +124,6 @@ class Landscape:
         if mean is not None:
             mean = mean + step[A.size :].reshape(mean.shape)
         return self.at(A + step[: A.size].reshape(A.shape), mean)
-
-    def blur(self, point: Point) -> float:
-        """Return roughly how much of the certificate's relative gap is due to smoothing."""
-        return self.smoothing * point.kinks
 
     def sharpen(self, point: Point) -> Point | None:
         """Return `point` with its tasks solved more finely, or None if they cannot be."""
@@ -153,20 +159,39 @@ class Landscape:
         return values[::-1], Q @ small[:, ::-1]
 
 
-def _moments(shard: Shard) -> tuple[Array]:
-    batch = shard.batch
-    return (squares(batch.X).T @ (batch.per_row(shard.omega) * batch.shares),)
+def _moments(shard: Shard, square: bool) -> tuple[Array]:
+    """Return Σ ωpxxᵀ, or its diagonal."""
+    X, weights = shard.batch.X, shard.batch.per_row(shard.omega) * shard.batch.shares
+    if not square:
+        return ((X * X).T @ weights,)
+    # A sample of the rows is enough for a preconditioner, if rare features keep their diagonal.
+    stride = max(len(weights) // (40 * X.shape[1]), 1) | 1
+    sample = X[::stride] * np.sqrt(stride * weights[::stride])[:, None]
+    moments = dense(sample.T @ sample)
+    missed = np.flatnonzero(np.diag(moments) == 0)
+    moments[missed, missed] = (X[:, missed] ** 2).T @ weights
+    return (moments,)
 
 
 def _sums(
-    shard: Shard, objective: Objective, at: Representation, tol: float, smoothing: float
-) -> tuple[float, float, Array, Array, float, int]:
-    duals, omega, kinks = shard.solve(objective, at, tol, smoothing), shard.omega, 0.0
-    if smoothing:
-        kinks = omega @ shard.batch.per_task(shard.batch.shares * _looseness(shard, objective))
-    W = shard.gradient_rows(objective.lam)
-    pull, short = shard.mean_pull(at.mean), int(np.count_nonzero(~duals.converged))
-    return omega @ duals.primal, omega @ duals.dual, W.T @ (W @ at.F), pull, kinks, short
+    shard: Shard,
+    objective: Objective,
+    at: Representation,
+    tol: float,
+    smoothing: float,
+    square: bool,
+) -> tuple[Any, ...]:
+    duals, omega = shard.solve(objective, at, tol, smoothing), shard.omega
+    weights, W = shard.batch.per_row(omega) * shard.batch.shares, shard.gradient_rows(objective.lam)
+    return (
+        omega @ duals.primal,
+        omega @ duals.dual,
+        dense(W.T @ W) if square else W.T @ (W @ at.F),
+        shard.mean_pull(at.mean),
+        weights @ shard.slopes**2,
+        weights @ _looseness(shard, objective) if smoothing else 0.0,
+        int(np.count_nonzero(~duals.converged)),
+    )
 
 
 def _looseness(shard: Shard, objective: Objective) -> Array:

@@ -30,16 +30,16 @@ def optimize(
     # The optimum lies in the span of the tasks' u, so its rank is at most their number.
     needed = min(count.d, count.tasks)
     columns = min(rank or needed, needed)
-    landscape = Landscape(passes, count, objective, start, tol)
-    M, value = landscape.first_factor(start, columns)
+    landscape = Landscape(passes, count, objective, columns)
+    M, value = landscape.first_factor(start)
     landscape.smoothing = first_smoothing(passes, objective, value)
     point = landscape.at(M, start.mean)
     memory, record = Memory(20 if M.size < 2**18 else 6), _Record(point.representation, progress)
     # How far the estimate of the gap understated it last time, and when to look regardless.
-    understated, next_look = 1.0, 8
+    understated, next_look = 1.0, 12
     while True:
         spent = landscape.evaluations >= max_passes
-        goal = max(tol, landscape.blur(point))
+        goal = max(tol, point.blur)
         due = point.estimate * understated <= goal or landscape.evaluations >= next_look
         after = None if due or spent else _descend(landscape, point, memory)
         if after is None:
@@ -51,9 +51,9 @@ def optimize(
                 return record.close(Status.PASS_LIMIT)
             understated = max(1.0, certificate.gap / max(point.estimate, 1e-300) / 2)
             next_look = landscape.evaluations + max(8, landscape.evaluations // 4)
-            blur = landscape.blur(point)
+            blur = point.blur
             # The gap is in directions that the factor lacks, and moving within it will not help.
-            outside = point.estimate < certificate.gap / 8 and point.decrement < goal / 100
+            outside = point.inside < certificate.gap / 8 and point.decrement < goal / 100
             if blur > tol / 2 and (certificate.gap < 3 * blur or outside or not due):
                 landscape.smoothing /= 10
                 point, understated = landscape.at(point.A, point.mean), 1.0
@@ -74,17 +74,26 @@ def _descend(landscape: Landscape, point: Point, memory: Memory) -> Point | None
     """Return a lower point, or None with the shards' duals back at `point`."""
     direction = memory.direction(point.gradient, point.precondition)
     slope = float(direction @ point.gradient)
-    # The factor has unit norm, and a much longer step would only land somewhere at random.
-    length = min(1.0, 1 / max(float(np.linalg.norm(direction[: point.A.size])), 1e-300))
-    for _ in range(8 if slope < 0 else 0):
+    # A step much longer than the factor would only land somewhere at random.
+    longest = np.linalg.norm(point.A) / max(np.linalg.norm(direction[: point.A.size]), 1e-300)
+    length, too_long = min(1.0, float(longest)), False
+    for trial in range(10 if slope < -1e-17 * abs(point.value) else 0):
         after = landscape.along(point, length * direction)
         rise = after.value - point.value
-        if rise <= 1e-4 * length * slope + point.error + after.error and length * slope < 0:
-            if -length * slope < 1e-17 * abs(point.value):
-                break
+        if rise > 1e-4 * length * slope + point.error + after.error:
+            length *= min(max(-slope * length / (2 * (rise - slope * length)), 0.1), 0.5)
+            too_long = True
+        elif (
+            too_long
+            or trial > 4
+            or 4 * length > longest
+            or direction @ after.gradient > 0.9 * slope
+        ):
             memory.add(length * direction, after.gradient - point.gradient)
             return after
-        length *= min(max(-slope * length / (2 * (rise - slope * length)), 0.1), 0.5)
+        else:
+            # The slope has hardly changed, as on the straight parts of a loss.
+            length *= 4
     if memory.pairs:
         memory.pairs.clear()
         return _descend(landscape, point, memory)

@@ -5,7 +5,6 @@ from typing import Self
 
 import attrs
 import numpy as np
-from scipy import sparse
 
 from lrl.core.arrays import Array, Matrix
 from lrl.core.batch import Batch
@@ -139,11 +138,6 @@ def pack(tasks: Iterable[Task], loss: Loss, by_size: bool) -> Iterator[Shard]:
             group, size, first = [], 0, first + len(group)
     if group:
         yield Shard.of(group, loss, by_size, first)
-
-
-def squares(X: Matrix) -> Matrix:
-    """Return X with each entry squared."""
-    return X.multiply(X) if sparse.issparse(X) else X * X
 
 
 def _refuse_labels(tasks: Sequence[Task], labels: tuple[float, ...], first: int) -> None:
