@@ -128,7 +128,7 @@ def learn(
         raise InputError(f"checkpoint is {checkpoint!r}. Pass the path of a file.")
     _check_progress(progress)
     length = len(tasks) if isinstance(tasks, Sized) else None
-    first, stream = _peek(checked(tasks, state and state.pending.rows.shape[1]))
+    first, stream = _peek(checked(tasks, state.pending.rows.shape[1] if state else None))
     d = first.X.shape[1]
     stated = None if horizon is None else whole(horizon, "horizon")
     horizon = (state.horizon or None) if state else stated or length

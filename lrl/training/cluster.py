@@ -4,6 +4,7 @@ import itertools
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +15,8 @@ from lrl.training.passes import Local, Sums, add, threads
 from lrl.training.shard import Shard
 
 Loader = Callable[[], list[Shard]]
+# A partition's place, with the address of its worker and the future of its work.
+_Job = tuple[int, tuple[str | None, Any]]
 
 
 @attrs.frozen
@@ -33,12 +36,45 @@ class Cluster:
             with threads(1):
                 return partition.sum(function, *arguments) if partition.shards else None
 
-        with _large_graphs():
-            futures = self.client.map(on_worker, self.partitions, key=_key("pass"))
-        parts = [part for part in self.client.gather(futures) if part is not None]
+        parts: list[Sums] = [part for part in self._map(on_worker) if part is not None]
         if not parts:
             raise InputError("The partitions hold no tasks. Have at least one return some.")
         return add(parts)
+
+    def _map(self, work: Callable[[Local], Any]) -> Any:
+        """Return `work(partition)` for each, run by the worker that holds it.
+
+        Left to itself, Dask copies a partition to an idle worker, and the copies' slopes then
+        differ. But work that is pinned waits for ever if its worker dies, so it is watched.
+        """
+        jobs = dict(self._pin(work, range(len(self.partitions))))
+        with ThreadPoolExecutor(1) as waiter:
+            try:
+                while True:
+                    answer = waiter.submit(self.client.gather, [job for _, job in jobs.values()])
+                    lost: list[int] = []
+                    while not lost and wait([answer], timeout=0.5).not_done:
+                        alive = {None, *self.client.nthreads()}
+                        lost = [at for at, (home, _) in jobs.items() if home not in alive]
+                    if not lost:
+                        return answer.result()
+                    self.client.cancel([jobs[at][1] for at in lost])
+                    jobs.update(self._pin(work, lost))
+            except BaseException:
+                self.client.cancel([job for _, job in jobs.values()])
+                raise
+
+    def _pin(self, work: Callable[[Local], Any], places: Sequence[int]) -> Iterator[_Job]:
+        partitions = [self.partitions[at] for at in places]
+        for partition in partitions:
+            if not partition.done():
+                partition.exception()  # Waits for the loader, whose error the work will raise.
+        holders = self.client.who_has(partitions)
+        for at, partition in zip(places, partitions, strict=True):
+            home = min(holders.get(partition.key, ()), default=None)
+            with _large_graphs():
+                job = self.client.submit(work, partition, key=_key("pass"), workers=home)
+            yield at, (home, job)
 
 
 @contextmanager
@@ -78,7 +114,7 @@ class _Load:
 
 class _Partition(Local):
     def __sizeof__(self) -> int:
-        """Tell Dask that this is heavy, so that it sends the work here rather than this away."""
+        """Tell Dask how much of a worker's memory this takes."""
         return sum(8 * (shard.batch.X.size + 5 * len(shard.slopes)) for shard in self.shards)
 
 

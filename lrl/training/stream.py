@@ -9,7 +9,6 @@ from pathlib import Path
 
 import attrs
 import numpy as np
-from scipy import sparse
 
 from lrl.core import archive
 from lrl.core.errors import InputError
@@ -71,7 +70,7 @@ class Checkpoint:
 
     def _count(self, task: Task) -> None:
         X = task.X
-        parts = [X.data, X.indices.astype(np.int64)] if sparse.issparse(X) else [X]
+        parts = [X] if isinstance(X, np.ndarray) else [X.data, X.indices.astype(np.int64)]
         for part in [*parts, task.y, task.row_weights, np.float64(task.weight)]:
             if part is not None:
                 self.checksum = zlib.crc32(part.tobytes(), self.checksum)

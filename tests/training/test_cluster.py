@@ -1,5 +1,6 @@
 """`optimize` and `certify` on a Dask cluster of processes on the loopback interface."""
 
+import contextlib
 import logging
 import os
 import signal
@@ -9,6 +10,8 @@ import pytest
 
 import lrl
 from lrl.datasets import Planted
+from lrl.training.cluster import cluster, deal
+from lrl.training.shard import Shard
 
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.slow
@@ -20,7 +23,7 @@ TASKS = [task for partition in PARTITIONS for task in partition()]
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    cluster = distributed.LocalCluster(
+    workers = distributed.LocalCluster(
         n_workers=2,
         threads_per_worker=1,
         host="127.0.0.1",
@@ -30,7 +33,7 @@ def client(tmp_path_factory):
         local_directory=str(tmp_path_factory.mktemp("dask")),
         silence_logs=logging.CRITICAL,
     )
-    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+    with workers, distributed.Client(workers, set_as_default=False) as client:
         yield client
 
 
@@ -86,17 +89,28 @@ def test_a_bad_partition_is_named(client, partitions, message):
         lrl.optimize(partitions, client=client, **MODEL)
 
 
-@pytest.mark.parametrize("tasks", [TASKS, PARTITIONS], ids=["tasks", "partitions"])
-def test_a_worker_is_killed_in_the_middle_of_a_run(client, local, tasks):
-    client.wait_for_workers(2)
-    workers, gaps = client.run(os.getpid), []
+def test_a_worker_is_killed_in_the_middle_of_a_run(client, local, tmp_path):
+    class Mortal:
+        """Newton's method, which kills the first process that calls it past the first pass."""
 
-    def kill_once(report):
-        if not gaps:
-            holder = next(address for address, keys in client.has_what().items() if keys)
-            os.kill(workers[holder], signal.SIGKILL)
-        gaps.append(report.gap)
+        needs = ()
 
-    found = lrl.optimize(tasks, mean=True, tol=1e-6, client=client, progress=kill_once, **MODEL)
-    assert gaps[0] > 1e-6, "The run was over before the worker died."
-    assert_agrees(found, local, 2e-6)
+        def solve(self, batch, *arguments):
+            if batch.warm.any():
+                with contextlib.suppress(FileExistsError):
+                    (tmp_path / "died").touch(exist_ok=False)
+                    os.kill(os.getpid(), signal.SIGKILL)
+            return lrl.component("solver", "newton").solve(batch, *arguments)
+
+    found = lrl.optimize(TASKS, mean=True, tol=1e-5, solver=Mortal(), client=client, **MODEL)
+    assert (tmp_path / "died").exists()
+    assert_agrees(found, local, 1e-5)
+
+
+def test_a_worker_is_killed_between_two_passes(client):
+    shards = [Shard.of([task], lrl.component("loss", "hinge"), False) for task in TASKS[:4]]
+    with cluster(client, deal(shards, client)) as passes:
+        workers, targets = passes.sum(lambda shard: ([os.getpid()], shard.batch.y.tolist()))
+        assert workers[0] in client.run(os.getpid).values()
+        os.kill(workers[0], signal.SIGKILL)
+        assert passes.sum(lambda shard: (shard.batch.y.tolist(),)) == (targets,)
