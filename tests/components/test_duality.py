@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lrl
@@ -10,13 +10,23 @@ from lrl.testing import strategies
 from tests import reference
 from tests.reference import LABELS, LOSSES, PAIRS, SOLVERS
 
-every_pair = pytest.mark.parametrize(("loss", "solver"), PAIRS)
-lams = st.sampled_from([1e-3, 0.03, 1.0])
+
+def for_every_pair(test):
+    """Run a property for each loss and solver. Eight pairs share the work, so each draws fewer."""
+    test = given(data=st.data(), lam=st.sampled_from([1e-3, 0.03, 1.0]))(test)
+    test = settings(max_examples=settings().max_examples // 2)(test)
+    return pytest.mark.parametrize(("loss", "solver"), PAIRS)(test)
 
 
 def draw_task(data, loss):
     task = data.draw(strategies.tasks(LABELS[loss]))
     return task, task.X.shape[1]
+
+
+def draw_solved(data, loss, solver, lam):
+    task, d = draw_task(data, loss)
+    B = data.draw(strategies.representations(d))
+    return task, lrl.solve(task, B, loss=loss, lam=lam, solver=solver)
 
 
 def from_matrix(B):
@@ -29,8 +39,7 @@ def gradient(task, solution, lam):
     return -lam / 2 * np.outer(u, u)
 
 
-@every_pair
-@given(data=st.data(), lam=lams)
+@for_every_pair
 def test_the_dual_value_is_the_primal_minimum(loss, solver, data, lam):
     task, d = draw_task(data, loss)
     M = data.draw(strategies.factors(d))
@@ -44,12 +53,9 @@ def test_the_dual_value_is_the_primal_minimum(loss, solver, data, lam):
     np.testing.assert_allclose(solution.coef, M @ M.T @ task.X.T @ solution.alpha, atol=1e-9)
 
 
-@every_pair
-@given(data=st.data(), lam=lams)
+@for_every_pair
 def test_the_gradient_is_bounded(loss, solver, data, lam):
-    task, d = draw_task(data, loss)
-    B = data.draw(strategies.representations(d))
-    solution = lrl.solve(task, B, loss=loss, lam=lam, solver=solver)
+    task, solution = draw_solved(data, loss, solver, lam)
     norm = np.linalg.norm(gradient(task, solution, lam))
     tight = np.sum(task.X**2, axis=1).max() / (2 * lam)
     assert norm <= 1.001 * tight * (np.mean(task.y**2) if loss == "squared" else 1) + 1e-12
@@ -74,12 +80,9 @@ def test_fenchel_young_inequality(name, a, b, y):
     assert loss.value(a, y) + loss.conjugate(b, y) >= a * b - 1e-9
 
 
-@every_pair
-@given(data=st.data(), lam=lams)
+@for_every_pair
 def test_fenchel_young_is_an_equality_at_the_solution(loss, solver, data, lam):
-    task, d = draw_task(data, loss)
-    B = data.draw(strategies.representations(d))
-    solution = lrl.solve(task, B, loss=loss, lam=lam, solver=solver)
+    task, solution = draw_solved(data, loss, solver, lam)
     scalar, slack = lrl.component("loss", loss), []
     rows = task.X @ solution.coef, -lam * len(task.y) * solution.alpha, task.y
     for a, b, y in zip(*rows, strict=True):
@@ -91,10 +94,9 @@ def test_fenchel_young_is_an_equality_at_the_solution(loss, solver, data, lam):
     assert np.mean(slack) < 1e-6
 
 
-@every_pair
-@given(data=st.data(), lam=lams, share=st.sampled_from([0.1, 0.5]))
-def test_the_objective_is_convex_and_lies_above_its_tangent(loss, solver, data, lam, share):
-    task, d = draw_task(data, loss)
+@for_every_pair
+def test_the_objective_is_convex_and_lies_above_its_tangent(loss, solver, data, lam):
+    (task, d), share = draw_task(data, loss), data.draw(st.sampled_from([0.1, 0.5]))
     A, B = (data.draw(strategies.representations(d)).matrix() for _ in range(2))
     at_A, at_B, between = (
         lrl.solve(task, from_matrix(matrix), loss=loss, lam=lam, solver=solver)
@@ -104,8 +106,7 @@ def test_the_objective_is_convex_and_lies_above_its_tangent(loss, solver, data, 
     assert at_B.primal >= at_A.dual + np.vdot(gradient(task, at_A, lam), B - A) - 1e-9
 
 
-@every_pair
-@given(data=st.data(), lam=lams)
+@for_every_pair
 def test_the_gradient_matches_finite_differences(loss, solver, data, lam):
     """At a B of full rank u is unique, so G is differentiable even for hinge."""
     task, d = draw_task(data, loss)

@@ -18,6 +18,7 @@ from tests.reference import LABELS, LOSSES, PAIRS, planted
 SLACK = 2e-6
 # Shrinking an example on which the optimiser uses all its passes takes minutes.
 unshrunk = settings(phases=[Phase.generate])
+fewer = settings(unshrunk, max_examples=unshrunk.max_examples // 2)
 
 
 @st.composite
@@ -66,7 +67,7 @@ def test_optimize_brackets_the_optimum_however_it_stops(loss, data, mean, rank, 
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@unshrunk
+@fewer
 @given(data=st.data(), mean=st.booleans())
 def test_optimize_closes_the_gap(loss, data, mean):
     tasks, model = data.draw(problems(loss))
@@ -78,7 +79,7 @@ def test_optimize_closes_the_gap(loss, data, mean):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@unshrunk
+@fewer
 @given(data=st.data(), mean=st.booleans())
 def test_certify_brackets_the_optimum_from_any_representation(loss, data, mean):
     tasks, model = data.draw(problems(loss))

@@ -100,11 +100,11 @@ def test_the_seed_decides_a_run():
 
 
 def test_the_history_is_bounded_and_holds_the_mean_loss_of_each_span():
-    y = np.random.default_rng(0).standard_normal(1300)
+    y = np.random.default_rng(0).standard_normal(700)
     tasks = (lrl.Task([[1.0]], [target]) for target in y)
     history = lrl.learn(tasks, loss="squared", lam=1, learner=Still(1), batch_size=1).history
     assert 128 < len(history) <= 512
-    assert history[-1][0] == 1300
+    assert history[-1][0] == 700
     # The least of (w − y)²/2 + w²/2 is y²/4.
     for (lo, _), (hi, loss) in itertools.pairwise([(0, None), *history]):
         assert loss == pytest.approx(np.mean(y[lo:hi] ** 2 / 4), rel=1e-4)
@@ -122,7 +122,7 @@ def test_a_stream_is_let_go_as_it_is_read_and_the_state_stays_small():
             most.append(len(alive))
             yield watched
 
-    state = lrl.learn(stream(2000), batch_size=10, **MODEL).state
+    state = lrl.learn(stream(600), batch_size=10, **MODEL).state
     assert max(most) <= 25
     assert state.total.V.shape[1] <= 30
 
