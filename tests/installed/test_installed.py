@@ -33,13 +33,24 @@ def git_url(folder):
     return f"git+{(folder / 'lrl.git').as_uri()}"
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """One environment serves both sources, so that its code is compiled only once."""
+    folder = tmp_path_factory.mktemp("venv")
+    run(*UV, "venv", "--python", sys.executable, folder)
+    return folder
+
+
 @pytest.fixture(scope="module", params=[wheel, git_url])
-def as_user(request, tmp_path_factory):
-    """Return a `run` whose commands come from a new environment, in an empty folder."""
-    source, venv, home = map(tmp_path_factory.mktemp, ["source", "venv", "home"])
-    run(*UV, "venv", "--python", sys.executable, venv)
+def as_user(request, venv, tmp_path_factory):
+    """Install lrl afresh, and return a `run` that works in an empty folder."""
+    source, home = map(tmp_path_factory.mktemp, ["source", "home"])
+    run(*UV, "pip", "uninstall", "--python", venv, "lrl-toolkit", cwd=home)
     run(*UV, "pip", "install", "--python", venv, request.param(source), cwd=home)
-    environment = os.environ | {"PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    environment = os.environ | {
+        "PATH": f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        "NUMBA_CACHE_DIR": str(venv / "numba"),
+    }
     found = run("python", "-c", "import lrl; print(lrl.__file__)", cwd=home, env=environment)
     assert Path(found.strip()).is_relative_to(venv)
     return lambda *command: run(*command, cwd=home, env=environment)
