@@ -1,7 +1,6 @@
 """`optimize` and `certify` on a Dask cluster of processes on the loopback interface."""
 
 import contextlib
-import logging
 import os
 import signal
 from functools import partial
@@ -13,28 +12,11 @@ from lrl.datasets import Planted
 from lrl.training.cluster import cluster, deal
 from lrl.training.shard import Shard
 
-distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.slow
 
 MODEL = {"loss": "logistic", "lam": 1e-3}
 PARTITIONS = [partial(Planted(30).tasks, 20, 300, classify=True, seed=seed) for seed in range(4)]
 TASKS = [task for partition in PARTITIONS for task in partition()]
-
-
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    workers = distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-        worker_dashboard_address="127.0.0.1:0",
-        local_directory=str(tmp_path_factory.mktemp("dask")),
-        silence_logs=logging.CRITICAL,
-    )
-    with workers, distributed.Client(workers, set_as_default=False) as client:
-        yield client
 
 
 @pytest.fixture(scope="module")
