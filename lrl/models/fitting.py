@@ -15,7 +15,8 @@ from lrl.models.fitted import EVIDENCE_BUDGET, Fitted
 from lrl.models.known import Block
 from lrl.models.reading import Reader, Rows
 from lrl.models.streaming import Stream
-from lrl.models.tuning import Plan, Trainer
+from lrl.models.trainer import Plan, Trainer
+from lrl.models.tuning import tune
 from lrl.tables.frames import as_table
 from lrl.training.census import census
 from lrl.training.cluster import cluster
@@ -60,7 +61,7 @@ class Fitting:
         return fitted
 
     def _plan(self, pool: Threads) -> Plan:
-        return self.trainer.plan(self.rows.groups, np.random.default_rng(self.seed), pool)
+        return tune(self.trainer, self.rows.groups, np.random.default_rng(self.seed), pool)
 
     def _train(self, passes: Passes, plan: Plan) -> Fitted:
         trainer = self.trainer

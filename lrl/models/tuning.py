@@ -1,8 +1,9 @@
-"""Chooses the strength and the refinement on held-out tasks, and applies them to all tasks."""
+"""Chooses the strength and the refinement on held-out tasks."""
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Sequence
 from statistics import NormalDist
 
 import attrs
@@ -10,141 +11,38 @@ import numpy as np
 
 from lrl.core.arrays import Array
 from lrl.core.representation import Representation
-from lrl.core.results import Optimum, Progress, Reporter
-from lrl.core.symmetric import Symmetric
+from lrl.core.results import Progress
 from lrl.models.groups import Groups
 from lrl.models.holdout import Fold, folds
-from lrl.training import marginal, optimizer
-from lrl.training.census import Census, census
-from lrl.training.passes import Local, Passes, Threads
-from lrl.training.refinement import NONE, Prior, reshapings
-from lrl.training.shard import Objective
+from lrl.models.known import Block
+from lrl.models.trainer import Choice as Choice
+from lrl.models.trainer import Plan
+from lrl.models.trainer import Trainer as Trainer
+from lrl.training.passes import Local, Threads
+from lrl.training.refinement import Prior, reshapings
 
 # The marginal likelihood costs d² a row and needs dense rows.
 _NARROW = 256
 _PLAIN = "a default, as there is no task to hold out"
 
 
-@attrs.frozen
-class Choice:
-    """What `fit` chose.
-
-    Attributes:
-        strength: The κ that tasks are solved with, where λₜ = κ/mₜ.
-        refinement: How B was made. Unless it is "none", B is not the one that is certified.
-        training_strength: The κ of the certified objective.
-        mean_ridge: Its γ.
-    """
-
-    strength: float
-    refinement: str
-    training_strength: float
-    mean_ridge: float
-
-
-@attrs.frozen
-class Plan:
-    """What tuning decided on a sample, in terms that carry over to all tasks."""
-
-    training_strength: float
-    refinement: str = NONE
-    multiple: float = 1.0  # of the refined prior's own strength
-    mean_penalty: float = 0.1  # against a sum of losses, and times κ where that is below 1
-    by_likelihood: bool = False
-    noise: float | None = None
-
-
-@attrs.frozen(eq=False)
-class Trainer:
-    """An estimator's arguments, resolved. `mean` is a zero of the mean's shape."""
-
-    objective: Objective
-    mean: Array
-    strength: float | None
-    refine: bool
-    rank: int | None
-    tol: float
-    progress: Reporter | None
-
-    def plan(self, groups: Groups, rng: np.random.Generator, threads: Threads) -> Plan:
-        """Tune on a sample of `groups`."""
-        made = folds(groups, rng)
-        if not made:
-            # With nothing to hold out, the data say only what the mean is.
-            return Plan(self.strength or 1e3, _PLAIN if self.refine else NONE)
-        search = _Search(self, made, threads)
-        is_narrow = isinstance(groups.X, np.ndarray) and groups.X.shape[1] <= _NARROW
-        likely = self.refine and is_narrow and hasattr(self.objective.loss, "dispersed")
-        wide = 10 * groups.X.shape[1] > len(groups.Y)
-        return search.plan(likely, wide, float(groups.weights.mean()))
-
-    def prior(self, passes: Passes, plan: Plan) -> tuple[Prior, Optimum | None]:
-        """Return the prior that `plan` makes of all tasks, and the optimum if it took one."""
-        if plan.by_likelihood:
-            prior = next(p for name, p in self.likely(passes) if name == plan.refinement)
-            return self.scaled(prior, plan.multiple), None
-        optimum = self.optimum(passes, plan, self.blank, final=True)
-        prior = Prior(optimum.representation, plan.training_strength)
-        if plan.refinement == _PLAIN:
-            return self.scaled(Prior.plain(prior.mean), 1.0), optimum
-        # A cut is not on offer if the optimum has no more directions than it would keep.
-        shapes = reshapings(prior.representation, self.rank)
-        B = next((B for name, B in shapes if name == plan.refinement), prior.representation)
-        return self.scaled(Prior(B, prior.strength), plan.multiple), optimum
-
-    def train(self, passes: Passes, plan: Plan) -> tuple[Optimum, Prior, Choice]:
-        """Return the certified optimum over all tasks, and the prior that `plan` makes."""
-        prior, optimum = self.prior(passes, plan)
-        optimum = optimum or self.optimum(passes, plan, prior.representation, final=True)
-        ridge = self._ridge(plan, census(passes))
-        return (
-            optimum,
-            prior,
-            Choice(prior.strength, plan.refinement, plan.training_strength, ridge),
-        )
-
-    def _ridge(self, plan: Plan, count: Census) -> float:
-        # Below 10⁻⁶ the ridge changes no prediction, and only slows the certificate.
-        ridge = max(plan.mean_penalty * self.heads / count.weight, 1e-6)
-        return min(plan.training_strength, 1.0) * ridge
-
-    @property
-    def blank(self) -> Representation:
-        return Representation.identity(self.mean.shape[-1]).with_mean(self.mean)
-
-    def optimum(
-        self, passes: Passes, plan: Plan, start: Representation, final: bool = False
-    ) -> Optimum:
-        """Return the optimum, which is rough unless it is `final`."""
-        count = census(passes)
-        ridge = self._ridge(plan, count)
-        objective = attrs.evolve(self.objective, lam=plan.training_strength, mean_ridge=ridge)
-        tol, most = (self.tol, 1000) if final else (max(self.tol, 0.01), 15)
-        progress = self.progress if final else None
-        return optimizer.optimize(
-            passes,
-            count,
-            objective,
-            start,
-            tol=tol,
-            rank=self.rank,
-            max_passes=most,
-            progress=progress,
-        )
-
-    @property
-    def heads(self) -> int:
-        return len(np.atleast_2d(self.mean))
-
-    def likely(self, passes: Passes) -> Iterator[tuple[str, Prior]]:
-        for name, prior in marginal.path(passes, self.objective, self.mean):
-            if self.rank is not None:
-                B = Symmetric.of(prior.representation).normalize(self.rank)
-                prior = Prior(B.with_mean(prior.mean), prior.strength)
-            yield name, prior
-
-    def scaled(self, prior: Prior, multiple: float) -> Prior:
-        return Prior(prior.representation, self.strength or multiple * prior.strength)
+def tune(trainer: Trainer, groups: Groups, rng: np.random.Generator, threads: Threads) -> Plan:
+    """Return the plan that does best on a sample of `groups`."""
+    made = folds(groups, rng)
+    if not made:
+        # With nothing to hold out, the data say only what the mean is: one ridge fit.
+        plan = Plan(trainer.strength or 1e3)
+        if not trainer.refine:
+            return plan
+        ridge = Prior(trainer.blank, plan.mean_penalty / trainer.blank.d)
+        pooled = Block.solve(groups.merged(), trainer.objective, ridge, evidence=False, tol=1e-12)
+        plain = Prior.plain(pooled.coef.reshape(trainer.mean.shape))
+        return attrs.evolve(plan, refinement=_PLAIN, given=plain)
+    search = _Search(trainer, made, threads)
+    is_narrow = isinstance(groups.X, np.ndarray) and groups.X.shape[1] <= _NARROW
+    likely = trainer.refine and is_narrow and hasattr(trainer.objective.loss, "dispersed")
+    wide = 10 * groups.X.shape[1] > len(groups.Y)
+    return search.plan(likely, wide, float(groups.weights.mean()))
 
 
 class _Search:
@@ -157,13 +55,11 @@ class _Search:
         self.optima = functools.cache(self._optima)
 
     def plan(self, likely: bool, wide: bool, weight: float) -> Plan:
-        trainer, rivals = self.trainer, []
-        if likely:
-            paths = self.threads.map(lambda passes: dict(trainer.likely(passes)), self.passes)
-            rivals.append(self._best(list(paths), math.sqrt(2)))
-            strength = _geometric_mean([prior.strength for prior in rivals[0].priors])
-            plan = Plan(trainer.strength or strength)
-            self.starts = [prior.representation for prior in rivals[0].priors]
+        trainer, rival = self.trainer, self._likelihood() if likely else None
+        if rival:
+            plan = Plan(_geometric_mean([prior.strength for prior in rival.priors]))
+            plan = Plan(trainer.strength) if trainer.strength else plan
+            self.starts = [prior.representation for prior in rival.priors]
         else:
             plan = Plan(trainer.strength or weight)
             if wide:
@@ -172,17 +68,15 @@ class _Search:
                 plan = self._climb(plan, "training_strength", 4.0)
         if not trainer.refine:
             return attrs.evolve(plan, noise=self._noise(self.optima(plan)))
-        shapes = [reshapings(prior.representation, trainer.rank) for prior in self.optima(plan)]
-        strength = plan.training_strength
-        best = self._best([{name: Prior(B, strength) for name, B in s} for s in shapes], 2.0)
+        best = self._spectrum(plan)
         # The likelihood's fits vary less between samples, so another must beat them clearly.
-        if by_likelihood := likely and not _clearly_less(best.losses, rivals[0].losses):
-            best = rivals[0]
+        if rival and not _clearly_less(best.losses, rival.losses):
+            best = rival
         return attrs.evolve(
             plan,
             refinement=best.name,
             multiple=best.multiple,
-            by_likelihood=by_likelihood,
+            by_likelihood=best is rival,
             noise=self._noise(best.priors),
         )
 
@@ -201,20 +95,43 @@ class _Search:
 
         return varied(descend(lambda m: self._losses(self.optima(varied(m))).sum(), ratio))
 
-    def _best(self, offers: list[dict[str, Prior]], ratio: float) -> "_Candidate":
-        """Return the best of the priors that every fold offers, at its best strength."""
-        candidates, multiple = [], 1.0
-        for name in (name for name in offers[0] if all(name in offer for offer in offers)):
+    def _likelihood(self) -> "_Candidate":
+        """Follow the likelihood's path in all folds at once, until it has twice got worse."""
+        paths, seen = [self.trainer.likely(passes) for passes in self.passes], []
+        while all(step := list(self.threads.map(lambda path: next(path, None), paths))):
+            names, priors = zip(*step, strict=True)
+            seen.append(self._candidate(names[0], priors))
+            costs = [candidate.cost for candidate in seen[1:][-3:]]
+            if len(costs) == 3 and costs == sorted(costs):
+                break
+        return self._best(seen, math.sqrt(2), 1)
 
-            @functools.cache
-            def at(multiple: float, name: str = name) -> _Candidate:
-                priors = [self.trainer.scaled(offer[name], multiple) for offer in offers]
-                return _Candidate(name, multiple, priors, self._losses(priors))
+    def _spectrum(self, plan: Plan) -> "_Candidate":
+        """Return the best of the reshapings that every fold's optimum offers."""
+        optima = self.optima(plan)
+        offers = [dict(reshapings(prior.representation, self.trainer.rank)) for prior in optima]
+        candidates = [
+            self._candidate(name, [Prior(offer[name], plan.training_strength) for offer in offers])
+            for name in offers[0]
+            if all(name in offer for offer in offers)
+        ]
+        return self._best(candidates, 2.0, 3)
 
-            if self.trainer.strength is None:
-                multiple = descend(lambda m: at(m).losses.sum(), ratio, multiple)  # noqa: B023
-            candidates.append(at(multiple))
-        return min(candidates, key=lambda candidate: candidate.losses.sum())
+    def _candidate(self, name: str, priors: Sequence[Prior], multiple: float = 1.0) -> "_Candidate":
+        scaled = [self.trainer.scaled(prior, multiple) for prior in priors]
+        return _Candidate(name, multiple, scaled, self._losses(scaled))
+
+    def _best(self, candidates: list["_Candidate"], ratio: float, finalists: int) -> "_Candidate":
+        """Return the best candidate, once the leading few are each at their best strength."""
+
+        def rescaled(first: _Candidate) -> _Candidate:
+            at = functools.cache(
+                lambda m: first if m == 1 else self._candidate(first.name, first.priors, m)
+            )
+            return first if self.trainer.strength else at(descend(lambda m: at(m).cost, ratio))
+
+        cost = operator.attrgetter("cost")
+        return min(map(rescaled, sorted(candidates, key=cost)[:finalists]), key=cost)
 
     def _losses(self, priors: list[Prior]) -> Array:
         """Return the held-out loss of each task."""
@@ -250,6 +167,10 @@ class _Candidate:
     multiple: float
     priors: list[Prior]
     losses: Array
+
+    @property
+    def cost(self) -> float:
+        return float(self.losses.sum())
 
 
 def descend(cost: Callable[[float], float], ratio: float, start: float = 1.0) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 
 from lrl.core.arrays import DENSE_LIMIT, Array, dense
 from lrl.core.compiled import vectorized
+from lrl.core.errors import InputError
 from lrl.core.representation import Representation
 from lrl.training.census import Census
 from lrl.training.certificate import solve_all, times_S
@@ -68,6 +69,8 @@ class Landscape:
         # S and Σ are formed where they are small, or no larger than a few factors.
         self.square = count.d <= min(max(128, 4 * columns), DENSE_LIMIT)
         moments = passes.sum(_moments, self.square)[0] / count.weight
+        if not np.isfinite(moments).all():
+            raise InputError("The squares of the features overflowed. Scale them to about 1.")
         values, vectors = np.linalg.eigh(moments) if self.square else (moments, None)
         inverses = 1 / (np.maximum(values, 0) + 1e-8 * (values.max() or 1.0))
         self.precision = inverses if vectors is None else vectors * inverses @ vectors.T
@@ -83,7 +86,7 @@ class Landscape:
             A = start.F @ (start.F.T @ vectors) / np.maximum(weights, 1e-8)
             A += 0.03 / np.sqrt(columns) * vectors
         else:
-            A = vectors * (np.sqrt(np.maximum(values, 0) / max(values[0], 1e-300)) + 1e-2)
+            A = vectors * (np.maximum(values, 0) / max(values[0], 1e-300) + 0.03)
         return A / np.linalg.norm(A), total / self.count.weight
 
     def at(self, A: Array, mean: Array | None) -> Point:
@@ -159,6 +162,7 @@ class Landscape:
         return values[::-1], Q @ small[:, ::-1]
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _moments(shard: Shard, square: bool) -> tuple[Array]:
     """Return Σ ωpxxᵀ, or its diagonal."""
     X, weights = shard.batch.X, shard.batch.per_row(shard.omega) * shard.batch.shares

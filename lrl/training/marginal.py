@@ -23,7 +23,8 @@ from lrl.training.shard import Objective, Shard
 
 # Variances stay within this range, in units of the noise, for features of unit scale.
 _LEAST, _MOST = 1e-7, 1e7
-_ROUNDS = 40
+# Each fit starts from the one before, so a fit that stops early is carried on by the next.
+_ROUNDS = 12
 
 
 def path(passes: Passes, objective: Objective, mean: Array) -> Iterator[tuple[str, Prior]]:
