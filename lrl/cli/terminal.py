@@ -56,7 +56,10 @@ def emit(pieces: Iterable[str], output: Path | None = None) -> None:
     """Write data as UTF-8: to standard output, or to a file that is replaced only when whole."""
     if output is None or str(output) == "-":
         for piece in pieces:
-            sys.stdout.buffer.write((inert(piece, "") if sys.stdout.isatty() else piece).encode())
+            rest = memoryview((inert(piece, "") if sys.stdout.isatty() else piece).encode())
+            # Under PYTHONUNBUFFERED, a write that meets a full disk only comes back short.
+            while rest:
+                rest = rest[sys.stdout.buffer.write(rest) :]
             sys.stdout.buffer.flush()
     else:
         with atomic(output) as file:
@@ -103,7 +106,11 @@ class Meter:
         self._bar.update(self._bar.task_ids[0], completed=done, total=total, text=text)
         if self._bar.disable and time.monotonic() > self._logged + _LOG_SECONDS:
             self._logged = time.monotonic()
-            say(f"{stage}: " + (f"{done / total:.0%} " if total else "") + text)
+            say(
+                " ".join(
+                    filter(None, [f"{stage}...", f"{done / total:.0%}" if total else "", text])
+                )
+            )
 
 
 @contextmanager

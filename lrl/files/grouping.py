@@ -118,6 +118,21 @@ class _Cover:
         return rows
 
 
+@contextmanager
+def _engine(spill: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    settings = {"memory_limit": SORT_MEMORY, "threads": "2", "temp_directory": str(spill)}
+    with duckdb.connect(config=dict(settings)) as engine:
+        try:
+            engine.execute("SET enable_progress_bar = false")
+            yield engine
+        except RuntimeError as error:
+            # DuckDB swallows Ctrl-C, says this instead, and leaves its threads at work.
+            if str(error) != "Query interrupted":
+                raise
+            engine.interrupt()
+            raise KeyboardInterrupt from None
+
+
 def _sort(path: Path, n_ids: int, seed: int, group_rows: int) -> NDArray[np.int64]:
     """Sort the chunks beside `path` into it. Returns the tasks' sizes, the cover's tasks as one.
 
@@ -126,9 +141,7 @@ def _sort(path: Path, n_ids: int, seed: int, group_rows: int) -> NDArray[np.int6
     ids = ", ".join(f"x{i}" for i in range(n_ids))
     # md5 gives the same order in every version of DuckDB. The key 0 is kept for the cover.
     task = f"greatest(md5_number_lower(concat_ws(chr(31), {ids}, {seed:d})), 1)"
-    settings = {"memory_limit": SORT_MEMORY, "threads": "2", "temp_directory": f"{path}.spill"}
-    with duckdb.connect(config=dict(settings)) as engine:
-        engine.execute("SET enable_progress_bar = false")
+    with _engine(path.with_name("spill")) as engine:
         chunks = str(Path(glob.escape(str(path.parent))) / "*.parquet")
         engine.read_parquet(chunks, hive_partitioning=False).create_view("chunks")
         engine.execute(f"CREATE TABLE cover AS SELECT DISTINCT {task} FROM chunks WHERE covers")

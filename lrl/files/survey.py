@@ -1,5 +1,6 @@
 """Settling, from all of its cells, what each column holds and how that is written."""
 
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
@@ -110,7 +111,7 @@ class _Evidence:
             **dict.fromkeys(("dmy", "mdy", "ymd"), "a date, written like the others"),
         }.get(form.name, f"a {form.kind}")
         remedy = f"Correct it, or pass --missing {_shell(cell)} if it means that there is no value."
-        if form.kind == "number" and any(map(str.isdigit, str(cell))):
+        if form.kind == "number" and re.search(r"^[^#]*\d", str(cell)):
             remedy = "Write it like the other numbers: in plain digits, with no units or brackets."
         if self.field.kind is None:
             remedy += f" If the column holds labels, {self.keep}."

@@ -1,6 +1,7 @@
 """`fit --stream` and `fit --scheduler`."""
 
 import json
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -79,3 +80,13 @@ def test_a_cluster_reaches_the_optimum_of_one_machine(run, stores):
     # The features are scaled by the sample, so the two objectives differ a little.
     assert_allclose(shared.predict(stores), alone.predict(stores), rtol=0.01)
     assert {path.name for path in Path().iterdir()} == {"parts", "out.lrl", "stores.csv"}
+
+
+def test_a_scheduler_that_does_not_answer_gets_a_message(run, stores):
+    dask = pytest.importorskip("dask")
+    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.1s"}):
+        deaf.bind(("127.0.0.1", 0))
+        result = run(
+            f"{FIT} stores.csv --scheduler tcp://127.0.0.1:{deaf.getsockname()[1]}", code=1
+        )
+    assert "No Dask scheduler answers" in result.stderr
