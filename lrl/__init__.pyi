@@ -28,6 +28,7 @@ from .core.results import Eigenpairs as Eigenpairs
 from .core.results import Optimum as Optimum
 from .core.results import Progress as Progress
 from .core.results import Solution as Solution
+from .core.results import Solutions as Solutions
 from .core.results import Status as Status
 from .core.symmetric import Symmetric as Symmetric
 from .core.task import Task as Task

@@ -15,7 +15,7 @@ from lrl.core.arrays import positive, whole
 from lrl.core.errors import ConvergenceWarning, InputError, LrlWarning
 from lrl.core.protocols import DualSolver, EigenOracle, Loss, OnlineLearner, Setup
 from lrl.core.representation import Representation
-from lrl.core.results import Certificate, Optimum, Reporter, Solution, Status
+from lrl.core.results import Certificate, Optimum, Reporter, Solution, Solutions, Status
 from lrl.core.task import Task, checked
 from lrl.registry.lookup import describe, resolve, resolve_pair, title
 from lrl.training import certificate, optimizer
@@ -65,7 +65,7 @@ def solve_many(
     tol: float = 1e-7,
     by_size: bool = False,
     n_jobs: int | None = None,
-) -> list[Solution]:
+) -> Solutions:
     """Like `solve` for each of `tasks`, and many times faster than a loop over it."""
     return _solve(tasks, representation, _objective(loss, solver, lam), tol, by_size, n_jobs)
 
@@ -340,30 +340,24 @@ def _solve(
     tol: float,
     by_size: bool,
     n_jobs: int | None,
-) -> list[Solution]:
+) -> Solutions:
     given, tol = list(checked(tasks, _width(representation))), positive(tol, "tol")
     if not given:
         raise InputError(_NO_TASKS)
 
-    def solutions(shard: Shard) -> list[Solution]:
-        duals, starts = shard.solve(objective, representation, tol), shard.batch.starts.tolist()
-        alphas = (duals.alpha[lo:hi] for lo, hi in itertools.pairwise(starts))
-        statuses = (Status.CONVERGED if ok else Status.STOPPED_SHORT for ok in duals.converged)
-        coefs = shard.coefficients(objective.lam, representation)
-        values = duals.primal.tolist(), duals.dual.tolist()
-        return list(map(Solution, alphas, coefs, *values, statuses))
+    def solve_shard(shard: Shard) -> tuple[Any, ...]:
+        duals = shard.solve(objective, representation, tol)
+        coef = shard.coefficients(objective.lam, representation)
+        return coef, duals.primal, duals.dual, duals.converged, duals.alpha
 
     with threads(n_jobs) as pool:
-        parts = pool.map(solutions, pack(given, objective.loss, by_size))
-        solved = list(map(_with_absent_rows, itertools.chain.from_iterable(parts), given))
-    _warn_short(sum(solution.status is not Status.CONVERGED for solution in solved), depth=4)
-    return solved
-
-
-def _with_absent_rows(solution: Solution, task: Task) -> Solution:
-    """Give the rows of weight 0, which the solver never saw, an α of 0."""
-    if task.row_weights is None:
-        return solution
-    alpha = np.zeros(len(task.y))
-    alpha[task.row_weights > 0] = solution.alpha
-    return Solution(alpha, solution.coef, solution.primal, solution.dual, solution.status)
+        parts = pool.map(solve_shard, pack(given, objective.loss, by_size))
+        coef, primal, dual, converged, alpha = map(np.concatenate, zip(*parts, strict=True))
+    starts = np.cumsum([0] + [len(task.y) for task in given])
+    if starts[-1] > len(alpha):
+        # The solver never saw the rows of weight 0. Their α is 0.
+        weights = [np.ones(len(t.y)) if t.row_weights is None else t.row_weights for t in given]
+        seen, alpha = alpha, np.zeros(starts[-1])
+        alpha[np.concatenate(weights) > 0] = seen
+    _warn_short(int(np.count_nonzero(~converged)), depth=4)
+    return Solutions(coef, primal, dual, converged, alpha, starts)

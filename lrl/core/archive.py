@@ -4,15 +4,14 @@ import json
 import math
 import os
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import attrs
 import numpy as np
 
-from lrl.core.errors import ComponentError, InputError, LrlError
+from lrl.core.errors import ComponentError, InputError
 from lrl.core.files import atomic
 
 FORMAT = 1
@@ -62,9 +61,10 @@ def read(path: str | os.PathLike[str], kind: str) -> Iterator[tuple[dict[str, An
             if header["kind"] != kind:
                 raise _Refusal(f"{path} holds a {header['kind']}. Give the path of a {kind}.")
             yield header, {info.filename[:-4]: _array(archive, info) for info in members}
-    except (_Refusal, ComponentError):
+    except (_Refusal, ComponentError, MemoryError):
         raise
-    except (*_DAMAGE, LrlError) as error:
+    # Given wrong bytes, zipfile, json and NumPy raise errors of over a dozen unrelated classes.
+    except Exception as error:
         raise InputError(
             f"{path} is damaged, or is not an lrl {kind} ({type(error).__name__}: {error}). "
             "Restore it from a copy, or make it again."
@@ -73,13 +73,6 @@ def read(path: str | os.PathLike[str], kind: str) -> Iterator[tuple[dict[str, An
 
 class _Refusal(InputError):
     """The file is whole, but cannot be used."""
-
-
-# What zipfile, json, NumPy and code that trusts their output raise when bytes are wrong.
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-    *(ValueError, LookupError, TypeError, AttributeError),
-)
 
 
 def _check_size(path: object, header: int, arrays: int) -> None:
@@ -128,8 +121,7 @@ def unflatten(template: Value, name: str, arrays: Arrays) -> Value:
         }
         return type(template)(**parts)
     array = arrays.get(name) if template is None else arrays[name]
-    is_scalar = array is not None and array.ndim == 0
-    return array.item() if is_scalar else array  # type: ignore[no-any-return, union-attr]
+    return cast(Value, array.item() if array is not None and array.ndim == 0 else array)
 
 
 def _fields(value: Any) -> list[Any]:

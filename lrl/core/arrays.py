@@ -57,6 +57,11 @@ def _not_finite(name: str, place: list[int], value: float) -> InputError:
     return InputError(f"{name}{place} is {value}. Drop that row, or put a finite value there.")
 
 
+def is_sparse(matrix: Matrix) -> bool:
+    """Like SciPy's `issparse`, but it leaves the matrix's type as wide as it was."""
+    return sparse.issparse(matrix)
+
+
 def dense(matrix: Matrix) -> Array:
     """Return `matrix` as a NumPy array."""
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)

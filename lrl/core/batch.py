@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from lrl.core.arrays import Array, Indices, Matrix, stack
+from lrl.core.arrays import Array, Indices, Matrix, is_sparse, stack
 from lrl.core.compiled import address, vectorized
 from lrl.core.kernels import Sparse, measure_batch
 from lrl.core.protocols import Loss
@@ -122,7 +122,7 @@ class Batch:
         *limits: int,
     ) -> Duals:
         """Call one of the built-in kernels, which all take these arguments."""
-        if representation.c and sparse.issparse(self.X):
+        if representation.c and is_sparse(self.X):
             Z, S = self.X @ representation.F, self.X * np.sqrt(representation.c)
         else:
             Z, S = self.features(representation), None
@@ -150,7 +150,7 @@ def ranges(firsts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
 def dots(X: Matrix, starts: Indices, W: Array) -> Array:
     """Return each row's product with its own task's row of W."""
     owners = np.repeat(np.arange(len(W)), np.diff(starts))
-    if not sparse.issparse(X):
+    if not is_sparse(X):
         return np.einsum("ij,ij->i", X, W[owners])  # type: ignore[no-any-return]
     rows = np.repeat(np.arange(len(owners)), np.diff(X.indptr))
     return np.bincount(rows, X.data * W[owners[rows], X.indices], len(owners)).astype(np.float64)

@@ -29,7 +29,7 @@ Parameters = tuple[tuple[str, str, Any], ...]
 def address(loss: Loss) -> int:
     """Return the handle by which kernels call `loss`. It is valid until the process ends."""
     methods = tuple(getattr(type(loss), name, None) for name in METHODS)
-    parameters = tuple(
+    parameters: Parameters = tuple(
         (name, "i8" if isinstance(value, Integral) else "f8", value)
         for name in _names(methods)
         if isinstance(value := getattr(loss, name, None), Real)

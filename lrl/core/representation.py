@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from lrl.core.arrays import Array, Matrix, dense, finite_array, finite_matrix, whole
+from lrl.core.arrays import Array, Matrix, dense, finite_array, finite_matrix, is_sparse, whole
 from lrl.core.errors import InputError
 
 # A d×d array of this side takes 2 GiB.
@@ -143,7 +143,7 @@ class Representation:
         """Return a Z with ZZᵀ = XBXᵀ. Unlike `transform` it needs no d×d array for a thin F."""
         if not self.c:
             return X @ self.F
-        if sparse.issparse(X):
+        if is_sparse(X):
             return sparse.hstack([X * np.sqrt(self.c), sparse.csr_array(X @ self.F)], format="csr")
         if 2 * self.F.shape[1] > self.d:
             # A square factor is then at most twice the size of F, and makes Z narrower.

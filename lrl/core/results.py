@@ -1,14 +1,15 @@
 """The frozen values that components and drivers hand back."""
 
 import enum
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from lrl.core.arrays import Array
+from lrl.core.arrays import Array, Indices
 from lrl.core.representation import Representation
 
 
@@ -65,6 +66,37 @@ class Solution:
     primal: float
     dual: float
     status: Status
+
+
+@attrs.frozen(eq=False)
+class Solutions:
+    """Many solved tasks. Index or iterate for each one's `Solution`, or use the stacked arrays.
+
+    Attributes:
+        coef: T×d.
+        primal: One value a task.
+        dual: One value a task.
+        converged: Whether each task reached the tolerance.
+    """
+
+    coef: Array
+    primal: Array
+    dual: Array
+    converged: NDArray[np.bool_]
+    _alpha: Array = attrs.field(repr=False)
+    _starts: Indices = attrs.field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.coef)
+
+    def __getitem__(self, position: int) -> Solution:
+        t = range(len(self))[operator.index(position)]
+        alpha = self._alpha[self._starts[t] : self._starts[t + 1]]
+        status = Status.CONVERGED if self.converged[t] else Status.STOPPED_SHORT
+        return Solution(alpha, self.coef[t], float(self.primal[t]), float(self.dual[t]), status)
+
+    def __iter__(self) -> Iterator[Solution]:
+        return (self[t] for t in range(len(self)))
 
 
 @attrs.frozen

@@ -51,7 +51,7 @@ class Symmetric:
         d, n = self.V.shape
         if n >= d:
             return np.eye(d)
-        return scipy.linalg.qr(self.V, mode="economic", check_finite=False)[0]
+        return np.asarray(scipy.linalg.qr(self.V, mode="economic", check_finite=False)[0], float)
 
     def within(self, basis: Array) -> Array:
         """Return the small matrix that acts as this one does on the span of `basis`."""

@@ -126,7 +126,8 @@ def _scorer(Z: Array, codes: Indices, rng: np.random.Generator) -> Callable[[Arr
     members = [rng.permutation(np.flatnonzero(codes == code))[:40] for code in np.unique(codes)]
     members = [members[k] for k in rng.permutation(len(members))[:200]]
     owners = np.repeat(np.arange(len(members)), [len(rows) for rows in members])
-    Z, trials = Z[np.concatenate(members)], []
+    Z = Z[np.concatenate(members)]
+    trials: list[tuple[Matrix, Indices]] = []
     for shots in (1, 1, 2, 5):
         chosen = np.zeros((len(members), len(owners)))
         for k in range(len(members)):

@@ -4,13 +4,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lrl.core.archive import Arrays
-from lrl.core.arrays import Array, dense, whole
+from lrl.core.arrays import Array, dense, is_sparse, whole
 from lrl.core.errors import ComponentError, InputError
 from lrl.core.protocols import DualSolver, Loss
 from lrl.core.results import Reporter
@@ -85,7 +84,7 @@ class FewShotEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
         W = self.components_.T
-        return dense(X @ W - self.mean_ @ W if sparse.issparse(X) else (X - self.mean_) @ W)
+        return dense(X @ W - self.mean_ @ W if is_sparse(X) else (X - self.mean_) @ W)
 
     @property
     def _n_features_out(self) -> int:

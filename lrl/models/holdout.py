@@ -21,7 +21,7 @@ _HELD_OUT, _EPISODES = 600, 1500
 
 def moderated(scores: Array, variances: Array) -> Array:
     """Shrink logits so that their sigmoid is about its mean over the posterior (MacKay, 1992)."""
-    return scores / np.sqrt(1 + np.pi / 8 * np.nan_to_num(variances))  # type: ignore[no-any-return]
+    return scores / np.sqrt(1 + np.pi / 8 * np.nan_to_num(variances))
 
 
 @attrs.frozen(eq=False)

@@ -91,7 +91,7 @@ class _Search:
         """Return `plan` with the value of one field under which the optimum predicts best."""
 
         def varied(multiple: float) -> Plan:
-            return attrs.evolve(plan, **{field: multiple * getattr(plan, field)})  # type: ignore[arg-type]
+            return attrs.evolve(plan, **{field: multiple * getattr(plan, field)})
 
         return varied(descend(lambda m: self._losses(self.optima(varied(m))).sum(), ratio))
 

@@ -101,7 +101,6 @@ def _solve(
             before = objective
             objective = _descend(loss, rows, alpha, fit, delta, Kdelta, before, 40)
             stalls = stalls + 1 if objective >= before else 0
-    return primal, dual, converged
 
 
 @tight

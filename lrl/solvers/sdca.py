@@ -92,7 +92,6 @@ def _solve(
                 gather(Z, S, lo, w, fit)
             visits += sweeps * n + m
             sweeps = max(2, min(sweeps + 1 + sweeps // 4, 8 * m // max(n, 1), limit))
-    return primal, dual, converged
 
 
 @tight

@@ -52,14 +52,14 @@ def _terms(
 ) -> tuple[float, float, Array, Any, float, list[int]]:
     loss, batch = objective.loss, shard.pose(objective.lam, at)
     shard.slopes = vectorized(loss, "domain", shard.slopes, batch.y)
-    upper = shard.omega @ batch.duals(batch.warm, at, loss, 0.0).primal
+    upper = float(shard.omega @ batch.duals(batch.warm, at, loss, 0.0).primal)
     conjugates = -batch.per_task(
         batch.shares * vectorized(loss, "conjugate", shard.slopes, batch.y)
     )
     W = shard.gradient_rows(objective.lam)
     S = dense(W.T @ W) if form == "d×d" else [W] if form == "T×T" else 0
     trace = float((W * W).sum())
-    return upper, shard.omega @ conjugates, shard.mean_pull(at.mean), S, trace, _mark(shard)
+    return upper, float(shard.omega @ conjugates), shard.mean_pull(at.mean), S, trace, _mark(shard)
 
 
 def _mark(shard: Shard) -> list[int]:
@@ -114,7 +114,7 @@ def first_smoothing(passes: Passes, objective: Objective, upper: float) -> float
 
 def _slope_squares(shard: Shard) -> tuple[float, float]:
     batch = shard.batch
-    return shard.omega @ batch.per_task(batch.shares * shard.slopes**2), shard.omega.sum()
+    return float(shard.omega @ batch.per_task(batch.shares * shard.slopes**2)), shard.omega.sum()
 
 
 def solve_all(
@@ -122,7 +122,7 @@ def solve_all(
 ) -> tuple[float, int]:
     """Return Σ ωₜ primalₜ, and the number of tasks on which the solver stopped short."""
     duals = shard.solve(objective, at, tol, smoothing)
-    return shard.omega @ duals.primal, int(np.count_nonzero(~duals.converged))
+    return float(shard.omega @ duals.primal), int(np.count_nonzero(~duals.converged))
 
 
 def best_of(first: Certificate, second: Certificate) -> Certificate:

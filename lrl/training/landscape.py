@@ -70,7 +70,7 @@ class Landscape:
         self.square = count.d <= min(max(128, 4 * columns), DENSE_LIMIT)
         moments = passes.sum(_moments, self.square)[0] / count.weight
         if not np.isfinite(moments).all():
-            raise InputError("The squares of the features overflowed. Scale them to about 1.")
+            raise InputError("The squares of X overflowed. Scale the features to about 1.")
         values, vectors = np.linalg.eigh(moments) if self.square else (moments, None)
         inverses = 1 / (np.maximum(values, 0) + 1e-8 * (values.max() or 1.0))
         self.precision = inverses if vectors is None else vectors * inverses @ vectors.T

@@ -49,13 +49,16 @@ class Mean:
     squares: float = 0.0
     radius: float = 0.0
 
-    def step(self, tally: Tally, ridge: float, weight: float) -> "Mean":
+    def step(self, tally: Tally, ridge: float, weight: float, before: float) -> "Mean":
+        """Return the next mean. It gets `weight` in a total whose weight so far is `before`."""
         if not (self.now.size and tally.weight):
             return attrs.evolve(self, total=self.total + weight * self.now)
         descent = tally.pull / tally.weight - ridge * self.now
         squares = self.squares + float(np.vdot(descent, descent))
-        # Steps are as long as the coefficients are large, so the units of y do not matter.
-        size = math.sqrt(tally.reach / tally.weight) + float(np.linalg.norm(self.now))
+        # Steps are as long as tasks are far from the mean, or as the mean has lately travelled.
+        # So the units of y do not matter, and a start that is already right is hardly left.
+        travelled = float(np.linalg.norm(self.now - self.total / before)) if before else 0.0
+        size = math.sqrt(tally.reach / tally.weight) + 2 * travelled
         radius = max(self.radius, size / 2)
         now = self.now + radius / math.sqrt(squares) * descent if squares else self.now
         return Mean(now, self.total + weight * now, squares, radius)
@@ -185,7 +188,7 @@ class Online:
             steps=steps,
             total=total,
             total_weight=total_weight,
-            mean=state.mean.step(tally, self.objective.mean_ridge, weight),
+            mean=state.mean.step(tally, self.objective.mean_ridge, weight, state.total_weight),
             pending=self._empty(state.mean.now),
             history=_thinned(np.vstack([state.history, [steps, tally.loss, tally.weight]])),
             short=state.short + tally.short,

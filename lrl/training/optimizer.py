@@ -75,7 +75,7 @@ def _descend(landscape: Landscape, point: Point, memory: Memory) -> Point | None
     direction = memory.direction(point.gradient, point.precondition)
     slope = float(direction @ point.gradient)
     # A step much longer than the factor would only land somewhere at random.
-    longest = np.linalg.norm(point.A) / max(np.linalg.norm(direction[: point.A.size]), 1e-300)
+    longest = np.linalg.norm(point.A) / (np.linalg.norm(direction[: point.A.size]) + 1e-300)
     length, too_long = min(1.0, float(longest)), False
     for trial in range(10 if slope < -1e-17 * abs(point.value) else 0):
         after = landscape.along(point, length * direction)
@@ -107,7 +107,7 @@ class _Record:
 
     representation: Representation
     progress: Reporter | None
-    best: Certificate = Certificate(math.inf, -math.inf)
+    best: Certificate = attrs.Factory(lambda: Certificate(math.inf, -math.inf))
     history: list[tuple[int, Certificate]] = attrs.Factory(list)
 
     def add(self, passes: int, representation: Representation, certificate: Certificate) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 from scipy import sparse
 
-from lrl.core.arrays import DENSE_LIMIT, Array, Indices, Matrix, dense
+from lrl.core.arrays import DENSE_LIMIT, Array, Indices, Matrix, dense, is_sparse
 from lrl.core.batch import ranges
 from lrl.core.compiled import vectorized
 from lrl.core.kernels import kernel
@@ -32,7 +32,7 @@ class Evidence:
         batch = shard.batch
         weights = batch.per_row(shard.omega) * batch.shares
         roots = np.sqrt(weights * vectorized(loss, "curvature", predictions, batch.y))
-        if sparse.issparse(batch.X):
+        if is_sparse(batch.X):
             whole = cls(sparse.diags_array(roots) @ batch.X, batch.starts)
         else:
             whole = cls(*_condense(roots[:, None] * batch.X, batch.starts))
@@ -59,9 +59,9 @@ class Evidence:
         Task t predicts the rows starts[t] to starts[t + 1] of X.
         """
         R, Z = (B.features(A) / np.sqrt(strength) for A in (self.rows.astype(np.float64), X))
-        if not sparse.issparse(Z):
+        if not is_sparse(Z):
             return _variances(_whiten(R, self.starts), self.starts, Z, starts)
-        variances = np.asarray((Z * Z).sum(axis=1))
+        variances: Array = np.asarray((Z * Z).sum(axis=1))
         for t in np.flatnonzero(np.diff(self.starts)):
             own, asked = R[self.starts[t] : self.starts[t + 1]], slice(starts[t], starts[t + 1])
             root = np.linalg.cholesky(dense(own @ own.T) + np.eye(own.shape[0]))

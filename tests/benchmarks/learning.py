@@ -30,7 +30,7 @@ MEASURES = ["regret / T", "held-out excess objective"]
 
 
 def objective(tasks, representation, **model):
-    return np.mean([solved.primal for solved in lrl.solve_many(tasks, representation, **model)])
+    return lrl.solve_many(tasks, representation, **model).primal.mean()
 
 
 def accuracy(tasks, representation):

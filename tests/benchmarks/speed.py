@@ -54,12 +54,12 @@ def alone(tasks, tol):
 def matched(tasks, coefficients):
     """Return the tolerance at which `coefficients(tol)` solves `tasks`, and the objective."""
     X, y = peers.stacked(tasks)
-    goal = (1 + SOLVED) * np.mean([solution.dual for solution in alone(tasks, 1e-9)])
+    goal = (1 + SOLVED) * alone(tasks, 1e-9).dual.mean()
     return loosest(lambda tol: peers.svm_objective(X, y, np.array(coefficients(tol)), LAM), goal)
 
 
 def solving(tasks, against, run, coefficients, must, aim):
-    tol, ours = matched(tasks, lambda tol: [solution.coef for solution in alone(tasks, tol)])
+    tol, ours = matched(tasks, lambda tol: alone(tasks, tol).coef)
     their_tol, theirs = matched(tasks, lambda tol: coefficients(run(tol)))
     times = race(partial(alone, tasks, tol), partial(run, their_tol), repeats=7)
     check = f"{ours:.6f} at tol {tol:.0e}, {theirs:.6f} at {their_tol:.0e}"

@@ -1,0 +1,161 @@
+"""The estimators on public data, with default arguments, by the protocol that lies beside the data.
+
+python -m tests.benchmarks.accuracy DATA_FOLDER [--rows NAME ...] [--quick] [--check]
+
+`tables` and `omniglot` measure error, and `--check` runs only them and fails on a missed bound.
+`gpboost` needs that package, and `large` no data.
+"""
+
+import resource
+import runpy
+import sys
+import time
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+
+import lrl
+from tests.benchmarks.harness import command_line, require, table
+
+# The best of lme4, statsmodels, GPBoost and gradient boosting, and the bound that lrl must keep.
+ERRORS = {
+    "computers": (1.916, 1.935),
+    "school": (10.145, 10.18),
+    "cheese": (0.271, 0.274),
+    "bank": (0.493, 0.492),
+    "landmine": (0.185, 0.182),
+}
+# Shrinkage LDA's accuracy from so many examples a class, and lrl's bound.
+ACCURACIES = {1: (0.675, 0.67), 5: (0.828, 0.82)}
+COVERAGE = (0.86, 0.94)
+
+
+def protocol(options):
+    require(options.data, "Give the folder of public data sets.")
+    return runpy.run_path(str(options.data / "protocol.py"))
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    return function(*arguments), time.perf_counter() - start
+
+
+def ours(rules, name, seed):
+    """Return the error, the seconds of the fit, and the share that 90% intervals cover."""
+    target, kind, _ = rules["TABLES"][name]
+    train, support, query = ((t.drop(columns=target), t[target]) for t in rules["load"](name, seed))
+    estimator = lrl.MetaRegressor if kind == "regression" else lrl.MetaClassifier
+    model, seconds = timed(estimator(task="task").fit, *train)
+    model, (X, y) = model.adapt(*support), query
+    if kind != "regression":
+        return rules["log_loss"](y, model.predict_proba(X)[:, 1]), seconds, np.nan
+    predicted, std = model.predict(X, return_std=True)
+    covered = np.abs(y - predicted) <= NormalDist().inv_cdf(0.95) * std
+    return rules["rmse"](y, predicted), seconds, covered.mean()
+
+
+def tables(options):
+    rules, rows, kept = protocol(options), [], True
+    for name, (peer, bound) in ERRORS.items():
+        seeds = rules["SEEDS"][: 1 if options.quick else None]
+        error, _, covered = np.mean([ours(rules, name, seed) for seed in seeds], axis=0)
+        met = error <= bound and (np.isnan(covered) or COVERAGE[0] <= covered <= COVERAGE[1])
+        share = "" if np.isnan(covered) else f"{covered:.1%}"
+        rows.append((name, f"{error:.4f}", peer, bound, share, "yes" if met else "**no**"))
+        kept &= met
+    table(["Table", "lrl", "Best peer", "Bound", "90% intervals cover", "Kept"], rows)
+    return kept
+
+
+def omniglot(options):
+    rules = protocol(options)
+    known, unseen = rules["omniglot"]()
+    labels = np.repeat(np.arange(len(known)), known.shape[1])
+    model, seconds = timed(lrl.FewShotEmbedding().fit, known.reshape(len(labels), -1), labels)
+    embedded = model.transform(unseen.reshape(-1, unseen.shape[2])).reshape(*unseen.shape[:2], -1)
+    reached = {shots: rules["five_way_accuracy"](embedded, shots) for shots in ACCURACIES}
+    rows = [(shots, f"{reached[shots]:.4f}", *others) for shots, others in ACCURACIES.items()]
+    table([f"Omniglot shots (fit in {seconds:.0f} s)", "lrl", "Shrinkage LDA", "Bound"], rows)
+    return all(reached[shots] >= bound for shots, (_, bound) in ACCURACIES.items())
+
+
+def theirs(rules, name, seed):
+    """Return GPBoost's error and seconds. It is fitted on the new tasks' labelled rows too."""
+    import gpboost
+
+    target, kind, _ = rules["TABLES"][name]
+    train, support, query = rules["load"](name, seed)
+    frame, n = pd.concat([train, support, query]), len(train) + len(support)
+    X = pd.get_dummies(frame.drop(columns=["task", target]), drop_first=True).to_numpy(float)
+    X = (X - X[:n].mean(axis=0)) / np.maximum(X[:n].std(axis=0), 1e-12)
+    groups, fixed = pd.factorize(frame["task"])[0], np.column_stack([np.ones(len(X)), X])
+
+    def fit(method):
+        model = gpboost.GPModel(
+            group_data=groups[:n],
+            group_rand_coef_data=X[:n],
+            ind_effect_group_rand_coef=[1] * X.shape[1],
+            likelihood="gaussian" if kind == "regression" else "bernoulli_logit",
+            matrix_inversion_method=method,
+            num_parallel_threads=1,
+        )
+        return model.fit(y=frame[target].to_numpy(float)[:n], X=fixed[:n])
+
+    # Its default is the faster only now and then, and on the two-class tables takes minutes.
+    methods = ["cholesky", "default"] if kind == "regression" else ["cholesky"]
+    model, seconds = min((timed(fit, method) for method in methods), key=lambda run: run[1])
+    predicted = model.predict(
+        group_data_pred=groups[n:], group_rand_coef_data_pred=X[n:], X_pred=fixed[n:]
+    )["mu"]
+    return rules["rmse" if kind == "regression" else "log_loss"](query[target], predicted), seconds
+
+
+def gpboost(options):
+    rules = protocol(options)
+    for name in ("cheese", "landmine"):
+        ours(rules, name, 1)
+    runs = {name: (*ours(rules, name, 0)[:2], *theirs(rules, name, 0)) for name in ERRORS}
+    rows = [(n, f"{a:.4f}", f"{s:.2f}", f"{b:.4f}", f"{t:.2f}") for n, (a, s, b, t) in runs.items()]
+    _, mine, _, peer = np.sum(list(runs.values()), axis=0)
+    rows.append((f"all: {mine / peer:.2f} of the time", "", f"{mine:.2f}", "", f"{peer:.2f}"))
+    table(["Table, first split", "lrl", "Seconds", "GPBoost", "Seconds"], rows)
+
+
+def large(options):
+    T, m, d = 1000 if options.quick else 100_000, 20, 20
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(T), m)
+    X = pd.DataFrame(rng.standard_normal((T * m, d)), columns=[f"x{j}" for j in range(d)])
+    W = rng.standard_normal(d) + rng.standard_normal((T, 3)) @ rng.standard_normal((3, d))
+    y = np.einsum("ij,ij->i", X, W[task]) + rng.standard_normal(T * m)
+    X["task"] = task
+    model, fitting = timed(lrl.MetaRegressor(task="task").fit, X, y)
+    new = X[: 2 * T : 2].assign(task=lambda rows: -1 - rows["task"])
+    _, adapting = timed(model.adapt, new, y[: 2 * T : 2])
+    error = np.sqrt(np.mean((model.coefficients().to_numpy()[:, 2:] - W) ** 2))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    gib = peak / (2**30 if sys.platform == "darwin" else 2**20)
+    rows = [
+        (
+            f"`fit`, {T:,} tasks × {m} rows × {d} features",
+            f"{fitting:.1f}",
+            f"{gib:.2f}",
+            f"{error:.3f}",
+        ),
+        (f"`adapt`, {T // 10:,} new tasks of 10 rows", f"{adapting:.2f}", "", ""),
+    ]
+    table(["Work", "Seconds", "Peak GiB", "RMSE of the coefficients"], rows)
+
+
+def main():
+    # The flag is this benchmark's alone.
+    if check := "--check" in sys.argv:
+        sys.argv.remove("--check")
+    rows = (tables, omniglot) if check else (large, tables, omniglot, gpboost)
+    options = command_line(__doc__, {row.__name__: row for row in rows})
+    kept = [row(options) for row in options.rows]
+    require(not check or all(kept), "An accuracy bound was missed.")
+
+
+if __name__ == "__main__":
+    main()
