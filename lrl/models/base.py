@@ -26,7 +26,7 @@ from lrl.tables.encoder import Encoder
 from lrl.tables.frames import Name, as_table
 from lrl.tables.targets import row_weights
 from lrl.training.census import affordable_rank
-from lrl.training.passes import threads
+from lrl.training.passes import Threads, threads
 from lrl.training.shard import Objective
 
 
@@ -158,7 +158,9 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def choice_(self) -> Choice:
         """The strength and the refinement that were chosen."""
-        return self._fitted.choice
+        choice, unit = self._fitted.choice, self._fitted.reader.unit
+        strength, training = unit * choice.strength, unit * choice.training_strength
+        return attrs.evolve(choice, strength=strength, training_strength=training)
 
     @property
     def encoder_(self) -> Encoder:
@@ -197,55 +199,78 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         raise NotImplementedError
 
     def _prepare(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        progress: Reporter | None = None,
-        classes: Any = None,
-        first_of_many: bool = False,
+        self, X: Any, y: Any, sample_weight: Any, progress: Reporter | None = None
     ) -> Fitting:
-        """Check every argument, and read the table."""
-        loss, solver = resolve_pair(self.loss, self.solver)
-        learner, oracle = resolve("learner", self.learner), resolve("oracle", self.oracle)
-        strength = None if self.strength is None else positive(self.strength, "strength")
-        tol, table = positive(self.tol, "tol"), as_table(X)
+        """Read the table, and check every argument."""
+        reader = self._reader(X, y, sample_weight)
+        rows = reader.rows(as_table(X), y, sample_weight, type(self).__name__)
+        return self._fitting(reader, rows, progress)
+
+    def _reader(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Reader:
+        table = as_table(X)
         weights = row_weights(sample_weight, table.shape[0])
         target = self._target(y, weights, classes)
-        if (loss.labels is None) != isinstance(target, Numbers):
+        return Reader.fit(table, y, weights, target, self.task, self.types)
+
+    def _fitting(self, reader: Reader, rows: Rows, progress: Reporter | None = None) -> Fitting:
+        loss, solver = resolve_pair(self.loss, self.solver)
+        if (loss.labels is None) != isinstance(reader.target, Numbers):
             other = "MetaRegressor" if loss.labels is None else "MetaClassifier"
             raise ComponentError(
                 f"{type(self).__name__} cannot use the loss {title('loss', loss)}. "
                 f"Choose another, or use {other}."
             )
-        reader = Reader.fit(table, y, weights, target, self.task, self.types)
-        reader = reader.keeping_constants() if first_of_many else reader
-        rows = reader.rows(table, y, weights, type(self).__name__)
+        learner, oracle = resolve("learner", self.learner), resolve("oracle", self.oracle)
         d, heads = reader.encoder.width, rows.groups.Y.shape[1]
         if self.n_components is not None and whole(self.n_components, "n_components") > d:
             raise InputError(f"n_components is {self.n_components}. Ask for at most {d}.")
-        mean, rank = np.zeros(d if heads == 1 else (heads, d)), affordable_rank(self.rank, d)
-        objective = Objective(loss, solver, 1.0)
-        trainer = Trainer(objective, mean, strength, bool(self.refine), rank, tol, progress)
+        trainer = Trainer(
+            Objective(loss, solver, 1.0),
+            np.zeros(d if heads == 1 else (heads, d)),
+            None if self.strength is None else positive(self.strength, "strength") / reader.unit,
+            bool(self.refine),
+            affordable_rank(self.rank, d),
+            positive(self.tol, "tol"),
+            progress,
+        )
         seed = int(check_random_state(self.random_state).randint(2**31))
         return Fitting(reader, rows, trainer, learner, oracle, seed)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         with threads(self.n_jobs) as pool:
             if self.__sklearn_is_fitted__():
-                return self._become(self._fitted.streamed(self._rows(X, y, sample_weight), pool))
-            fitting = self._prepare(X, y, sample_weight, classes=classes, first_of_many=True)
-            fitted = fitting.here(pool)
-            # The fit stands for these groups; the learner sees them only so as not to start cold.
-            stream = attrs.evolve(fitted.stream.feed(fitting.rows.groups, pool)[0], weight=0.0)
-            return self._become(attrs.evolve(fitted, stream=stream))
+                fitted, early = self._continued(self._rows(X, y, sample_weight), pool)
+            else:
+                reader = self._reader(X, y, sample_weight, classes).keeping_constants()
+                early = rows = reader.rows(as_table(X), y, sample_weight, type(self).__name__)
+                fitted = self._started(reader, rows, pool)
+        return self._become(fitted.remembering(early))
+
+    def _started(self, reader: Reader, rows: Rows, pool: Threads) -> Fitted:
+        fitted = self._fitting(reader, rows).here(pool)
+        # The fit stands for these groups; the learner sees them only so as not to start cold.
+        stream = attrs.evolve(fitted.stream.feed(rows.groups, pool), weight=0.0)
+        return attrs.evolve(fitted, stream=stream)
+
+    def _continued(self, rows: Rows, pool: Threads) -> tuple[Fitted, Rows | None]:
+        """Return the model after `rows`, and all of the stream's rows if it was still young."""
+        old = self._fitted
+        if old.early is None:
+            return old.streamed(rows, pool), None
+        early = old.early.followed_by(rows)
+        if len(early.keys).bit_length() == len(old.early.keys).bit_length():
+            return old.streamed(rows, pool), early
+        new = self._started(old.reader, early, pool)
+        (block,) = new.known.blocks
+        new = attrs.evolve(new, known=old.known, rows=old.rows, skipped=old.skipped)
+        return new.knowing(block, len(rows.groups.Y), rows.skipped), early
 
     def _become(self, fitted: Fitted) -> Self:
         self._fitted: Fitted = fitted
         self.notes_: dict[str, Any] = dict(getattr(self, "notes_", {}))
         encoder = fitted.reader.encoder
         self.n_features_in_ = len(encoder.inputs)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if encoder.named and all(isinstance(name, str) for name in encoder.inputs):
             self.feature_names_in_ = np.array(encoder.inputs, dtype=object)
         return self

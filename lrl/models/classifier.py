@@ -15,6 +15,7 @@ from lrl.core.protocols import Loss
 from lrl.models.base import MetaEstimator
 from lrl.models.holdout import moderated
 from lrl.models.reading import Labels
+from lrl.tables import targets
 
 
 def _gives_probabilities(model: "MetaClassifier") -> bool:
@@ -41,8 +42,9 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from further whole groups with the online learner, and fit each as `adapt` does.
 
-        A first call on an unfitted model settles the encoding, the strength and the classes: give
-        `classes` if its y lacks some.
+        A first call on an unfitted model settles the encoding and the classes: give `classes` if
+        its y lacks some. Tuning needs many groups, so until it has 128 the model keeps their rows,
+        and refits each time their number doubles.
         """
         if classes is not None and self.__sklearn_is_fitted__():
             given = Labels.fit(classes, len(classes)).classes
@@ -72,6 +74,13 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
         """Return each class's probability, in the order of `classes_` for every group."""
         return probabilities(self.decision_function(X), self._fitted.stream.objective.loss)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy over the rows that have a label, which may be of any type."""
+        predictions = self.predict(X)
+        given, found = (targets.spellings(labels, len(predictions)) for labels in (y, predictions))
+        weights = targets.labelled_weights(sample_weight, given != "")
+        return float(np.average(given == found, weights=weights))
+
     def _target(self, y: Any, weights: Array, classes: Any) -> Labels:
         return Labels.fit(y, len(weights), classes)
 
@@ -83,4 +92,4 @@ def probabilities(scores: Array, loss: Loss) -> Array:
     logits = logits.reshape(len(scores), -1)
     if logits.shape[1] == 1:
         logits = np.hstack([-logits, logits])
-    return softmax(log_expit(logits), axis=1)  # type: ignore[no-any-return]
+    return softmax(log_expit(logits), axis=1)

@@ -151,9 +151,9 @@ def _fold(
             ]
             errors.append([_errors(s, episode.query, objective.loss) for s in scores])
     query = episodes[0].query
-    by_task = np.add.reduceat(np.array(errors) * query.weights, query.starts[:-1], axis=-1)
-    unit = fitting.reader.target.scale**2
-    return unit * by_task.swapaxes(0, 1), np.add.reduceat(query.weights, query.starts[:-1])
+    weights, firsts = query.weights * fitting.reader.unit, query.starts[:-1]
+    by_task = np.add.reduceat(np.array(errors) * weights, firsts, axis=-1).swapaxes(0, 1)
+    return fitting.reader.target.scale**2 * by_task, np.add.reduceat(weights, firsts)
 
 
 def _episodes(
@@ -188,7 +188,7 @@ def _errors(scores: Array, query: Groups, loss: Loss) -> Array:
     truth = (np.hstack([-query.Y, query.Y]) if binary else query.Y).argmax(axis=1)
     if hasattr(loss, "curvature"):
         given = probabilities(scores, loss)[np.arange(len(truth)), truth]
-        return -np.log(np.maximum(given, 1e-15))  # type: ignore[no-any-return]
+        return -np.log(np.maximum(given, 1e-15))
     chosen = (np.hstack([-scores, scores]) if binary else scores).argmax(axis=1)
     return np.asarray(chosen != truth, dtype=np.float64)
 

@@ -17,16 +17,24 @@ from lrl.models.streaming import Stream
 from lrl.models.tuning import Choice
 from lrl.tables.frames import Table
 from lrl.training.passes import Threads
-from lrl.training.refinement import Prior
+from lrl.training.refinement import NONE, Prior
+from lrl.training.shard import entries
 
 # A stream or a cluster may bring more rows than memory holds, so their evidence stops at 256 MiB.
 EVIDENCE_BUDGET = 2**25
 _BLOCK_ENTRIES = 2**22
+# A new stream is refitted each time its groups double, until it has this many, or entries of X.
+_SETTLED_GROUPS, _SETTLED_ENTRIES = 128, 2**20
 
 
 @attrs.frozen(eq=False)
 class Fitted:
-    """`noise` is the variance of a scaled target about its task's true value."""
+    """A model.
+
+    Attributes:
+        noise: The variance of a scaled target about its task's true value.
+        early: The rows of a stream that is still too short to have settled the tuning.
+    """
 
     reader: Reader
     prior: Prior
@@ -37,6 +45,7 @@ class Fitted:
     known: Known = attrs.Factory(Known)
     rows: int = 0
     skipped: int = 0
+    early: Rows | None = None
 
     def solve(self, rows: Rows, threads: Threads, evidence: bool = True) -> Block:
         """Fit each task of `rows` under the prior."""
@@ -55,14 +64,22 @@ class Fitted:
 
     def adapted(self, rows: Rows, threads: Threads, evidence: bool = True) -> "Fitted":
         """Return the model that also knows the tasks of `rows`."""
-        return self.knowing(self.solve(rows, threads, evidence), len(rows.groups.Y), rows.skipped)
+        model = attrs.evolve(self, early=self.early and self.early.without(set(rows.keys)))
+        return model.knowing(self.solve(rows, threads, evidence), len(rows.groups.Y), rows.skipped)
 
     def streamed(self, rows: Rows, threads: Threads) -> "Fitted":
         """Return the model that has learned from the tasks of `rows`, and knows them."""
-        stream, prior = self.stream.feed(rows.groups, threads)
+        stream = self.stream.feed(rows.groups, threads)
+        prior = stream.prior(refine=self.choice.refinement != NONE)
         held = sum(block.evidence_size for block in self.known.blocks)
         affordable = held + rows.groups.X.size * rows.groups.Y.shape[1] <= EVIDENCE_BUDGET
         return attrs.evolve(self, stream=stream, prior=prior).adapted(rows, threads, affordable)
+
+    def remembering(self, early: Rows | None) -> "Fitted":
+        """Return the model that keeps a stream's rows so far, if they are still few."""
+        few = early and len(early.keys) < _SETTLED_GROUPS
+        small = early and entries(early.groups.X) < _SETTLED_ENTRIES
+        return attrs.evolve(self, early=early if few and small and self.reader.task else None)
 
     def predict(self, table: Table, owner: str, spread: bool) -> tuple[Array, Array]:
         """Return rows × heads scores and, if `spread`, their variances in units of the noise.

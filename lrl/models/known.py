@@ -59,7 +59,9 @@ class Block:
             coefs, found, short = [], [], 0
             for shard in chunk.heads():
                 duals = shard.solve(posed, B, tol if smooth else max(tol, 1e-5))
-                short += int(np.count_nonzero(~duals.converged))
+                # Targets have unit scale. Near an exact fit, a relative gap is only rounding.
+                missed = ~duals.converged & ~(duals.primal - duals.dual < 1e-9)
+                short += int(np.count_nonzero(missed))
                 coefs.append(shard.coefficients(prior.strength, B))
                 if evidence and smooth:
                     predictions = dots(chunk.X, chunk.starts, coefs[-1])

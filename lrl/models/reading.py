@@ -1,12 +1,12 @@
 """How a fitted model reads X and y: the same way at every call, here or on a worker."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array, Indices, Matrix
+from lrl.core.arrays import Array, Indices, Matrix, stack
 from lrl.core.errors import InputError
 from lrl.models.groups import Groups
 from lrl.tables import frames, ids, targets
@@ -37,7 +37,7 @@ class Numbers:
 
     def encode(self, y: Any, n: int) -> Array:
         """Return n×1 targets, NaN where a row has none."""
-        return ((targets.numbers(y, n) - self.center) / self.scale)[:, None]
+        return targets.standardised(y, n, self.center, self.scale)[:, None]
 
 
 @attrs.frozen(eq=False)
@@ -77,7 +77,20 @@ class Rows:
 
     keys: list[str]
     groups: Groups
-    skipped: int
+    skipped: int = 0
+
+    def without(self, keys: Collection[str]) -> "Rows":
+        """Return the rows of all other groups."""
+        kept = np.flatnonzero([key not in keys for key in self.keys])
+        return Rows([self.keys[k] for k in kept], self.groups.take(kept))
+
+    def followed_by(self, later: "Rows") -> "Rows":
+        """Return the groups of both. Those of `later` replace any that are here."""
+        earlier = self.without(set(later.keys))
+        a, b = earlier.groups, later.groups
+        starts = np.append(a.starts[:-1], a.starts[-1] + b.starts)
+        X, Y, weights = stack([a.X, b.X]), np.vstack([a.Y, b.Y]), np.append(a.weights, b.weights)
+        return Rows(earlier.keys + later.keys, Groups(X, Y, weights, starts))
 
 
 @attrs.frozen(eq=False)
@@ -85,7 +98,7 @@ class Reader:
     """The task's columns, the features' encoder and the target's.
 
     `whole_ids` says which task columns held integers, and `backend` which library the frame came
-    from, so that tables come back the way they went in.
+    from, so that tables come back the way they went in. Tasks see weights divided by `unit`.
     """
 
     task: tuple[Name, ...]
@@ -94,6 +107,7 @@ class Reader:
     target_name: str | None
     whole_ids: tuple[bool, ...]
     backend: frames.Backend | None
+    unit: float
 
     @classmethod
     def fit(
@@ -109,7 +123,13 @@ class Reader:
         counted = weights * ~np.isnan(target.encode(y, len(weights))[:, 0])
         encoder = Encoder.fit(table, exclude=columns, weights=counted, types=types)
         whole = tuple(frames.cells(table, name).quantity == "number" for name in columns)
-        return cls(columns, encoder, target, targets.target_name(y), whole, frames.backend(table))
+        unit = float(counted[counted > 0].mean())
+        if isinstance(target, Labels) or not columns:
+            # Here weights count rows, unless they are too small to. Elsewhere the noise and the
+            # strength are both estimated, so the weights' own unit means nothing.
+            unit = min(unit, 1.0)
+        name, backend = targets.target_name(y), frames.backend(table)
+        return cls(columns, encoder, target, name, whole, backend, unit)
 
     def features(self, table: Table, owner: str) -> tuple[Matrix, list[str], Indices]:
         """Return the encoded rows, the keys of their tasks, and each row's place among those."""
@@ -124,14 +144,10 @@ class Reader:
     def rows(self, table: Table, y: Any, sample_weight: Any, owner: str) -> Rows:
         """Return the rows that have a target and a weight above 0, by task."""
         X, keys, codes = self.features(table, owner)
-        Y, weights = (
-            self.target.encode(y, len(codes)),
-            targets.row_weights(sample_weight, len(codes)),
-        )
+        Y = self.target.encode(y, len(codes))
         labelled = ~np.isnan(Y[:, 0])
-        order = np.flatnonzero(labelled & (weights > 0))
-        if not len(order):
-            raise InputError("No row has both a target and a weight above 0. Give at least one.")
+        weights = targets.labelled_weights(sample_weight, labelled) / self.unit
+        order = np.flatnonzero(weights)
         order = order[np.argsort(codes[order], kind="stable")]
         sizes = np.bincount(codes[order], minlength=len(keys))
         starts = np.append(0, np.cumsum(sizes[sizes > 0]))
@@ -146,25 +162,3 @@ class Reader:
         center, scale = self.encoder.center, self.encoder.scale
         scale = np.where(np.isinf(scale), np.maximum(np.abs(center), 1.0), scale)
         return attrs.evolve(self, encoder=attrs.evolve(self.encoder, scale=scale))
-
-    def in_user_units(self, coef: Array, shift: bool = True) -> dict[str, Array]:
-        """Return the columns of a table of coefficients. A direction has no `shift` by y's mean."""
-        slopes = coef[:, :-1] / self.encoder.scale * self.target.scale
-        intercept = coef[:, -1] * self.target.scale - slopes @ self.encoder.center
-        named = dict(zip(self.encoder.names, slopes.T, strict=True))
-        return {"(intercept)": intercept + shift * self.target.center} | named
-
-    def id_columns(self, keys: Sequence[str]) -> dict[str, list[Any]]:
-        """Return the columns that name these tasks."""
-        parts = zip(*(ids.split_key(key, len(self.task)) for key in keys), strict=True)
-        columns: dict[str, list[Any]] = {}
-        for name, whole, texts in zip(self.task, self.whole_ids, parts, strict=True):
-            is_whole = whole and all(_is_integer(text) for text in texts)
-            columns[str(name) if self.encoder.named else f"x{name}"] = [
-                int(text) if is_whole else text for text in texts
-            ]
-        return columns
-
-
-def _is_integer(text: str) -> bool:
-    return text.removeprefix("-").isdecimal() and len(text) < 19 and str(int(text)) == text

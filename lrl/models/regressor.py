@@ -4,11 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from lrl.core.arrays import Array
 from lrl.core.errors import ComponentError, InputError
 from lrl.models.base import MetaEstimator
 from lrl.models.reading import Numbers
+from lrl.tables import targets
 
 
 class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
@@ -20,7 +22,8 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from further whole groups with the online learner, and fit each as `adapt` does.
 
-        A first call on an unfitted model settles the encoding and the strength.
+        A first call on an unfitted model settles the encoding. Tuning needs many groups, so until
+        it has 128 the model keeps their rows, and refits each time their number doubles.
         """
         return self._partial_fit(X, y, sample_weight)
 
@@ -42,6 +45,14 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
                 "256 MiB kept for intervals were full. Adapt the model to that task's rows first."
             )
         return predictions, target.scale * np.sqrt(self._fitted.noise * (1 + variances[:, 0]))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R² over the rows that have a target."""
+        predictions = self.predict(X)
+        values = targets.numbers(y, len(predictions))
+        weights = targets.labelled_weights(sample_weight, ~np.isnan(values))
+        used = weights > 0
+        return float(r2_score(values[used], predictions[used], sample_weight=weights[used]))
 
     def _target(self, y: Any, weights: Array, classes: Any) -> Numbers:
         return Numbers.fit(y, weights)

@@ -1,7 +1,7 @@
 """`partial_fit`: an online learner, whose average is blended with what `fit` found.
 
-Each side counts by the weight of its rows. G is convex, so the blend is no worse than the
-weighted mean of the two, and any learner can go on from a fit without knowing of it.
+Each side counts by the weight of its rows. So any learner can go on from a fit without knowing
+of it.
 """
 
 from typing import Any
@@ -38,8 +38,8 @@ class Stream:
         setup = Setup(B.d, self.objective.lam, self.rank, horizon, self.oracle, self.seed)
         return Online(self.objective, self.learner, setup, 1e-4)
 
-    def feed(self, groups: Groups, threads: Threads) -> tuple["Stream", Prior]:
-        """Return the stream after `groups`, in random order, and the prior that it now gives."""
+    def feed(self, groups: Groups, threads: Threads) -> "Stream":
+        """Return the stream after `groups`, which it takes in random order."""
         heads = groups.Y.shape[1]
         online = self.online(self.state.horizon if self.state else heads * len(groups))
         state = self.state or online.start(self.base.mean)
@@ -47,10 +47,18 @@ class Stream:
         while len(order):
             taken, order = np.split(order, [online.room(state)])
             state = online.absorb(state, _shards(groups, taken), threads)
-        stream = attrs.evolve(self, state=state, weight=self.weight + groups.weights.sum())
-        return stream, stream._blend(online.result(state).representation)
+        return attrs.evolve(self, state=state, weight=self.weight + groups.weights.sum())
 
-    def _blend(self, learned: Representation) -> Prior:
+    def prior(self, refine: bool) -> Prior:
+        """Return the blend, once the stream has been fed."""
+        assert self.state
+        learned = self.online(self.state.horizon).result(self.state).representation
+        if refine:
+            # The optimum is the square root of the coefficients' covariance, and a prior should
+            # be that covariance itself.
+            values, vectors = learned.spectrum()
+            squared = Representation.from_spectrum(values**2, vectors, learned.c**2)
+            learned = squared.with_mean(learned.mean)
         share = self.weight / (self.weight + self.base_weight)
         total = (1 - share) * Symmetric.of(self.base.representation) + share * Symmetric.of(learned)
         mean = (1 - share) * self.base.mean + share * Prior(learned, 1.0).mean

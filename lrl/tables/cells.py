@@ -33,6 +33,12 @@ _SPELLED_BY_VALUE = {str, int, float, date, datetime, NoneType}
 # Below this many rows Polars takes longer to plan a grouping than Python takes to do it.
 _FEW_ROWS = 1000
 _INFINITE = "is infinite. Correct it, or make it a missing value."
+# In standard deviations. Beside a value further out, rounding would erase all the others.
+FURTHEST = 1e15
+TOO_FAR = (
+    "is infinite, or too far from the training values to be encoded. "
+    "Correct it, or make it a missing value."
+)
 
 
 class CellTypeError(InputError, TypeError):
@@ -178,7 +184,8 @@ class Cells:
     def _describe(self, row: int) -> str:
         missing = self.codes is not None and self.codes[row] < 0
         cell = None if missing else self.at(np.array([row]))[0]
-        shown = repr(str(cell)[:60]) if isinstance(cell, str) else repr(str(cell)[:60])[1:-1]
+        text = repr((spell(cell) if type(cell) is int else str(cell))[:60])
+        shown = text if isinstance(cell, str) else text[1:-1]
         return f"In {self.title}, row {row} (counting from 0), {shown}"
 
     @cached_property
@@ -226,4 +233,10 @@ def _as_numbers(values: NDArray[Any]) -> NDArray[Any]:
         values = values - np.datetime64("1970-01-01")
     if values.dtype.kind == "m":
         return np.asarray(values / np.timedelta64(1, "D"))
-    return values.astype(np.float64) if values.dtype == object else values
+    if values.dtype != object:
+        return values
+    try:
+        return values.astype(np.float64)
+    except OverflowError:
+        # Through Decimal, an integer past the largest float becomes infinite, and is refused so.
+        return np.array([Decimal(v) if type(v) is int else v for v in values], dtype=np.float64)

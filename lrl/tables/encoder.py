@@ -10,7 +10,7 @@ from scipy import sparse
 
 from lrl.core.errors import InputError
 from lrl.tables import moments
-from lrl.tables.cells import Floats
+from lrl.tables.cells import FURTHEST, TOO_FAR, Floats
 from lrl.tables.columns import Column, Kind
 from lrl.tables.frames import (
     MAX_DENSE_COLUMNS,
@@ -259,12 +259,12 @@ def _many_levels(columns: Sequence[Column]) -> bool:
 
 
 def _standardise(raw: Floats, center: Floats | float, scale: Floats | float) -> NDArray[np.bool_]:
-    """Encode in place, NaN as 0, and return which cells were or became infinite."""
+    """Encode in place, NaN as 0, and return which cells were infinite or are too far out."""
     with np.errstate(over="ignore", invalid="ignore"):
         raw -= center
         infinite = np.isinf(raw)
         raw /= scale
-    infinite |= np.isinf(raw)
+    infinite |= np.abs(raw) > FURTHEST
     np.copyto(raw, 0, where=np.isnan(raw))
     return infinite
 
@@ -290,5 +290,4 @@ def _refuse_entries(table: Table, names: list[Name], X: Sparse, bad: NDArray[np.
 
 
 def _refuse_huge(table: Table, name: Name, row: int) -> NoReturn:
-    problem = "is infinite, or too far from the training values to be encoded."
-    cells(table, name).refuse(row, f"{problem} Correct it, or make it a missing value.")
+    cells(table, name).refuse(row, TOO_FAR)

@@ -37,7 +37,8 @@ def spell(value: object) -> str:
     """The canonical text of a value, which is "" if the value is missing or blank."""
     if isinstance(value, str):
         return _respell(value.strip())
-    text = str(value)
+    # Python refuses to print an integer of thousands of digits, but not a Decimal.
+    text = str(Decimal(value) if type(value) is int and value.bit_length() > 64 else value)
     if text in _MISSING:
         return ""
     if isinstance(value, float | np.floating):

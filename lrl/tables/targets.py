@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from lrl.core.errors import InputError
-from lrl.tables.cells import Cells, Codes, Floats
+from lrl.tables.cells import FURTHEST, TOO_FAR, Cells, Codes, Floats
 from lrl.tables.frames import as_array, as_table, cells, column_names, listing
 
 
@@ -24,6 +24,15 @@ def numbers(y: Any, n_rows: int) -> Floats:
     """Regression targets, NaN where a row has none."""
     remedy = "Correct it or make it a missing value; if the targets are classes, use a classifier."
     return _target(y, n_rows).read("number", remedy).astype(np.float64)
+
+
+def standardised(y: Any, n_rows: int, center: float, scale: float) -> Floats:
+    """Regression targets as (y − center) / scale."""
+    with np.errstate(over="ignore"):
+        values = (numbers(y, n_rows) - center) / scale
+    for row in np.flatnonzero(np.abs(values) > FURTHEST)[:1]:
+        _target(y, n_rows).refuse(int(row), TOO_FAR)
+    return values
 
 
 def labels(y: Any, n_rows: int, classes: Any = None) -> tuple[NDArray[Any], Codes]:
@@ -44,6 +53,20 @@ def labels(y: Any, n_rows: int, classes: Any = None) -> tuple[NDArray[Any], Code
         "Correct it, or fit again with every class.",
     )
     return classes, found
+
+
+def spellings(y: Any, n_rows: int) -> NDArray[np.object_]:
+    """The canonical text of each row's label, "" where it has none."""
+    texts, codes = _target(y, n_rows).texts
+    return np.array(texts, dtype=object)[codes]
+
+
+def labelled_weights(sample_weight: Any, labelled: NDArray[np.bool_]) -> Floats:
+    """Each row's weight, or 0 where it has no target."""
+    weights = row_weights(sample_weight, len(labelled)) * labelled
+    if not weights.any():
+        raise InputError("No row has both a target and a weight above 0. Give at least one.")
+    return weights
 
 
 def row_weights(sample_weight: Any, n_rows: int) -> Floats:

@@ -1,0 +1,56 @@
+"""`fit_partitions` on a Dask cluster of processes on the loopback interface."""
+
+import logging
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lrl
+from tests.models.mixed import draw
+
+distributed = pytest.importorskip("distributed")
+pytestmark = pytest.mark.slow
+
+DATA = draw(90, 8)
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    cluster = distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+        worker_dashboard_address="127.0.0.1:0",
+        local_directory=str(tmp_path_factory.mktemp("dask")),
+        silence_logs=logging.CRITICAL,
+    )
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "method"),
+    [(lrl.MetaRegressor, DATA.y, "predict"), (lrl.MetaClassifier, DATA.label, "predict_proba")],
+)
+def test_a_cluster_fits_the_model_of_one_machine(client, kind, y, method):
+    X, y, weights = DATA.X, pd.Series(y), np.resize([1.0, 3.0], 720)
+    cuts = (slice(0, 160), slice(160, 160), slice(160, 720))
+    partitions = [partial(tuple, (X[cut], y[cut], weights[cut])) for cut in cuts]
+    here = kind("group").fit(X, y, weights)
+    there = kind("group").fit_partitions(X, y, weights, partitions=partitions, client=client)
+    assert (there.n_tasks_, there.n_rows_) == (90, 720)
+    assert there.certificate_.lower <= here.certificate_.upper
+    assert here.certificate_.lower <= there.certificate_.upper
+    assert getattr(there, method)(X) == pytest.approx(getattr(here, method)(X), abs=0.02)
+
+
+def test_groups_outside_the_sample_are_fitted_too(client):
+    X, y = DATA.X, DATA.y
+    partitions = [partial(tuple, (X[cut], y[cut], None)) for cut in (slice(400), slice(400, 720))]
+    model = lrl.MetaRegressor("group", strength=0.1, refine=False, tol=1e-5)
+    there = model.fit_partitions(X[:480], y[:480], partitions=partitions, client=client).predict(X)
+    assert there == pytest.approx(model.fit(X, y).predict(X), abs=0.1)
