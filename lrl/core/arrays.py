@@ -41,7 +41,7 @@ def finite_array(values: Any, name: str, ndim: int) -> Array:
 
 def finite_matrix(values: Any, name: str) -> Matrix:
     """Like `finite_array` for a 2-D array, but a sparse one stays sparse."""
-    if not sparse.issparse(values):
+    if not is_sparse(values):
         return finite_array(values, name, 2)
     if len(values.shape) != 2 or values.dtype.kind == "c":
         raise InputError(f"{name} must be 2-D and real, not {values!r}. Convert it first.")
@@ -64,7 +64,7 @@ def is_sparse(matrix: Matrix) -> bool:
 
 def dense(matrix: Matrix) -> Array:
     """Return `matrix` as a NumPy array."""
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+    return np.asarray(matrix.toarray() if is_sparse(matrix) else matrix)
 
 
 def stack(blocks: list[Matrix]) -> Matrix:

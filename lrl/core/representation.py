@@ -91,7 +91,7 @@ class Representation:
     @property
     def d(self) -> int:
         """The number of features."""
-        return self.F.shape[0]
+        return len(self.F)
 
     def with_mean(self, mean: Any) -> Self:
         """Return the same B with another shared mean, or with None."""

@@ -19,7 +19,7 @@ from lrl.core.arrays import Array
 
 @attrs.frozen(eq=False)
 class Curvature:
-    """The model's diagonals, in the bases Q of the rows (None: the features) and R of the columns."""
+    """The model's diagonals, in a basis Q of the rows (None: the features) and R of columns."""
 
     Q: Array | None
     R: Array
