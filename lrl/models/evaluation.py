@@ -183,12 +183,12 @@ def _alone(practice: Episodes, objective: Objective, zero: Array) -> Prior:
 
 def _errors(scores: Array, query: Groups, loss: Loss) -> Array:
     if loss.labels is None:
-        return (scores - query.Y)[:, 0] ** 2  # type: ignore[no-any-return]
+        return np.asarray((scores - query.Y)[:, 0] ** 2)
     binary = scores.shape[1] == 1
     truth = (np.hstack([-query.Y, query.Y]) if binary else query.Y).argmax(axis=1)
     if hasattr(loss, "curvature"):
         given = probabilities(scores, loss)[np.arange(len(truth)), truth]
-        return -np.log(np.maximum(given, 1e-15))
+        return np.asarray(-np.log(np.maximum(given, 1e-15)))
     chosen = (np.hstack([-scores, scores]) if binary else scores).argmax(axis=1)
     return np.asarray(chosen != truth, dtype=np.float64)
 

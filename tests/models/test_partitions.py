@@ -1,6 +1,5 @@
 """`fit_partitions` on a Dask cluster of processes on the loopback interface."""
 
-import logging
 from functools import partial
 
 import numpy as np
@@ -10,26 +9,9 @@ import pytest
 import lrl
 from tests.models.mixed import draw
 
-distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.slow
 
 DATA = draw(90, 8)
-
-
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    cluster = distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-        worker_dashboard_address="127.0.0.1:0",
-        local_directory=str(tmp_path_factory.mktemp("dask")),
-        silence_logs=logging.CRITICAL,
-    )
-    with cluster, distributed.Client(cluster, set_as_default=False) as client:
-        yield client
 
 
 @pytest.mark.parametrize(
