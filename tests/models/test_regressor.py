@@ -180,6 +180,7 @@ def test_rank_caps_the_directions(data):
     assert regret(model) < 1.05
 
 
+@pytest.mark.slow
 def test_threads_do_not_change_the_result():
     data = draw(3000, 20)
     one, two = (

@@ -47,6 +47,7 @@ def of_header(**entries):
     return lambda content: json.dumps(json.loads(content) | entries)
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_numbers(regressor, data, path):
     np.save(path.with_name("X.npy"), data.X.to_numpy())
     code = "import lrl, numpy as np; model = lrl.load('model.lrl'); "
@@ -67,6 +68,7 @@ def test_a_loaded_model_has_every_attribute_and_learns_on(regressor, path):
 
 
 @pytest.mark.parametrize("learner", ["mmw", "ofw", "ogd", "mmw-paper", "ofw-paper"])
+@pytest.mark.slow
 def test_a_stream_saved_at_every_call_ends_as_one_left_alone(learner, tmp_path):
     options = {"learner": learner, "oracle": "lanczos", "strength": 0.5, "refine": False}
     alone, saved = (lrl.MetaClassifier("group", tol=0.1, **options) for _ in range(2))
