@@ -4,11 +4,12 @@ import itertools
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import attrs
 import numpy as np
 
 from lrl.core.arrays import positive, whole
@@ -116,7 +117,7 @@ def learn(
         n_jobs: Threads, or -1 for all cores. The result does not depend on it.
         progress: Called with a `Progress` after each mini-batch.
     """
-    objective = _objective(loss, solver, lam, mean_ridge)
+    objective = _objective(loss, solver, lam, mean_ridge, mean)
     rule, eigen = resolve("learner", learner), resolve("oracle", oracle)
     if batch_size is not None and whole(batch_size, "batch_size") > 1 and not rule.batched:
         raise InputError(
@@ -127,11 +128,13 @@ def learn(
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise InputError(f"checkpoint is {checkpoint!r}. Pass the path of a file.")
     _check_progress(progress)
-    length = len(tasks) if isinstance(tasks, Sized) else None
+    length = _length(tasks)
     first, stream = _peek(checked(tasks, state.pending.rows.shape[1] if state else None))
     d = first.X.shape[1]
     stated = None if horizon is None else whole(horizon, "horizon")
     horizon = (state.horizon or None) if state else stated or length
+    if not rule.batched and stated not in (None, horizon):
+        raise InputError(f"state was made with horizon={horizon}, which set its step. Repeat that.")
     rank = affordable_rank(rank, d)
     setup = Setup(d, objective.lam, rank, horizon, eigen, whole(seed, "seed", 0))
     tol = positive(tol, "tol") if tol is not None else 1e-4 if rule.batched else 1e-7
@@ -147,14 +150,19 @@ def learn(
         stream = _watched(stream, stated - (state.tasks if state else 0))
     short = state.short + state.pending.short if state else 0
     every = whole(checkpoint_every, "checkpoint_every")
+    file = None
+    if checkpoint is not None:
+        parts = [describe("solver", objective.solver), describe("oracle", eigen)]
+        run = [settings, *parts, tol, setup.seed, stated, state.tasks if state else 0]
+        file = Checkpoint(checkpoint, every, json.dumps(run))
     with threads(n_jobs) as pool:
         state = consume(
             online,
             state or online.start(np.zeros(d) if mean else None, settings),
-            stream,
+            _counted(stream),
             by_size=by_size,
             threads=pool,
-            checkpoint=None if checkpoint is None else Checkpoint(checkpoint, every),
+            checkpoint=file,
             progress=progress,
             total=length or stated,
         )
@@ -201,7 +209,7 @@ def optimize(
         client: A `dask.distributed.Client`, whose workers then hold the tasks.
         progress: Called with a `Progress` each time the bounds are taken.
     """
-    objective = _objective(loss, solver, lam, mean_ridge)
+    objective = _objective(loss, solver, lam, mean_ridge, mean)
     tol, max_passes = positive(tol, "tol"), whole(max_passes, "max_passes")
     rank = None if rank is None else whole(rank, "rank")
     _check_progress(progress)
@@ -243,7 +251,7 @@ def certify(
     The arguments are those of `optimize`. The bounds are not tightened once they are within
     `tol`. `mean` says whether the optimum may have a mean; by default, if `representation` has.
     """
-    objective, tol = _objective(loss, solver, lam, mean_ridge), positive(tol, "tol")
+    objective, tol = _objective(loss, solver, lam, mean_ridge, mean), positive(tol, "tol")
     d = _width(representation)
     if mean and representation.mean is None:
         representation = representation.with_mean(np.zeros(d))
@@ -255,7 +263,11 @@ def certify(
     return bounds
 
 
-def _objective(loss: Any, solver: Any, lam: float, mean_ridge: float = 1e-6) -> Objective:
+def _objective(
+    loss: Any, solver: Any, lam: float, mean_ridge: float = 1e-6, mean: Any = None
+) -> Objective:
+    if np.ndim(mean):
+        raise InputError("mean is an array. Pass True to learn one, or use .with_mean to set one.")
     pair = resolve_pair(loss, solver)
     return Objective(*pair, positive(lam, "lam"), positive(mean_ridge, "mean_ridge"))
 
@@ -284,12 +296,29 @@ def _peek(items: Iterable[Any]) -> tuple[Any, Iterator[Any]]:
     raise InputError(_NO_TASKS)
 
 
+def _length(tasks: Any) -> int | None:
+    try:
+        return len(tasks)
+    except TypeError:
+        # Not only generators: a progress bar or a data loader may have a __len__ that refuses.
+        return None
+
+
+def _counted(tasks: Iterator[Task]) -> Iterator[Task]:
+    """Yield the tasks of weight above 0. Once one is left out, later ones bear their position."""
+    shifted = False
+    for position, task in enumerate(tasks):
+        shifted |= not task.weight
+        if task.weight:
+            yield attrs.evolve(task, name=str(position)) if shifted and not task.name else task
+
+
 def _watched(tasks: Iterator[Task], horizon: int) -> Iterator[Task]:
     """Yield `tasks`, with a notice if they outlast `horizon`: they may never end."""
     for position, task in enumerate(tasks):
         if position == horizon:
             message = "The stream goes on past horizon. itertools.islice ends one."
-            warnings.warn(message, LrlWarning, stacklevel=5)
+            warnings.warn(message, LrlWarning, stacklevel=6)
         yield task
 
 

@@ -7,9 +7,10 @@ addresses and, after them, the loss's parameters, which the methods receive as `
 
 import functools
 import inspect
+import math
 import threading
 from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numba
@@ -28,45 +29,69 @@ Parameters = tuple[tuple[str, str, Any], ...]
 
 def address(loss: Loss) -> int:
     """Return the handle by which kernels call `loss`. It is valid until the process ends."""
-    methods = tuple(getattr(type(loss), name, None) for name in METHODS)
+    methods = tuple(_function(loss, name) for name in METHODS)
+    functions = tuple(filter(None, methods))
+    # A float that was typed as 2 must not get integer arithmetic, in which 2**-1 is 0.
+    declared = {field.name: field.type for field in getattr(loss, "__attrs_attrs__", ())}
     parameters: Parameters = tuple(
-        (name, "i8" if isinstance(value, Integral) else "f8", value)
-        for name in _names(methods)
+        (name, "i8" if declared.get(name) in (int, "int") else "f8", value)
+        for name in _names(functions)
         if isinstance(value := getattr(loss, name, None), Real)
     )
+    constants = repr([scope.get(name) for scope, name in _constants(functions)])
     with _LOCK:
-        return int(_table(methods, parameters).ctypes.data)
+        return int(_table(methods, parameters, constants).ctypes.data)
+
+
+def _function(loss: Loss, name: str) -> Any:
+    """Return the function behind one of the loss's methods, or None if it has no such method."""
+    method = getattr(loss, name, None)
+    if method is not None and not (inspect.ismethod(method) and method.__self__ is loss):
+        raise ComponentError(
+            f"{name} of {loss!r} cannot be compiled. Define it in the class, as a plain method."
+        )
+    return method and method.__func__
 
 
 @functools.cache
-def _names(methods: tuple[Any, ...]) -> list[str]:
+def _names(functions: tuple[Any, ...]) -> list[str]:
     """Return every name that the methods mention; the attributes they read are among them."""
-    functions = [method for method in methods if inspect.isfunction(method)]
     return sorted({name for function in functions for name in function.__code__.co_names})
 
 
 @functools.cache
-def _table(methods: tuple[Any, ...], parameters: Parameters) -> Any:
+def _constants(functions: tuple[Any, ...]) -> list[tuple[dict[str, Any], str]]:
+    """Return where the methods read module-level values, which numba freezes into their code."""
+    return [
+        (function.__globals__, name)
+        for function in functions
+        for name, value in inspect.getclosurevars(function).globals.items()
+        if not (inspect.ismodule(value) or callable(value))
+    ]
+
+
+@functools.cache
+def _table(methods: tuple[Any, ...], parameters: Parameters, constants: str) -> Any:
     # A record may not be empty.
     parameters = parameters or (("_", "f8", 0.0),)
     layout = np.dtype([(name, kind) for name, kind, _ in parameters], align=True)
     record = np.array([tuple(value for _, _, value in parameters)], dtype=layout)
     addresses = [
-        0 if method is None else _compile(name, method, layout).address
+        0 if method is None else _compile(name, method, layout, constants).address
         for name, method in zip(METHODS, methods, strict=True)
     ]
     return np.concatenate([np.array(addresses, dtype=np.uint64), record.view(np.uint64)])
 
 
 @functools.cache
-def _compile(name: str, method: Any, layout: np.dtype[Any]) -> Any:
+def _compile(name: str, method: Any, layout: np.dtype[Any], constants: str) -> Any:
+    """Compile one method. `constants` only tells apart the versions that are remembered."""
     arity, results = METHODS[name]
     result = numba.float64 if results == 1 else numba.types.UniTuple(numba.float64, results)
     signature = result(numba.from_dtype(layout), *[numba.float64] * arity)
     build = functools.partial(numba.cfunc, signature, error_model="numpy")
     try:
-        # The disk cache notices a change only in the method's own file.
-        self_contained = _admit_helpers(method, set()) <= {method.__code__.co_filename}
+        self_contained = _admit_helpers(method, set())
         return cached(build, method) if self_contained else build()(method)
     except (NumbaError, UnsupportedBytecodeError, KeyError, TypeError) as error:
         raise ComponentError(
@@ -76,16 +101,21 @@ def _compile(name: str, method: Any, layout: np.dtype[Any]) -> Any:
         ) from error
 
 
-def _admit_helpers(function: Callable[..., Any], seen: set[Any]) -> set[str]:
-    """Let numba compile the plain functions that `function` calls, and return their files."""
-    scope = inspect.getclosurevars(function)
-    files = set()
-    for helper in [*scope.globals.values(), *scope.nonlocals.values()]:
-        if inspect.isfunction(helper) and helper not in seen:
-            seen.add(helper)
-            _admit(helper)
-            files |= {helper.__code__.co_filename} | _admit_helpers(helper, seen)
-    return files
+def _admit_helpers(function: Callable[..., Any], seen: set[Any]) -> bool:
+    """Let numba compile the plain functions that `function` calls.
+
+    Return whether the code depends on nothing but the text of its own file, which is all that the
+    disk cache watches. A constant may come from anywhere, such as the command line.
+    """
+    scope, contained = inspect.getclosurevars(function), True
+    for used in [*scope.globals.values(), *scope.nonlocals.values()]:
+        if not inspect.isfunction(used):
+            contained &= used is math or used is np
+        elif used not in seen:
+            seen.add(used)
+            _admit(used)
+            contained &= _admit_helpers(used, seen) and used.__globals__ is function.__globals__
+    return contained
 
 
 _admit = functools.cache(register_jitable(error_model="numpy"))

@@ -8,6 +8,7 @@ import attrs
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from lrl.core.arrays import Array
+from lrl.core.errors import ComponentError
 from lrl.core.representation import Representation
 from lrl.core.results import Duals, Eigenpairs
 from lrl.core.symmetric import Symmetric
@@ -123,7 +124,10 @@ class Setup:
 
     def top(self, matrix: Array, k: int) -> Eigenpairs:
         """Return the oracle's top k eigenpairs of a symmetric array."""
-        return self.oracle.top(aslinearoperator(matrix), k, self.seed)
+        found = self.oracle.top(aslinearoperator(matrix), k, self.seed)
+        if not isinstance(found, Eigenpairs) or found.vectors.shape != (len(matrix), k):
+            raise ComponentError(f"{self.oracle!r} must return lrl.Eigenpairs of {k} columns.")
+        return found
 
     def eigenpairs(self, matrix: Symmetric, k: int | None = None) -> Eigenpairs:
         """Return the top k eigenpairs, or all, in the span of `matrix.V`.

@@ -3,7 +3,7 @@
 import enum
 import operator
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import TypeAlias, overload
 
 import attrs
 import numpy as np
@@ -14,14 +14,14 @@ from lrl.core.representation import Representation
 
 
 class Status(enum.Enum):
-    """Why a computation ended. The value says what to try."""
+    """Why a computation ended. The value says what to try, and its wording may change."""
 
     CONVERGED = "The tolerance was reached."
     STOPPED_SHORT = (
         "The solver stopped short of its tolerance. Scale the features, raise lam or tol, "
         "or give the solver more iterations."
     )
-    RANK_LIMIT = "The best representation of this rank was found. Raise rank to close the gap."
+    RANK_LIMIT = "No step within this rank helps. Raise rank to close the gap."
     PASS_LIMIT = "The passes ran out. Raise max_passes or tol, or scale the features."
     STALLED = "No step lowers the objective. Raise tol, lam or mean_ridge, or scale the features."
 
@@ -89,7 +89,13 @@ class Solutions:
     def __len__(self) -> int:
         return len(self.coef)
 
-    def __getitem__(self, position: int) -> Solution:
+    @overload
+    def __getitem__(self, position: int) -> Solution: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Solution]: ...
+    def __getitem__(self, position: int | slice) -> Solution | list[Solution]:
+        if isinstance(position, slice):
+            return [self[t] for t in range(len(self))[position]]
         t = range(len(self))[operator.index(position)]
         alpha = self._alpha[self._starts[t] : self._starts[t + 1]]
         status = Status.CONVERGED if self.converged[t] else Status.STOPPED_SHORT

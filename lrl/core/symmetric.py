@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 import scipy.linalg
 
-from lrl.core.arrays import Array
+from lrl.core.arrays import DENSE_LIMIT, Array
 from lrl.core.representation import Representation
 
 
@@ -47,10 +47,12 @@ class Symmetric:
         return self + -1.0 * other
 
     def basis(self) -> Array:
-        """Return min(d, n) orthonormal columns that span V. Outside them the matrix is shift·I."""
+        """Return at most min(d, n) orthonormal columns that span V; elsewhere it is shift·I."""
         d, n = self.V.shape
         if n >= d:
             return np.eye(d)
+        if d > DENSE_LIMIT and self.V.any():
+            return _orthonormal(_orthonormal(self.V))
         return np.asarray(scipy.linalg.qr(self.V, mode="economic", check_finite=False)[0], float)
 
     def within(self, basis: Array) -> Array:
@@ -68,6 +70,19 @@ class Symmetric:
         """Return this matrix, whose weights must not be negative, rescaled to trace 1."""
         eigen = self.compress()
         return Representation.from_spectrum(eigen.weights + self.shift, eigen.V, self.shift, rank)
+
+
+def _orthonormal(V: Array) -> Array:
+    """Return columns that span V to seven digits. Done twice, they are orthonormal to rounding.
+
+    It is all matrix products, which on a tall V are many times faster than a QR decomposition.
+    """
+    gram = V.T @ V
+    lengths = np.sqrt(np.diag(gram))
+    scale = 1 / np.where(lengths > 0, lengths, np.inf)
+    values, vectors = np.linalg.eigh(scale * gram * scale[:, None])
+    kept = values > 1e-14 * values[-1]
+    return V @ (scale[:, None] * vectors[:, kept] / np.sqrt(values[kept]))  # type: ignore[no-any-return]
 
 
 def gram_norm(G: Array) -> float:

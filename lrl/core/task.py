@@ -51,7 +51,7 @@ class Task:
     def __repr__(self) -> str:
         return f"Task({self.X.shape[0]} rows × {self.X.shape[1]} features, name={self.name!r})"
 
-    def title(self, position: int) -> str:
+    def _title(self, position: int) -> str:
         """Return how a message refers to this task, which came at `position`."""
         return f"Task {position if self.name is None else self.name!r}"
 
@@ -85,13 +85,15 @@ def checked(tasks: Iterable[Any], d: int | None = None) -> Iterator[Task]:
         d = d or task.X.shape[1]
         if task.X.shape[1] != d:
             raise InputError(
-                f"{task.title(position)} has {task.X.shape[1]} features, where {d} are expected. "
+                f"{task._title(position)} has {task.X.shape[1]} features, where {d} are expected. "
                 "Give every task, and the representation, the same columns."
             )
         yield task
 
 
 def _from_pair(pair: Any, position: int) -> Task:
+    if callable(pair):
+        raise InputError(f"Task {position} is a function. Those load tasks only with a client=.")
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"Task {position} is a {type(pair).__name__}. Pass lrl.Task(X, y).")
     try:

@@ -18,6 +18,7 @@ from lrl.core.kernels import (
     Room,
     Sparse,
     Tasks,
+    clip,
     curvature,
     derivative,
     gram,
@@ -33,7 +34,7 @@ from lrl.core.results import Duals
 
 @attrs.frozen
 class Newton:
-    """Newton's method, for smooth losses. Poor scaling and a small λ barely slow it.
+    """Newton's method, for smooth losses. It copes with poor scaling far better than SDCA.
 
     Attributes:
         max_steps: The most Newton steps spent on a task.
@@ -89,6 +90,17 @@ def _solve(
                     delta[i] = -p[i] * b[i] / lam
                 multiply(task, delta, Kdelta)
                 primal[t], dual[t], converged[t] = measure(loss, y, p, offsets, b, Kdelta, tol)
+                if last and not converged[t]:
+                    # On a stiff task b magnifies what is left, and α itself may be far better.
+                    for i in range(m):
+                        r[i] = clip(loss, -lam * alpha[i] / p[i], y[i])
+                        delta[i] = -p[i] * r[i] / lam
+                    multiply(task, delta, Kdelta)
+                    own = measure(loss, y, p, offsets, r, Kdelta, tol)
+                    if not own[0] >= primal[t]:
+                        primal[t], dual[t], converged[t] = own
+                        for i in range(m):
+                            b[i] = r[i]
                 if converged[t] or last:
                     break
             # b's gap is up to `stiffness` times that of α.

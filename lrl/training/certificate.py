@@ -8,10 +8,13 @@ clipped to their domain, the values are recomputed, and λ_max is bounded from a
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
+import attrs
 import numpy as np
 import scipy.linalg
+import scipy.optimize
 
 from lrl.core.arrays import DENSE_LIMIT, Array, dense, stack
 from lrl.core.compiled import vectorized
@@ -21,28 +24,40 @@ from lrl.training.census import Census
 from lrl.training.passes import Passes
 from lrl.training.shard import Objective, Shard
 
-_FAILURE = 1e-9  # a bound; `optimize` takes the best of fewer than a thousand
+_FAILURE = 1e-11  # a bound; a certificate is the best of fewer than 10⁵
 
 
 def bounds(
-    passes: Passes, count: Census, objective: Objective, at: Representation, tol: float
+    passes: Passes,
+    count: Census,
+    objective: Objective,
+    at: Representation,
+    tol: float,
+    hasty: bool = False,
 ) -> Certificate:
-    """Return the certificate that the shards' present duals give for the representation `at`."""
+    """Return the certificate that the shards' present duals give for the representation `at`.
+
+    If `hasty`, little work goes into a lower bound that cannot come within `tol`.
+    """
     is_dense = min(count.d, count.tasks) <= DENSE_LIMIT
     form = None if not is_dense else "d×d" if count.d <= count.tasks else "T×T"
     upper, conjugates, pull, S, trace, marks = passes.sum(_terms, objective, at, form)
     if form == "T×T":
         W = stack(S)
         S = dense(W @ W.T)
+    upper, rest = upper / count.weight, conjugates / count.weight
+    if at.mean is not None:
+        upper += objective.mean_ridge / 2 * float(np.vdot(at.mean, at.mean))
+        rest -= float(np.vdot(pull, pull)) / count.weight**2 / (2 * objective.mean_ridge)
     if is_dense:
         top = float(np.linalg.eigvalsh(S)[-1])
     else:
-        margin = min(max(tol / 4, 2.5e-5), 0.01)
-        top = min(_lanczos_bound(passes, objective.lam, count.d, margin, marks), trace)
-    upper, lower = upper / count.weight, (conjugates - top) / count.weight
-    if at.mean is not None:
-        upper += objective.mean_ridge / 2 * np.vdot(at.mean, at.mean)
-        lower -= np.vdot(pull, pull) / count.weight**2 / (2 * objective.mean_ridge)
+        top = trace
+        for least, most in _lanczos(passes, objective.lam, count.d, marks):
+            top, gap = min(most, top), upper - rest + least / count.weight
+            if 4 * (top - least) / count.weight <= max(hasty * gap, tol * abs(upper)):
+                break
+    lower = rest - top / count.weight
     rounding = 1e-13 * (abs(conjugates) + top) / count.weight
     return Certificate(float(upper), float(min(lower - rounding, upper)), not is_dense)
 
@@ -73,29 +88,31 @@ def times_S(shard: Shard, lam: float, V: Array) -> tuple[Array, list[int]]:
     return W.T @ (W @ V), _mark(shard)
 
 
-def _lanczos_bound(passes: Passes, lam: float, d: int, margin: float, marks: list[int]) -> float:
-    """Return a number that is at least λ_max(S), except with probability `_FAILURE`.
+def _lanczos(passes: Passes, lam: float, d: int, marks: list[int]) -> Iterator[tuple[float, float]]:
+    """Yield ever closer bounds on λ_max(S). Each upper one fails with probability `_FAILURE`.
 
     After k steps from a random start, Lanczos falls short by a share ε with probability at most
     1.648·√d·exp(−√ε·(2k − 1)) (Kuczyński and Woźniakowski, 1992), whatever the spectrum.
     """
-    steps = math.ceil((math.log(1.648 * math.sqrt(d) / _FAILURE) / math.sqrt(margin) + 1) / 2)
     v, before = np.random.default_rng(d).standard_normal(d), np.zeros(d)
     v /= np.linalg.norm(v)
     diagonal, beside = [], [0.0]
-    for _ in range(steps):
+    for k in range(1, 3001):
         w, now = passes.sum(times_S, lam, v)
         if now != marks:
             # A worker died, and its duals with it, so this is no longer the same S.
-            return math.inf
+            return
         diagonal.append(float(v @ w))
         w = w - diagonal[-1] * v - beside[-1] * before
         beside.append(float(np.linalg.norm(w)))
-        if beside[-1] <= 1e-14 * max(diagonal):
-            break
+        exhausted = beside[-1] <= 1e-14 * max(diagonal)
+        if exhausted or k % 30 == 0:
+            top = float(scipy.linalg.eigvalsh_tridiagonal(diagonal, beside[1:-1])[-1])
+            root = 0.0 if exhausted else math.log(1.648 * math.sqrt(d) / _FAILURE) / (2 * k - 1)
+            yield top, top / (1 - root**2)
+        if exhausted:
+            return
         v, before = w / beside[-1], v
-    top = scipy.linalg.eigvalsh_tridiagonal(diagonal, beside[1:-1])[-1]
-    return float(top) / (1 - margin)
 
 
 def first_smoothing(passes: Passes, objective: Objective, upper: float) -> float:
@@ -107,9 +124,9 @@ def first_smoothing(passes: Passes, objective: Objective, upper: float) -> float
     if hasattr(objective.loss, "derivative"):
         return 0.0
     squares, weight = passes.sum(_slope_squares)
-    if not (squares > 0 and upper > 0):
+    if not (squares and upper):
         return 0.0
-    return float(10.0 ** round(math.log10(0.1 * upper * weight / squares)))
+    return float(10.0 ** round(math.log10(0.1 * abs(upper) * weight / squares)))
 
 
 def _slope_squares(shard: Shard) -> tuple[float, float]:
@@ -137,16 +154,52 @@ def certify(
 ) -> tuple[Certificate, int]:
     """Return the certificate of `at`, and the number of tasks on which the solver stopped short."""
     _, short = passes.sum(solve_all, objective, at, 1e-3 * tol, 0.0)
-    accuracy = (1e-3 if at.mean is None else 1e-9) * tol
-    if at.mean is not None:
-        # The bound divides the duals' error by the small mean_ridge, so it needs them finer.
-        passes.sum(solve_all, objective, at, accuracy, 0.0)
     best = bounds(passes, count, objective, at, tol)
-    smoothing = first_smoothing(passes, objective, best.upper)
-    for _ in range(5 if smoothing else 0):
+    first = first_smoothing(passes, objective, best.upper)
+    # Any duals give a lower bound, so look for better ones. `upper` stays that of `at`.
+    levels = [first / 10**k for k in range(5)] if first else [] if at.mean is None else [0.0]
+    source = at
+    for smoothing in levels:
         if best.gap <= tol:
             break
-        passes.sum(solve_all, objective, at, accuracy, smoothing)
-        best = best_of(best, bounds(passes, count, objective, at, tol))
-        smoothing /= 10
+        if at.mean is None:
+            passes.sum(solve_all, objective, at, 1e-3 * tol, smoothing)
+        else:
+            source = _recentred(passes, count, objective, source, smoothing, tol * abs(best.upper))
+        found = bounds(passes, count, objective, source, tol)
+        best = best_of(best, attrs.evolve(found, upper=best.upper))
     return best, short
+
+
+def _recentred(
+    passes: Passes,
+    count: Census,
+    objective: Objective,
+    at: Representation,
+    smoothing: float,
+    slack: float,
+) -> Representation:
+    """Return `at` with the best mean for its B, and leave the shards with the duals there.
+
+    The bound loses ‖∇μ‖²/(2γ), and γ is small, so the duals of any other mean are of no use.
+    """
+    start, ridge = np.asarray(at.mean), objective.mean_ridge
+
+    def objective_at(flat: Array) -> tuple[float, Array]:
+        mean = flat.reshape(start.shape)
+        value, pull = passes.sum(_mean_terms, objective, at.with_mean(mean), smoothing)
+        gradient = ridge * mean - pull / count.weight
+        return value / count.weight + ridge / 2 * float(flat @ flat), gradient.ravel()
+
+    options: Any = {"gtol": math.sqrt(ridge * slack / (4 * start.size)), "ftol": 0.0, "maxfun": 100}
+    found = scipy.optimize.minimize(
+        objective_at, start.ravel(), jac=True, method="L-BFGS-B", options=options
+    )
+    objective_at(found.x)
+    return at.with_mean(found.x.reshape(start.shape))
+
+
+def _mean_terms(
+    shard: Shard, objective: Objective, at: Representation, smoothing: float
+) -> tuple[float, Array]:
+    return solve_all(shard, objective, at, 1e-12, smoothing)[0], shard.mean_pull(at.mean)

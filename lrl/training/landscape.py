@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+from scipy.optimize import minimize_scalar
 
 from lrl.core.arrays import DENSE_LIMIT, Array, dense
 from lrl.core.compiled import vectorized
@@ -22,6 +23,7 @@ class Point:
     """The smoothed objective at (A, mean), and what its gradient says of the distance left.
 
     Attributes:
+        scale: The size of `value`, which a loss may make zero or negative.
         error: How far `value` may be above the truth, from the tasks' duality gaps.
         gradient: In A and then in the mean, as one vector.
         estimate: The certificate's relative gap, but for smoothing. For a large d it is too low.
@@ -33,6 +35,7 @@ class Point:
     A: Array
     representation: Representation
     value: float
+    scale: float
     error: float
     gradient: Array
     curvature: Curvature
@@ -56,7 +59,7 @@ class Point:
     @cached_property
     def decrement(self) -> float:
         """Roughly the share of `value` that moving to a stationary point would save."""
-        return float(self.gradient @ self.precondition(self.gradient)) / max(self.value, 1e-300)
+        return float(self.gradient @ self.precondition(self.gradient)) / self.scale
 
 
 class Landscape:
@@ -103,13 +106,13 @@ class Landscape:
         S, SM = (product, product @ M) if self.square else (None, product)
         gain = max(float(np.vdot(M, SM)), 1e-300)
         # ℓ′²/2ℓ is a curvature, for a kinked loss too. The penalty's part of the value is the gain.
-        bend = squares / 2 / max(value - gain, value / 4, 1e-300)
+        bend = squares / 2 / max(abs(value - gain), abs(value) / 4, gain / 4)
         gradient, drift = (2 / norm * (gain * M - SM)).ravel(), 0.0
         if mean is not None:
             value += ridge / 2 * np.vdot(mean, mean)
             gradient = np.append(gradient, ridge * mean - pull)
             drift = np.sum(gradient[A.size :] ** 2) / (2 * ridge)
-        scale = max(value, 1e-300)
+        scale = max(abs(value), gain)
         # This Rayleigh quotient is at most λ_max(S).
         inside = np.vdot(SM, SM) / gain - gain + drift
         gap = inside if S is None else np.linalg.eigvalsh(S)[-1] - gain + drift
@@ -117,7 +120,7 @@ class Landscape:
         # Where the mean explains nearly all, the gain is near 0, and B must not take huge steps.
         curvature = Curvature.of(M, held, S, max(gain, scale / 20), lam, ridge)
         shares = gap / scale, inside / scale, self.smoothing * kinks / scale
-        point = Point(A, at, value, error, gradient, curvature, *shares, short)
+        point = Point(A, at, value, scale, error, gradient, curvature, *shares, short)
         self.accuracy = min(self.accuracy, max(point.decrement / 100, 1e-15))
         return point
 
@@ -149,6 +152,28 @@ class Landscape:
                 return after
         self.at(point.A, point.mean)
         return None
+
+    def levelled(self, point: Point) -> Representation:
+        """Return the best blend of `point` with I/d, found by a line search.
+
+        Under a rank cap that binds, c·I is the only way to give the other directions any weight.
+        """
+        F, d = point.representation.F, self.count.d
+
+        def blend(share: float) -> Representation:
+            return Representation(share / d, np.sqrt(1 - share) * F, point.mean)
+
+        def value(share: float) -> float:
+            self.evaluations += 1
+            return self.passes.sum(solve_all, self.objective, blend(share), 1e-6, self.smoothing)[0]
+
+        # The objective is convex in the share, so one small step shows whether any helps.
+        share = 0.0
+        if value(1e-3) < value(0.0):
+            found = minimize_scalar(value, bounds=(0, 1), method="bounded", options={"xatol": 5e-3})
+            share = float(found.x)
+            value(share)
+        return blend(share)
 
     def _leading(self, k: int, guess: Array, rounds: int = 2) -> tuple[Array, Array]:
         """Return roughly S's top k eigenpairs, by subspace iteration from `guess`."""

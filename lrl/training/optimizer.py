@@ -43,7 +43,7 @@ def optimize(
         due = point.estimate * understated <= goal or landscape.evaluations >= next_look
         after = None if due or spent else _descend(landscape, point, memory)
         if after is None:
-            certificate = bounds(passes, count, objective, point.representation, tol)
+            certificate = bounds(passes, count, objective, point.representation, tol, hasty=True)
             record.add(landscape.evaluations, point.representation, certificate)
             if record.best.gap <= tol:
                 return record.close(Status.CONVERGED)
@@ -61,7 +61,12 @@ def optimize(
             if outside:
                 after = landscape.renew(point)
                 if after is None and columns < needed:
-                    return record.close(Status.RANK_LIMIT)
+                    if (level := landscape.levelled(point)).c:
+                        certificate = bounds(passes, count, objective, level, tol, hasty=True)
+                        record.add(landscape.evaluations, level, certificate)
+                    return record.close(
+                        Status.RANK_LIMIT if record.best.gap > tol else Status.CONVERGED
+                    )
                 if after is not None:
                     memory.pairs.clear()
             after = after or _descend(landscape, point, memory) or landscape.sharpen(point)

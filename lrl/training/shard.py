@@ -90,6 +90,15 @@ class Shard:
                 "Scale the features and targets to about 1; test a new loss with lrl.testing."
             )
         self.slopes = batch.slopes(duals.alpha, objective.loss)
+        excess = duals.dual - duals.primal - 1e-6 * (np.abs(duals.primal) + np.abs(duals.dual))
+        if excess.max() > 0:
+            size = batch.shares * np.abs(self.slopes) * (np.abs(batch.y) + np.abs(batch.offsets))
+            if (excess > 1e-9 * batch.per_task(size)).any():
+                raise ComponentError(
+                    f"A dual value exceeds its primal value, so either the conjugate of "
+                    f"{objective.loss!r} "
+                    f"or the answer of {objective.solver!r} is wrong. Test them with lrl.testing."
+                )
         return duals
 
     def directions(self, lam: float) -> Matrix:
@@ -145,7 +154,7 @@ def _refuse_labels(tasks: Sequence[Task], labels: tuple[float, ...], first: int)
         counted = True if task.row_weights is None else task.row_weights > 0
         for row in np.flatnonzero(~np.isin(task.y, labels) & counted)[:1]:
             raise InputError(
-                f"{task.title(position)}: y[{row}] is {task.y[row]:g}, but this loss takes the "
+                f"{task._title(position)}: y[{row}] is {task.y[row]:g}, but this loss takes the "
                 f"labels {' and '.join(f'{label:+g}' for label in labels)}. Recode them (2*y - 1 "
                 "turns 0 and 1 into ±1), or use a regression loss such as 'squared'."
             )

@@ -28,6 +28,7 @@ class Checkpoint:
 
     path: str | os.PathLike[str]
     every: int
+    run: str  # JSON of every argument that the result depends on
     consumed: int = 0
     checksum: int = 0
     _written: int = 0
@@ -35,10 +36,10 @@ class Checkpoint:
     def resume(self, state: State, tasks: Iterator[Task]) -> State:
         """Return the stored state, if there is one, after skipping the tasks that it has seen."""
         consumed = 0
-        if Path(self.path).exists():
+        if Path(self.path).exists() and Path(self.path).stat().st_size:
             with archive.read(self.path, "checkpoint") as (header, arrays):
                 consumed, checksum = int(header["consumed"]), header["checksum"]
-                same_run = arrays["state.settings"].item() == state.settings
+                same_run = header["run"] == self.run
                 stored = archive.unflatten(state, "state", arrays) if same_run else None
         if not consumed:
             # A path that cannot be written should fail now, not after hours of work.
@@ -46,7 +47,7 @@ class Checkpoint:
             return state
         remedy = "Repeat the first run's arguments and stream, or delete the file to start again."
         if stored is None:
-            raise InputError(f"{self.path} was made with {arrays['state.settings']}. {remedy}")
+            raise InputError(f"{self.path} was made with {header['run']}. {remedy}")
         for task in itertools.islice(tasks, consumed):
             self._count(task)
         if (self.consumed, self.checksum) != (consumed, checksum):
@@ -64,7 +65,7 @@ class Checkpoint:
             self.write(state)
 
     def write(self, state: State) -> None:
-        header = {"consumed": self.consumed, "checksum": self.checksum}
+        header = {"run": self.run, "consumed": self.consumed, "checksum": self.checksum}
         archive.write(self.path, "checkpoint", header, archive.flatten(state, "state"))
         self._written = self.consumed
 

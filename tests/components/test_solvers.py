@@ -1,6 +1,7 @@
 """The solvers on every shape of task, with weights and a mean, and when they fall short."""
 
 import math
+import warnings
 
 import attrs
 import numpy as np
@@ -114,3 +115,12 @@ def test_a_loss_in_plain_python_runs_with_its_own_parameters(scale):
 def test_a_loss_that_lacks_what_the_solver_needs_is_refused(solver, lacking):
     with pytest.raises(lrl.ComponentError, match=f"'{solver}'.*Scaled.*no {lacking}"):
         lrl.learn(planted("squared", 1), loss=Scaled(1.0), lam=0.1, solver=solver)
+
+
+def test_newton_on_raw_columns_is_at_least_near_least_squares():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(5e4, 2e4, 30), rng.normal(2e3, 5, 30), rng.random(30)])
+    y = X @ [1e-5, 0, 1] + rng.normal(0, 0.3, 30)
+    with warnings.catch_warnings(action="ignore", category=lrl.ConvergenceWarning):
+        solved = lrl.solve(lrl.Task(X, y), lrl.Representation.identity(3), loss="squared", lam=1e-6)
+    assert solved.primal < 1.5 * np.linalg.lstsq(X, y)[1][0] / 60

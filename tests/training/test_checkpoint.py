@@ -106,3 +106,12 @@ def test_a_path_that_cannot_be_written_fails_before_the_work(path):
     with pytest.raises(lrl.InputError, match="folder does not exist"):
         lrl.learn(stream, checkpoint=path / "run.lrl", **MODEL)
     assert len(list(stream)) >= 59
+
+
+@pytest.mark.parametrize("other", [{"horizon": 99}, {"tol": 0.5}, {"seed": 1}, {"solver": "sdca"}])
+def test_any_argument_that_shapes_the_result_must_be_repeated(tmp_path, other):
+    tasks = list(lrl.datasets.Planted(4).tasks(5))
+    model = {"loss": "squared", "lam": 0.01, "checkpoint": tmp_path / "run"}
+    lrl.learn(tasks, **model)
+    with pytest.raises(lrl.InputError, match="Repeat the first run"):
+        lrl.learn(tasks, **model, **other)

@@ -173,3 +173,30 @@ def test_a_stream_that_outlasts_its_horizon_gets_one_notice():
 def test_a_learner_that_plays_the_wrong_width_is_named():
     with pytest.raises(lrl.ComponentError, match=r"Still\(d=3\) played.*d=6"):
         lrl.learn(TASKS, learner=Still(3), **MODEL)
+
+
+@pytest.mark.parametrize("learner", ["mmw", "ofw", "ogd"])
+def test_a_task_of_weight_zero_is_its_absence(learner):
+    tasks = list(lrl.datasets.Planted(6).tasks(20))
+    idle = [lrl.Task(task.X, task.y, weight=0) for task in tasks]
+    with_idle, without = (
+        lrl.learn(given, loss="squared", lam=0.01, learner=learner).representation.matrix()
+        for given in (idle + tasks, tasks)
+    )
+    np.testing.assert_array_equal(with_idle, without)
+
+
+def test_a_stream_whose_length_refuses_is_a_stream():
+    class Loader(list):
+        def __len__(self):
+            raise TypeError("unknown")
+
+    tasks = Loader(task for task in lrl.datasets.Planted(4).tasks(5))
+    assert lrl.learn(tasks, loss="squared", lam=0.01).state.tasks == 5
+
+
+def test_a_state_refuses_another_horizon():
+    tasks, model = list(lrl.datasets.Planted(4).tasks(5)), {"loss": "squared", "lam": 0.01}
+    state = lrl.learn(tasks, learner="ofw-paper", **model).state
+    with pytest.raises(lrl.InputError, match="horizon=5"):
+        lrl.learn(tasks, learner="ofw-paper", state=state, horizon=200, **model)

@@ -103,3 +103,22 @@ def test_tasks_with_nothing_to_learn(X, y, best, mean):
     found = lrl.optimize([(X, y)] * 2, loss="squared", lam=0.1, mean=mean)
     assert found.status is lrl.Status.CONVERGED
     assert (found.certificate.lower, found.certificate.upper) == pytest.approx((best, best))
+
+
+def test_a_rank_cap_never_leaves_the_result_worse_than_learning_alone():
+    tasks, model = list(lrl.datasets.Planted(20).tasks(200)), {"loss": "squared", "lam": 1e-3}
+    capped = lrl.optimize(tasks, rank=1, **model)
+    online = lrl.learn(tasks, rank=1, **model).representation
+    assert capped.status is lrl.Status.RANK_LIMIT
+    for rival in (online, lrl.Representation.identity(20)):
+        assert capped.certificate.upper < lrl.certify(tasks, rival, **model).upper
+
+
+@pytest.mark.parametrize("loss", ["squared", "hinge"])
+def test_an_online_mean_gets_a_useful_certificate(loss):
+    tasks = list(lrl.datasets.Planted(10).tasks(300, classify=loss == "hinge"))
+    model = {"loss": loss, "lam": 1e-2}
+    bounds = lrl.certify(tasks, lrl.learn(tasks, mean=True, **model).representation, **model)
+    best = lrl.optimize(tasks, mean=True, **model).certificate
+    assert 0.8 * best.lower < bounds.lower <= best.upper
+    assert bounds.upper >= best.lower
