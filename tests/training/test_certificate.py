@@ -77,7 +77,7 @@ def test_optimize_closes_the_gap(loss, data, mean):
     assert found.status is lrl.Status.CONVERGED
     best = reference.optimum(tasks, mean=mean, **model)
     assert found.certificate.lower - SLACK <= best <= found.certificate.upper + SLACK
-    assert found.certificate.upper <= 1.0011 * best + SLACK
+    assert found.certificate.upper <= (1 + 1.1 * tol) * best + SLACK
 
 
 @pytest.mark.parametrize("loss", LOSSES)
