@@ -40,7 +40,7 @@ def _evaluated(
     from lrl.cli import inputs, summary
 
     with metered() as meter:
-        if roles.task or len(paths) == 1:
+        if (roles.task or len(paths) == 1) and not paths[0].endswith(".lrl"):
             with inputs.for_new_model(paths, roles, method, file, meter) as (model, data):
                 summary.show_columns(data)
                 X, y, weights = data.load()
@@ -53,6 +53,8 @@ def _evaluated(
                     "a model file settles the columns and the method. To choose others, "
                     "leave the model out and give --task and --target."
                 )
+            if len(paths) == 1:
+                raise typer.BadParameter("give the table after the model.")
             model = lrl.load(paths[0])
             with inputs.for_fitted_model(model, paths[1:], roles, file, meter) as data:
                 X, y, weights = data.load()

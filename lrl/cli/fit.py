@@ -61,11 +61,14 @@ def fit(
 ) -> None:
     """Fit a model to a table of many tasks."""
     from lrl.cli import inputs, large, summary
+    from lrl.files.grouping import grouped
 
     _check(output, tables)
     checkpoint = scale.checkpoint or Path(f"{output}.checkpoint")
     if scale.stream:
         _check(checkpoint, tables)
+        if checkpoint.resolve() == output.resolve():
+            raise typer.BadParameter("it would replace the model.", param_hint="--checkpoint")
     if scale.scheduler and not file.scratch:
         file.scratch = output.parent  # workers on other machines have their own temporary folders
     with (
@@ -74,17 +77,20 @@ def fit(
         inputs.for_new_model(tables, roles, method, file, meter) as (model, data),
     ):
         summary.show_columns(data)
-        if scale.stream:
-            with large.parts(data, method.seed, scale.chunk_rows, meter) as parts:
-                model = large.stream(model, parts, checkpoint, scale.checkpoint_every, meter)
-        elif client:
-            with large.parts(data, method.seed, scale.chunk_rows, meter) as parts:
-                sample = parts.parts[0]()
-                model.fit_partitions(*sample, partitions=parts.parts, client=client, progress=meter)
+        if scale.stream or client:
+            progress = meter.rows("grouping", data.table.n_rows)
+            with grouped(data, method.seed, scale.chunk_rows, progress) as groups:
+                if client:
+                    parts = groups.parts
+                    model.fit_partitions(
+                        *parts[0](), partitions=parts, client=client, progress=meter
+                    )
+                else:
+                    model = large.stream(model, groups, checkpoint, scale.checkpoint_every, meter)
         else:
             model.fit(*data.load(), progress=meter)
         lrl.save(model, output, inputs.notes(data))
-    if scale.stream and checkpoint.resolve() != output.resolve():
+    if scale.stream:
         checkpoint.unlink(missing_ok=True)
     result = summary.result(model, data)
     summary.show_result(result)

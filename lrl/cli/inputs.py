@@ -9,13 +9,14 @@ import typer
 
 import lrl
 from lrl.cli.options import FileOptions, Method, Roles
-from lrl.cli.terminal import Meter, say
+from lrl.cli.terminal import Meter, count, say
 from lrl.core.errors import InputError
 from lrl.files.dataset import Dataset
-from lrl.files.header import fold, quote
+from lrl.files.header import fold, listing, quote
 from lrl.files.options import MISSING, Reading
 from lrl.files.survey import Field
 from lrl.files.table import read_table
+from lrl.models.reading import MOST_CLASSES
 from lrl.tables.ids import task_columns
 from lrl.tables.spelling import spell
 
@@ -51,7 +52,7 @@ def for_new_model(
             drop=roles.drop or (),
             types=types,
         ).surveyed(meter.rows("checking", table.n_rows))
-        data = data.with_classes(classify)
+        data = data.with_classes(classify, MOST_CLASSES)
         assert data.target is not None
         estimator = lrl.MetaClassifier if data.target.n_levels else lrl.MetaRegressor
         tasks = [field.name for field in data.tasks]
@@ -101,4 +102,17 @@ def for_fitted_model(
                 data = attrs.evolve(data, weight=field(weight, "number"))
             elif weight:
                 say(f"The table has no weight column {quote(weight)}, so each row counts once.")
-        yield data.surveyed(meter.rows("checking", table.n_rows))
+        data = data.surveyed(meter.rows("checking", table.n_rows))
+        _tell_gaps(data.features)
+        yield data
+
+
+def _tell_gaps(features: Sequence[Field]) -> None:
+    """Say which cells the model will have to do without."""
+    if gaps := {f.name: f.n_missing for f in features if f.n_missing and f.kind != "empty"}:
+        cells = count(sum(gaps.values()), "missing cell")
+        say(f"Imputing {cells} from the training rows, in {listing([*gaps])}.")
+    for field in features:
+        if field.n_unseen:
+            rows = count(field.n_unseen, "row")
+            say(f"In {rows}, {quote(field.name)} has a new value, which counts as missing.")

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,7 @@ import lrl
 from lrl.cli.inputs import Model
 from lrl.cli.terminal import Meter, count, say
 from lrl.core.errors import InputError
-from lrl.files.dataset import Dataset
-from lrl.files.grouping import Grouped, grouped
-
-
-def parts(
-    data: Dataset, seed: int, rows: int | None, meter: Meter
-) -> AbstractContextManager[Grouped]:
-    """Group the rows by task."""
-    return grouped(data, seed, rows, meter.rows("grouping", data.table.n_rows))
+from lrl.files.grouping import Grouped
 
 
 def stream(model: Model, data: Grouped, checkpoint: Path, seconds: float, meter: Meter) -> Model:

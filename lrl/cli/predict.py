@@ -8,7 +8,7 @@ import typer
 
 import lrl
 from lrl.cli.options import FileOptions, ModelFile, Tables
-from lrl.cli.terminal import check_output, emit, emit_json, metered, say
+from lrl.cli.terminal import check_output, count, emit, emit_json, metered, say
 
 
 def predict(
@@ -38,7 +38,7 @@ def predict(
 
     output = None if str(output) == "-" else output
     suffix = output.suffix.lower() if output else ""
-    if suffix in (".parquet", ".xlsx", ".xls"):
+    if suffix in (".parquet", ".xlsx", ".xls", ".json"):
         raise typer.BadParameter("predictions are written as .csv or .tsv.", param_hint="--output")
     if interval is not None and not 0 < interval < 1:
         raise typer.BadParameter(
@@ -58,8 +58,19 @@ def predict(
             emit(writing.as_json(names, frames))
         else:
             emit(writing.as_csv(names, frames, "\t" if suffix == ".tsv" else ","), output)
-    predictions.tell()
+    if predictions.n_unknown:
+        say(
+            f"The model does not know the task of {count(predictions.n_unknown, 'row')}, and used "
+            "the mean of all tasks. `lrl adapt` teaches it new tasks."
+        )
     if output:
         say(f"Wrote {output}.")
     if output and as_json:
-        emit_json(predictions.counts() | {"output": str(output)})
+        emit_json(
+            {
+                "rows": data.table.n_rows,
+                "rows_of_unknown_tasks": predictions.n_unknown,
+                "unseen_levels": {f.name: f.n_unseen for f in data.features if f.n_unseen},
+                "output": str(output),
+            }
+        )

@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from statistics import NormalDist
 from typing import Any
@@ -12,10 +11,10 @@ import polars as pl
 
 import lrl
 from lrl.cli.inputs import Model
-from lrl.cli.terminal import count, say
+from lrl.cli.terminal import say
 from lrl.core.errors import InputError
 from lrl.files.dataset import Dataset
-from lrl.files.header import fold, quote
+from lrl.files.header import fold
 from lrl.files.sources import ROW
 from lrl.files.table import Table
 from lrl.registry.lookup import resolve
@@ -34,14 +33,12 @@ def _relocated(error: InputError, table: Table, rows: pl.Series) -> InputError:
 
 @attrs.define
 class Predictions:
-    """Predicts, and counts the rows about which the model knew less than the user may think."""
+    """Predicts, and counts the rows whose task the model does not know."""
 
     model: Model
     probabilities: bool
     interval: float | None
-    n_rows: int = 0
     n_unknown: int = 0
-    unseen: Counter[str] = attrs.Factory(Counter)
 
     def __attrs_post_init__(self) -> None:
         classifies = isinstance(self.model, lrl.MetaClassifier)
@@ -68,20 +65,16 @@ class Predictions:
 
     def frames(self, data: Dataset, progress: Callable[[int], None]) -> Iterator[pl.DataFrame]:
         """Each chunk's cells as they were written, and then the new columns."""
+        done = 0
         for chunk in data.table.chunks():
             X, _, _ = data.split(data.typed(chunk))
             try:
                 added = {f"new{i}": values for i, values in enumerate(self._columns(X))}
             except InputError as error:
                 raise _relocated(error, data.table, chunk[ROW]) from None
-            self.n_rows += X.height
             self.n_unknown += int((~self.model.knows(X)).sum())
-            for field in data.features:
-                if field.kind == "category":
-                    new = ~X[field.name].alias("level").is_in(field.known or ())
-                    self.unseen += Counter({field.name: int(new.sum())})
             yield chunk.drop(ROW).hstack(pl.DataFrame(added))
-            progress(self.n_rows)
+            progress(done := done + X.height)
 
     def _columns(self, X: pl.DataFrame) -> list[Any]:
         if isinstance(self.model, lrl.MetaClassifier):
@@ -94,21 +87,3 @@ class Predictions:
         mean, deviation = self.model.predict(X, return_std=True)
         margin = -NormalDist().inv_cdf((1 - self.interval) / 2) * deviation
         return [mean, mean - margin, mean + margin]
-
-    def counts(self) -> dict[str, Any]:
-        """What `tell` says, for scripts."""
-        return {
-            "rows": self.n_rows,
-            "rows_of_unknown_tasks": self.n_unknown,
-            "unseen_levels": dict(self.unseen),
-        }
-
-    def tell(self) -> None:
-        """Say where the model had to fall back on what all tasks share."""
-        if self.n_unknown:
-            say(
-                f"The model does not know the task of {count(self.n_unknown, 'row')}, and used the "
-                "mean of all tasks. `lrl adapt` teaches it new tasks."
-            )
-        for name, rows in self.unseen.items():
-            say(f"In {count(rows, 'row')}, {quote(name)} has a new value, which counts as missing.")

@@ -7,6 +7,7 @@ import attrs
 from lrl.cli.inputs import Model
 from lrl.cli.terminal import count, say, show
 from lrl.files.dataset import Dataset
+from lrl.files.header import listing
 from lrl.files.survey import Field
 from lrl.tables.spelling import spell
 
@@ -19,13 +20,10 @@ def columns(data: Dataset) -> list[dict[str, Any]]:
     }
     for field in data.tasks:
         described[field.position] = {"name": field.name, "role": "task"}
-    roles = {
-        "feature": list[Field | None](data.features),
-        "target": [data.target],
-        "weight": [data.weight],
-    }
-    for role, fields in roles.items():
-        described |= {field.position: _column(field, role) for field in fields if field}
+    others = [(data.target, "target"), (data.weight, "weight")]
+    for used, role in [*((feature, "feature") for feature in data.features), *others]:
+        if used:
+            described[used.position] = _column(used, role)
     return list(described.values())
 
 
@@ -83,6 +81,8 @@ def show_result(summary: dict[str, Any]) -> None:
         f"Fitted a {summary['problem']} on {used} in {count(summary['tasks'], 'task')}; "
         f"{count(summary['rows_skipped'], 'row')} skipped for having no target."
     )
+    if summary["classes"]:
+        say(f"The classes are {listing(summary['classes'])}.")
     say(f"Strength {summary['strength']:.3g}. Refinement: {summary['refinement']}.")
     if bounds := summary["certificate"]:
         say(

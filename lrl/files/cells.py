@@ -7,15 +7,15 @@ from functools import partial
 from typing import Any
 
 import attrs
-import numpy as np
 import polars as pl
 
 from lrl.tables.spelling import READERS, spell
 
 _GAP = "[ '’\u00a0\u202f\u2009]"  # between thousands, whichever the decimal mark
 _DATE = (
-    r"^(?<a>\d{1,4}|[A-Za-z]{3,9})[-/. ]+(?<b>\d{1,2}|[A-Za-z]{3,9})[-/., ]+(?<c>\d{1,4})"
-    r"(?:[T, ]+(?<time>\d{1,2}:\d\d.*))?$"
+    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +)?"
+    r"(?<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/. ]+(?<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?"
+    r"[-/., ]+(?<c>\d{1,4})(?:[T, ]+(?<time>\d{1,2}:\d\d.*))?$"
 )
 _DATE_ORDERS = {
     "dmy": ["%d %m %y", "%d %m %Y"],
@@ -44,7 +44,9 @@ def _each(cells: pl.Series, read: Callable[[Any], Any], dtype: pl.DataType) -> p
 def text(cells: pl.Series) -> pl.Series:
     """The cells as text, without stray spaces, with each accent in one character. Null if empty."""
     cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
-    cells = cells.cast(pl.String).str.strip_chars().str.normalize("NFC")
+    cells = cells.cast(pl.String).str.strip_chars()
+    if (cells.str.len_bytes() != cells.str.len_chars()).any():  # ASCII is spared the slow part
+        cells = cells.str.normalize("NFC")
     return cells.set(cells == "", None)
 
 
@@ -53,16 +55,25 @@ def canonical(cells: pl.Series) -> pl.Series:
     return text(cells) if cells.dtype.is_integer() else _each(text(cells), spell, pl.String())
 
 
-def present(cells: pl.Series, missing: Iterable[str]) -> pl.Series:
-    """The cells with nulls for the missing ones: as numbers if that is plain, or else as text."""
+def present(cells: pl.Series, missing: Iterable[str], *, point: bool = False) -> pl.Series:
+    """The cells with nulls for the missing ones.
+
+    `point` says that they are numbers with a decimal point. If all are plain they then come as
+    floats, which saves parsing them again.
+    """
     spellings = [spelling.strip().lower() for spelling in missing]
+
+    def cleaned(cells: pl.Series) -> pl.Series:
+        cells = text(cells)
+        return cells.set(cells.str.to_lowercase().is_in(spellings), None) if spellings else cells
+
     if cells.dtype == pl.String:
         numbers = cells.cast(pl.Float64, strict=False)
-        if numbers.has_nulls() or not np.isfinite(numbers.to_numpy()).all():
-            cells = text(cells)
-            cells = (
-                cells.set(cells.str.to_lowercase().is_in(spellings), None) if spellings else cells
-            )
+        odd = ~numbers.is_finite().fill_null(False)
+        if odd.all() or cleaned(cells.filter(odd)).count():
+            cells = cleaned(cells)
+        else:
+            cells = (numbers if point else cells).set(odd, None)
     elif cells.dtype.is_float():
         cells = cells.fill_nan(None)
     # A code such as -999 is missing however the number is written or stored.
@@ -72,9 +83,9 @@ def present(cells: pl.Series, missing: Iterable[str]) -> pl.Series:
 
 
 def _numbers(cells: pl.Series, decimal: str, thousands: str) -> pl.Series:
-    plain = cells.cast(pl.Float64, strict=False)
     if cells.dtype != pl.String:
-        return plain
+        return cells.cast(pl.Float64, strict=False)
+    plain = cells.cast(pl.Float64, strict=False).fill_nan(None)
     if plain.null_count() == cells.null_count() and (
         decimal == "." or not cells.str.contains(".", literal=True).any()
     ):
@@ -82,7 +93,7 @@ def _numbers(cells: pl.Series, decimal: str, thousands: str) -> pl.Series:
     gap = f"(?:[{thousands}]|{_GAP})"
     whole = rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{gap}[0-9]{{2,3}})*{gap}[0-9]{{3}})"
     number = rf"(?i)^[-+]?(?:{whole}(?:[{decimal}][0-9]*)?(?:e[-+]?[0-9]+)?|inf|infinity)$"
-    cells = cells.str.replace("−", "-", literal=True)
+    cells = cells.str.replace("[−–]", "-")
     cells = cells.set(~cells.str.contains(number), None).str.replace_all(gap, "")
     return cells.str.replace(decimal, ".", literal=True).cast(pl.Float64, strict=False)
 
@@ -93,11 +104,14 @@ def _dates(cells: pl.Series, order: str) -> pl.Series:
     if distinct.is_empty():
         return pl.Series(dtype=pl.Datetime("us")).clear(len(cells))
     parts = distinct.str.extract_groups(_DATE).struct.unnest()
-    date = pl.concat_str("a", "b", "c", separator=" ")
+    date = pl.concat_str("a", "b", "c", separator=" ").str.replace("(?i)sept ", "Sep ")
     # %Y would also take the 24 of 24/01/15 for the year 24.
     days = [date.str.to_date(form, strict=False) for form in _DATE_ORDERS[order] + _CLEAR_DATES]
     day = pl.coalesce(pl.when(d.dt.year() >= 1000).then(d) for d in days)
-    clock = pl.col("time").fill_null("0:00").str.replace_all(" ", "").str.replace("UTC$", "Z")
+    # Two digits are a year from 1950 to 2049, as on Windows; %y would read 65 as 2065.
+    short = ~date.str.contains(r"\d{4}") & (day.dt.year() >= 2050)
+    day = pl.when(short).then(day.dt.offset_by("-100y")).otherwise(day)
+    clock = pl.col("time").fill_null("0:00").str.replace_all(r"\s", "").str.replace("UTC$", "Z")
     stamp = pl.concat_str(pl.col("day").cast(pl.String), clock, separator=" ")
     moment = pl.coalesce(
         stamp.str.to_datetime(f"%F {form}", time_unit="us", strict=False).dt.replace_time_zone(None)
@@ -113,7 +127,7 @@ def _booleans(cells: pl.Series) -> pl.Series:
 
 
 def _duration(cell: object) -> timedelta | None:
-    days = READERS["duration"](spell(cell))
+    days = READERS["duration"](spell(re.sub(r"^(?=\d:)", "0", str(cell))))
     return None if days is None or abs(days) > 10**7 else timedelta(days=days)
 
 

@@ -9,16 +9,16 @@ import polars as pl
 
 from lrl.core.errors import InputError
 from lrl.files.cells import canonical, text
-from lrl.files.header import listing, quote
+from lrl.files.header import HEAD_ROWS, listing, quote
 from lrl.files.sources import ROW
 from lrl.files.survey import Field, survey
 from lrl.files.table import Table
 
 Rows: TypeAlias = tuple[pl.DataFrame, pl.Series | None, pl.Series | None]
 
-MAX_CLASSES = 1_000
 TARGET, WEIGHT = "target", "weight"  # in a typed chunk; X's columns are x0, x1, ...
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
+_ROUNDED = r"^\d[.,]\d{1,5}E\+[12]\d$"  # how Excel saves a long id, and merges it with others
 
 
 def split(chunk: pl.DataFrame, names: Sequence[str], target: str) -> Rows:
@@ -105,10 +105,11 @@ class Dataset:
             ignored=self.ignored | dict.fromkeys(empty, "no values"),
         )
 
-    def with_classes(self, classify: bool | None) -> "Dataset":
+    def with_classes(self, classify: bool | None, most: int) -> "Dataset":
         """Settle whether the target holds classes, which it then counts in `n_levels`.
 
-        Unless told, text does, and so does a column with just two whole numbers.
+        Unless told, text does, and so does a column with just two whole numbers. More than `most`
+        classes are refused here, before the table is loaded or grouped.
         """
         target, missing = self.target, self.table.reading.missing
         assert target is not None
@@ -125,7 +126,7 @@ class Dataset:
             values: set[float] = set()
             for chunk in self.table.chunks():
                 values.update(target.read(chunk, missing).drop_nulls().unique())
-                if len(values) > (MAX_CLASSES if classify else 2):
+                if len(values) > (most if classify else 2):
                     break
             whole = all(value % 1 == 0 for value in values)
             if classify and not whole:
@@ -135,9 +136,11 @@ class Dataset:
                 )
             if classify or (whole and len(values) == 2):
                 target = attrs.evolve(target, n_levels=len(values))
-        if target.n_levels > MAX_CLASSES:
+        if target.n_levels == 1:
+            raise InputError(f"The target {name} has only one class. Give rows of two or more.")
+        if target.n_levels > most:
             raise InputError(
-                f"The target {name} has more than {MAX_CLASSES:,} classes, the limit. "
+                f"The target {name} has more than {most:,} classes, the limit. "
                 "Merge the rare ones, or check that --target names the right column."
             )
         return attrs.evolve(self, target=target)
@@ -181,10 +184,17 @@ class Dataset:
 
     def _pass(self, progress: Callable[[int], None]) -> Iterator[pl.DataFrame]:
         """The table's chunks, each with its task ids checked."""
-        problem, done = "the task id is missing. Fill it in, or delete the row.", 0
+        absent = "the task id is missing. Fill it in, or delete the row."
+        rounded = (
+            "a spreadsheet has rounded the task id, as in 1.23457E+15, so tasks would be merged. "
+            "Export the table again with the column formatted as text."
+        )
+        done = 0
         for chunk in self.table.chunks():
             for field in self.tasks:
-                self._refuse_any(chunk, field, text(chunk[str(field.position)]).is_null(), problem)
+                ids = text(chunk[str(field.position)])
+                self._refuse_any(chunk, field, ids.is_null(), absent)
+                self._refuse_any(chunk, field, ids.str.contains(_ROUNDED), rounded)
             yield chunk
             progress(done := done + chunk.height)
 
@@ -195,11 +205,15 @@ class Dataset:
     def _refuse_totals(self) -> None:
         """Refuse a last row of totals, which would pass for a task or a level of one row."""
         chunk = next(self.table.chunks(start=-1))
+        # Notes, which fill one cell of their row, may come below the totals.
+        filled = pl.sum_horizontal(pl.exclude(ROW).cast(pl.String).str.strip_chars() != "")
+        if (end := chunk.tail(HEAD_ROWS).filter(filled > 1).tail(1)).is_empty():
+            return
         for cells in chunk.select(pl.col(pl.String)).iter_columns():
-            last = text(cells.tail(1))[0] or ""
+            last = text(end[cells.name])[0] or ""
             if len(cells) > 2 and _TOTAL.fullmatch(last) and (text(cells) == last).sum() == 1:
                 problem = (
                     f"{quote(last)} looks like the start of a row of totals. Delete the row, "
                     "or move it up if it is data."
                 )
-                self.table.refuse(chunk[ROW][-1], int(cells.name), problem)
+                self.table.refuse(end[ROW][0], int(cells.name), problem)

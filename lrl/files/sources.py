@@ -1,12 +1,12 @@
 """The three file formats, each read as column names and then chunks of untyped cells."""
 
-import codecs
 import csv
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime, timedelta
 from itertools import chain, islice
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from lrl.tables.spelling import spell
 
 ROW = "row"  # the column of row numbers; a cell's column is named by its position
 CHUNK_CELLS = 1_000_000
+_SPELLED = type(None), datetime, timedelta  # str() would give "None" or "1 day, 6:00:00"
 
 
 @attrs.frozen
@@ -29,7 +30,7 @@ class Source:
     names: list[str]
     chunks: Iterator[pl.DataFrame]
     kinds: dict[int, str] = attrs.Factory(dict)  # what the format itself says a column is
-    semicolons: bool = False  # the mark of a country that writes decimal commas
+    commas_free: bool = False  # text that another separator parts, as where commas are decimal
 
 
 def open_source(
@@ -54,13 +55,25 @@ def _chunk_rows(width: int, label: str) -> int:
     return max(CHUNK_CELLS // max(width, 1), 500)
 
 
-def _from_rows(header: Sequence[str], rows: Iterator[list[str]], first: int, label: str) -> Source:
-    """Pack rows, the first of which has the number `first`, into chunks as wide as the header."""
+def _from_text(
+    header: Sequence[str], read: Callable[[int, int, int], pl.DataFrame], first: int, label: str
+) -> Source:
+    """Number the chunks from `first` on. `read(width, size, number)` gives the next one."""
     names = list(map(tidy, header))
     while names and not names[-1]:
         names.pop()
-    width = len(names)
-    size = _chunk_rows(width, label)
+    size = _chunk_rows(len(names), label)
+
+    def chunks(number: int) -> Iterator[pl.DataFrame]:
+        while (chunk := read(len(names), size, number)).height:
+            yield chunk.with_columns(pl.int_range(pl.len()).alias(ROW) + number)
+            number += chunk.height
+
+    return Source(names, chunks(first))
+
+
+def _packed(rows: Iterable[list[str]], width: int, first: int, label: str) -> pl.DataFrame:
+    """Rows, the first of which has the number `first`, as a chunk as wide as the header."""
 
     def fitted(row: list[str], number: int) -> list[str]:
         if len(row) > width and not "".join(row[width:]).strip():
@@ -73,22 +86,16 @@ def _from_rows(header: Sequence[str], rows: Iterator[list[str]], first: int, lab
             "otherwise give it one cell a column, with quotes around any that holds the separator."
         )
 
-    def chunks() -> Iterator[pl.DataFrame]:
-        even = (row if len(row) == width else fitted(row, n) for n, row in enumerate(rows, first))
-        start = first
-        # One flat list, since many live lists would keep the garbage collector busy.
-        while len(cells := pl.Series(list(chain.from_iterable(islice(even, size))), dtype=str)):
-            columns = {str(i): cells.gather_every(width, i) for i in range(width)}
-            yield pl.DataFrame(columns).with_columns(pl.int_range(pl.len()).alias(ROW) + start)
-            start += size
-
-    return Source(names, chunks())
+    even = (row if len(row) == width else fitted(row, n) for n, row in enumerate(rows, first))
+    # One flat list, since many live lists would keep the garbage collector busy.
+    cells = pl.Series(list(chain.from_iterable(even)), dtype=pl.String)
+    return pl.DataFrame({str(i): cells.gather_every(width, i) for i in range(width)})
 
 
 def _lines(path: Path, label: str, encoding: str) -> Iterator[str]:
     try:
-        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-        with path.open(encoding=codec) as file:
+        with path.open(encoding=encoding) as file:
+            yield file.readline().removeprefix("\ufeff")
             yield from file
     except LookupError:
         raise InputError(
@@ -127,11 +134,9 @@ def _delimited(path: Path, label: str, wanted: Sequence[str], reading: Reading) 
         raise InputError(f"{label} holds NUL characters. If it is text, name its --encoding.")
     lines = chain(head, rest)
 
-    def rows() -> Iterator[list[str]]:
-        number = 1
-        above = islice(_records(lines, separator, strict=False), index + 1)
+    def rows(text: Iterable[str], number: int, *, strict: bool) -> Iterator[list[str]]:
         try:
-            for row in chain(above, _records(lines, separator, strict=True)):
+            for row in _records(text, separator, strict=strict):
                 yield row
                 number += 1
         except csv.Error as error:
@@ -141,9 +146,29 @@ def _delimited(path: Path, label: str, wanted: Sequence[str], reading: Reading) 
                 'a quotation mark inside them as "".'
             ) from None
 
-    body = rows()
-    source = _from_rows(next(islice(body, index, None), []), body, index + 2, label)
-    return attrs.evolve(source, semicolons=separator == ";")
+    def read(width: int, size: int, number: int) -> pl.DataFrame:
+        block = list(islice(lines, size))
+        if (chunk := _split(block, separator, width)) is not None:
+            return chunk
+        # A row takes a line or more, so this uses up the block and stops between two rows.
+        parsed = islice(rows(chain(block, lines), number, strict=True), size)
+        return _packed(parsed, width, number, label)
+
+    header = next(islice(rows(lines, 1, strict=False), index, None), [])
+    return attrs.evolve(_from_text(header, read, index + 2, label), commas_free=separator != ",")
+
+
+def _split(block: list[str], separator: str, width: int) -> pl.DataFrame | None:
+    """The cells of lines that need no parser: all as wide as the header, with no quotes or padding.
+
+    Most large files are so, and are split several times faster than `csv` reads them.
+    """
+    lines = pl.Series(block, dtype=pl.String).str.strip_suffix("\n")
+    odd = lines.str.contains_any(['"', f"{separator} "]) | lines.str.starts_with(" ")
+    if (odd | (lines.str.count_matches(separator, literal=True) != width - 1)).any():
+        return None
+    cells = lines.str.split_exact(separator, width - 1)
+    return cells.struct.rename_fields(list(map(str, range(width)))).struct.unnest()
 
 
 @contextmanager
@@ -181,7 +206,7 @@ def _workbook(
         with _damage(label, "xlsx"):
             sheets[title].reset_dimensions()  # some programs record a wrong size
             for row in sheets[title].iter_rows(values_only=True):
-                yield ["" if cell is None else str(cell) for cell in row]
+                yield [spell(c) if isinstance(c, _SPELLED) else str(c) for c in row]
 
     titles = [t for t in sheets if reading.sheet is None or fold(t) == fold(reading.sheet)]
     if not titles:
@@ -199,8 +224,13 @@ def _workbook(
         )
     body = rows(title)
     header = next(islice(body, index, None), [])
-    # A sheet stores no empty cells at the end of a row.
-    return _from_rows(header, (r + [""] * (len(header) - len(r)) for r in body), index + 2, label)
+
+    def read(width: int, size: int, number: int) -> pl.DataFrame:
+        # A sheet stores no empty cells at the end of a row.
+        padded = (row + [""] * (width - len(row)) for row in islice(body, size))
+        return _packed(padded, width, number, label)
+
+    return _from_text(header, read, index + 2, label)
 
 
 def _parquet(path: Path, label: str) -> Source:

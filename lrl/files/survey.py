@@ -17,12 +17,14 @@ from lrl.tables.columns import MAX_LEVELS
 
 # Text with more than this share of distinct values, over at least this many rows, is no category.
 _DISTINCT_SHARE, _ROWS_TO_TELL = 0.9, 30
-# A number, or one in disguise: $5, 12%, 3.5 kg, (40), 40-.
+# A number, or one in disguise: $5, 12%, 3.5 kg, (40), 40-, '5, USD 5.00.
 _NUMERIC = (
-    r"^[-+−(]?\s?\p{Sc}?\s?[-−]?\d[\d.,\s]*(?:e[-+]?\d+)?"
-    r"(?:[-)%‰]|\p{Sc}|\s[\p{L}°/²³]{1,4}|[.,]\d+\p{L}{1,4})?$"
+    r"^'?[-+−(]?\s?(?:[A-Z]{0,2}\p{Sc})?\s?[-−]?\d[\d.,\s]*(?:e[-+]?\d+)?"
+    r"(?:[-)%‰]|\p{Sc}|\s[\p{L}°/²³]{1,4}|[.,]\d+\p{L}{1,4}|[kmc][gml]|lbs?|°[CF]?)?$"
+    r"|^[A-Z]{3} -?[\d.,]+[.,]\d\d$"
 )
-_PLACEHOLDER = r"^[-–—?.]+$"
+# What stands where a number would: a dash, or a spreadsheet's error such as #DIV/0!.
+_PLACEHOLDER = r"^[-–—?.]+$|^#[A-Z/0]+[!?]$|^#+$"
 
 
 @attrs.frozen
@@ -41,19 +43,21 @@ class Field:
     form: Form | None = None
     n_missing: int = 0
     n_levels: int = 0
+    n_unseen: int = 0  # the cells that are none of the `known` levels
 
-    def cells(self, chunk: pl.DataFrame, missing: Sequence[str]) -> pl.Series:
+    def cells(self, chunk: pl.DataFrame, missing: Sequence[str], *, point: bool) -> pl.Series:
         """The column's cells in a chunk, null where they are missing."""
         levels = {level.lower() for level in self.known or ()}
         spellings = [spelling for spelling in missing if spelling.lower() not in levels]
-        return present(chunk.get_column(str(self.position)), spellings)
+        return present(chunk.get_column(str(self.position)), spellings, point=point)
 
     def read(self, chunk: pl.DataFrame, missing: Sequence[str]) -> pl.Series:
         """The column's values in a chunk."""
         if self.kind == "empty":
             return pl.repeat(None, chunk.height, dtype=pl.Float64, eager=True).alias(self.name)
         parse = self.form.parse if self.form else canonical
-        return parse(self.cells(chunk, missing)).alias(self.name)
+        point = self.form is not None and self.form.name == "point"
+        return parse(self.cells(chunk, missing, point=point)).alias(self.name)
 
 
 @attrs.define
@@ -64,15 +68,21 @@ class _Evidence:
     field: Field
     forms: list[Form]
     filled: int = 0
+    unseen: int = 0
     only_digits: bool = True
     padded: bool = False
     # For two forms that both fit, the first cell that they read differently.
     disputes: dict[tuple[str, str], tuple[int, str]] = attrs.Factory(dict)
 
     def see(self, chunk: pl.DataFrame) -> None:
+        if self.field.kind == "category" and self.field.known is not None:
+            values = self.field.read(chunk, self.table.reading.missing)
+            self.filled += values.count()
+            self.unseen += int((~values.alias("level").is_in(self.field.known)).sum())
         if not self.forms:
             return
-        cells, rows = self.field.cells(chunk, self.table.reading.missing), chunk[ROW]
+        point = [form.name for form in self.forms] == ["point"] and not self.only_digits
+        cells, rows = self.field.cells(chunk, self.table.reading.missing, point=point), chunk[ROW]
         if cells.has_nulls():
             cells, rows = cells.drop_nulls(), rows.filter(cells.is_not_null())
         if cells.is_empty():
@@ -126,7 +136,8 @@ class _Evidence:
 
     def settle(self, habits: set[str]) -> Field:
         """Choose a form. `habits` are the forms of the columns that left no doubt."""
-        field = attrs.evolve(self.field, n_missing=self.table.n_rows - self.filled)
+        n_missing = self.table.n_rows - self.filled
+        field = attrs.evolve(self.field, n_missing=n_missing, n_unseen=self.unseen)
         if field.kind in ("category", "empty"):
             return field
         if not self.filled and field.kind is None:
@@ -143,7 +154,7 @@ class _Evidence:
                 options = " or ".join(f"--date-order {form.name}" for form in choice)
                 self.refuse(row, cell, f"could be more than one date. Pass {options}.")
             # Only where commas are decimal marks would anybody write 1.234 for a thousand.
-            if self.table.semicolons or "," in cell:
+            if self.table.commas_free or "," in cell:
                 options = "--decimal point or --decimal comma"
                 self.refuse(row, cell, f"could have decimals or thousands. Pass {options}.")
         return attrs.evolve(field, kind=choice[0].kind, form=choice[0])

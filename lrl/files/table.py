@@ -31,7 +31,7 @@ class Table:
     _spool: IO[bytes]
     names: list[str] = attrs.Factory(list)
     kinds: dict[int, str] = attrs.Factory(dict)
-    semicolons: bool = False
+    commas_free: bool = False
     n_rows: int = 0
     _files: list[str] = attrs.Factory(list)
     _extents: list[tuple[int, int]] = attrs.Factory(list)
@@ -70,7 +70,7 @@ class Table:
             for name in source.names:
                 find(name, self.names, self._files[0])
             order = [find(name, source.names, label) for name in self.names]
-        self.semicolons |= source.semicolons
+        self.commas_free |= source.commas_free
         self._files.append(label)
         numbers = pl.col(ROW) + (len(self._files) - 1) * FILE_STRIDE
         columns = [pl.col(str(theirs)).alias(str(ours)) for ours, theirs in enumerate(order)]

@@ -1,3 +1,5 @@
+import copy
+
 import polars as pl
 import pytest
 from typer.testing import CliRunner
@@ -20,17 +22,25 @@ def run(tmp_path, monkeypatch):
     return run
 
 
+@pytest.fixture(scope="session")
+def shuffled():
+    return pl.DataFrame(lrl.datasets.stores(40, 8)).sample(fraction=1, shuffle=True, seed=0)
+
+
+@pytest.fixture(scope="session")
+def fitted(shuffled):
+    return lrl.MetaRegressor("store", strength=0.01).fit(shuffled.drop("sales"), shuffled["sales"])
+
+
 @pytest.fixture
-def stores(tmp_path):
+def stores(shuffled, tmp_path):
     """A shuffled table, which is also in stores.csv."""
-    frame = pl.DataFrame(lrl.datasets.stores(40, 8)).sample(fraction=1, shuffle=True, seed=0)
-    frame.write_csv(tmp_path / "stores.csv")
-    return frame
+    shuffled.write_csv(tmp_path / "stores.csv")
+    return shuffled
 
 
 @pytest.fixture
-def model(stores, tmp_path):
+def model(stores, fitted, tmp_path):
     """A model fitted from Python, which is also in model.lrl."""
-    fitted = lrl.MetaRegressor("store", strength=0.01).fit(stores.drop("sales"), stores["sales"])
     lrl.save(fitted, tmp_path / "model.lrl")
-    return fitted
+    return copy.deepcopy(fitted)

@@ -6,10 +6,12 @@ import subprocess
 import sys
 
 import polars as pl
+import pytest
 
 from lrl.registry import discovery
 
 
+@pytest.mark.slow
 def test_the_demo_beats_learning_alone(run):
     accuracy = json.loads(run("demo --tasks 500 --json").stdout)["accuracy"]
     assert accuracy["shared"][0] > accuracy["alone"][0] + 0.01 > 0.8

@@ -55,7 +55,7 @@ def test_options_choose_columns_weights_and_components(run, stores):
 def test_the_target_decides_between_regression_and_classes(run, stores, values, option, classes):
     labels = [values[int(rank * len(values) / 321)] for rank in stores["sales"].rank()]
     stores.with_columns(sales=pl.Series(labels)).write_csv("t.csv")
-    assert json.loads(run(f"{FIT} t.csv --json {option}").stdout)["classes"] == classes
+    assert json.loads(run(f"{FIT} t.csv --no-refine --json {option}").stdout)["classes"] == classes
     run("adapt out.lrl t.csv -o again.lrl")
     predicted = {line.split(",")[-1] for line in run("predict again.lrl t.csv").stdout.split()[1:]}
     assert predicted <= set(classes) if classes else len(predicted) > 100
@@ -69,11 +69,29 @@ def test_adapt_gives_the_python_model_and_counts_tasks(run, model):
     assert_allclose(lrl.load("out.lrl").predict(new), model.adapt(new, new["sales"]).predict(new))
 
 
+def test_adapt_counts_missing_cells_and_new_levels(run, model):
+    rows = "store,price,promotion,temperature,sales\nN,5,NONE,9,200\nN,,,9,210\nN,5,none,9,190\n"
+    result = run("adapt model.lrl - -o out.lrl --json", stdin=rows)
+    assert [c.get("missing") for c in json.loads(result.stdout)["columns"]] == [None, 1, 1, 0, 0]
+    assert "In 1 row, 'promotion' has a new value" in result.stderr
+
+
+@pytest.mark.parametrize(("n_classes", "message"), [(1, "only one class"), (1001, "1,000 classes")])
+def test_too_few_or_too_many_classes_are_refused(run, n_classes, message):
+    rows = "store,sales\n" + "".join(f"a,{i}\n" for i in range(n_classes))
+    assert message in run(f"{FIT} - --classify", stdin=rows, code=1).stderr
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "source", ["model.lrl stores.csv", "stores.csv --task store --target sales --strength 0.01"]
+    "source",
+    ["model.lrl stores.csv", "stores.csv --task store --target sales --strength 0.01 --no-refine"],
 )
-def test_evaluate_and_report_give_the_python_evaluation(run, stores, model, source):
-    expected = lrl.evaluate(model, stores.drop("sales"), stores["sales"], shots=[2])
+def test_evaluate_and_report_give_the_python_evaluation(run, stores, source):
+    X, y = stores.drop("sales"), stores["sales"]
+    model = lrl.MetaRegressor("store", strength=0.01, refine=False).fit(X, y)
+    lrl.save(model, "model.lrl")
+    expected = lrl.evaluate(model, X, y, shots=[2])
     assert expected.verdict in run(f"evaluate {source} --shots 2").stdout
     found = json.loads(run(f"report {source} --shots 2 -o page.html --json").stdout)
     for name, errors in expected.error.items():
@@ -96,6 +114,10 @@ def test_evaluate_and_report_give_the_python_evaluation(run, stores, model, sour
         ("fit stores.csv -o out.lrl", 2, "--task"),
         ("adapt stores.csv stores.csv -o out.lrl", 1, "stores.csv"),
         ("evaluate out.lrl stores.csv --rank 2", 2, "settles"),
+        ("evaluate out.lrl stores.csv --task store --target sales", 2, "settles"),
+        ("evaluate out.lrl", 2, "give the table"),
+        ("predict out.lrl stores.csv -o out.json", 2, ".csv or .tsv"),
+        (f"{FIT} stores.csv --stream --checkpoint out.lrl", 2, "replace the model"),
     ],
 )
 def test_a_mistake_gets_a_message_and_keeps_the_earlier_output(run, stores, line, code, message):

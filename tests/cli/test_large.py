@@ -20,6 +20,7 @@ def test_a_stream_that_fits_in_the_sample_is_the_batch_fit(run, stores, model):
     assert_allclose(lrl.load("out.lrl").predict(stores), model.predict(stores))
 
 
+@pytest.mark.slow
 def test_a_stream_learns_every_task_nearly_as_well_as_the_batch_fit(run, model):
     assert json.loads(run(f"{STREAM} --json").stdout)["tasks"] == 40
     later = pl.DataFrame(lrl.datasets.stores(40, 8, seed=1))
@@ -29,6 +30,7 @@ def test_a_stream_learns_every_task_nearly_as_well_as_the_batch_fit(run, model):
     assert stream < 1.15 * batch
 
 
+@pytest.mark.slow
 def test_a_stream_of_weighted_classes_keeps_a_class_of_one_row(run, stores):
     label = pl.when(pl.int_range(pl.len()) == 300).then(2).otherwise(pl.col("sales") > 210)
     weight = pl.col("store").str.tail(1).cast(int) % 3
@@ -40,6 +42,7 @@ def test_a_stream_of_weighted_classes_keeps_a_class_of_one_row(run, stores):
     assert summary["rows_used"] == (pl.read_csv("stores.csv")["w"] > 0).sum()
 
 
+@pytest.mark.slow
 def test_an_interrupted_stream_resumes_to_the_same_model(run, stores, monkeypatch):
     run(STREAM)
     expected, earlier = lrl.load("out.lrl").predict(stores), Path("out.lrl").read_bytes()
@@ -62,6 +65,7 @@ def test_an_interrupted_stream_resumes_to_the_same_model(run, stores, monkeypatc
     assert not Path("out.lrl.checkpoint").exists()
 
 
+@pytest.mark.slow
 def test_a_cluster_reaches_the_optimum_of_one_machine(run, stores):
     distributed = pytest.importorskip("distributed")
     Path("parts").mkdir()

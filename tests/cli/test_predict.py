@@ -25,6 +25,7 @@ def test_rows_keep_their_order_and_cells_over_many_chunks(run, stores, model, mo
     assert_allclose(out["prediction_upper"], mean + 1.6448536 * deviation)
 
 
+@pytest.mark.slow
 def test_probabilities_are_named_by_class(run, stores):
     X = stores.drop("sales")
     y = ["low" if sales < 190 else "mid" if sales < 220 else "=top" for sales in stores["sales"]]
@@ -56,6 +57,7 @@ def test_unknown_tasks_and_levels_are_counted(run, model):
     counts = json.loads(result.stdout)
     assert (counts["rows_of_unknown_tasks"], counts["unseen_levels"]) == (1, {"promotion": 1})
     assert "lrl adapt" in result.stderr
+    assert "1 missing cell from the training rows, in 'temperature'" in result.stderr
     assert pl.read_csv("out.tsv", separator="\t").columns[-2:] == ["prediction", "prediction_2"]
 
 

@@ -63,6 +63,15 @@ def test_chunks_and_a_spool_on_disk_change_nothing(load, monkeypatch):
         load(content + "s1,oops,1\n")
 
 
+def test_a_quoted_cell_may_run_over_the_end_of_a_chunk(load, monkeypatch):
+    monkeypatch.setattr(sources, "CHUNK_CELLS", 1)
+    stores = ["a"] * 999 + ["b\nc,d"] + ["e"] * 600
+    content = pl.DataFrame({"store": stores, "sales": range(1600)}).write_csv()
+    assert load(content) == {"store": stores, "sales": list(range(1600))}
+    with pytest.raises(InputError, match=r"Row 1602 .* more cells"):
+        load(content + "e,1,2\n")
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
 def test_another_encoding_needs_the_option(load, encoding):
     with pytest.raises(InputError, match="--encoding"):
@@ -90,13 +99,16 @@ def test_another_separator_needs_the_option(load):
         ('store,sales,note\na,1,"open\nb,2,\n', "Row 2 .* quotation mark"),
         ('store,n,sales\na,"two\nlines",1\n,x,2\n', "row 3, column 'store': the task id"),
         ("store,sales\na,1\nb,2\nTotal,3\n", "row 4.*row of totals"),
+        ("store,sales\na,1\nb,2\nTotal,3\nSource: till,\n", "row 4.*row of totals"),
+        ("store,sales\n1.23457E+15,1\n", "row 2.*rounded the task id"),
+        ('store,sales\n"' + "a" * 200_000 + '",1\n', "Row 2.*100,000 characters"),
         ("store,sales\n" + "a" * 100_001 + ",1\n", "row 2.*100,000 characters"),
-        ("store,sales\n" + "a" * 200_000 + ",1\n", "Row 2.*100,000 characters"),
+        ("store,sales\n" + "a" * 200_000 + ",1\n", "row 2.*100,000 characters"),
         ("store,sales," + ",".join(map(str, range(9999))), "10,001 columns"),
         (b"PAR1 cut short", "cannot be read as Parquet"),
         (b"PK\x03\x04 cut short", "cannot be read as xlsx"),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_a_broken_file_is_refused_with_its_cause(load, content, message):
     with pytest.raises(InputError, match=message):
@@ -158,6 +170,12 @@ def test_a_workbook_is_read_from_the_sheet_with_the_columns(load, tmp_path):
     with pytest.raises(InputError, match=r"'Old', 'New' all have the columns.*--sheet"):
         load(both)
     assert load(both, sheet="new") == {"store": ["7"], "sales": [1.23456789e-12]}
+
+
+def test_a_workbook_keeps_its_durations(load, tmp_path):
+    waits = [timedelta(hours=1.5), timedelta(hours=30)]
+    rows = [["store", "wait", "sales"], *(["a", wait, 1] for wait in waits)]
+    assert load(workbook(tmp_path / "a.xlsx", Data=rows))["wait"] == waits
 
 
 def test_an_error_cell_in_a_workbook_is_not_taken_for_an_empty_one(load, tmp_path):

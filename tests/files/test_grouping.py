@@ -40,7 +40,7 @@ def group(frame, folder, seed=0):
     scratch.mkdir(exist_ok=True)
     frame.write_csv(folder / "table.csv")
     with read_table([str(folder / "table.csv")], [TASK], Reading(scratch=scratch)) as table:
-        data = Dataset.choose(table, [TASK], "label").surveyed().with_classes(None)
+        data = Dataset.choose(table, [TASK], "label").surveyed().with_classes(None, 3)
         with grouped(data, seed, part_rows=200) as result:
             yield data, result
     assert not any(scratch.iterdir())

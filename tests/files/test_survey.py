@@ -1,6 +1,6 @@
 """What a column is taken to hold, and what is refused rather than guessed."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -18,7 +18,9 @@ JANUARY_31, MARCH_2 = datetime(2024, 1, 31), datetime(2024, 3, 2)
 @pytest.mark.parametrize(
     ("cells", "values"),
     [
-        (["1.234", "2.500"], [1.234, 2.5]),
+        (["1.234", "2.5"], [1.234, 2.5]),
+        (["–5", "–3"], [-5, -3]),
+        (["1:30:00", "12:00:00"], [timedelta(hours=1.5), timedelta(hours=12)]),
         (["1,234", "2,5"], [1.234, 2.5]),
         (["1,234", "0,125"], [1.234, 0.125]),
         (["1.234", "1.234.567"], [1234, 1234567]),
@@ -33,6 +35,10 @@ JANUARY_31, MARCH_2 = datetime(2024, 1, 31), datetime(2024, 3, 2)
         (["31.01.2024", "2.3.2024"], [JANUARY_31, MARCH_2]),
         (["2024/01/31", "2024-3-2"], [JANUARY_31, MARCH_2]),
         (["31 Jan 2024", "March 2, 2024", "02-Mar-24"], [JANUARY_31, MARCH_2, MARCH_2]),
+        (["Wednesday, January 31, 2024", "Sat 2nd March 2024"], [JANUARY_31, MARCH_2]),
+        (["15 Sept 2024", "1 August 2024"], [datetime(2024, 9, 15), datetime(2024, 8, 1)]),
+        (["1/31/65", "1/31/49", "1/31/2065"], [datetime(y, 1, 31) for y in (1965, 2049, 2065)]),
+        (["1/31/2024 2:30\u202fPM"], [datetime(2024, 1, 31, 14, 30)]),
         (["2024-01-31T01:00:00+01:00", "2024-03-02 12:00 AM"], [JANUARY_31, MARCH_2]),
         (["2024-01-31 14:30:05.5Z"], [datetime(2024, 1, 31, 14, 30, 5, 500_000)]),
     ],
@@ -47,6 +53,7 @@ def test_cells_are_read_as_their_column_shows(load, cells, values):
         (column("1,234"), "--decimal", {"decimal": "point"}, 1234),
         (column("1,234"), "--decimal", {"decimal": "comma"}, 1.234),
         (column("1.234", separator=";"), "--decimal", {"decimal": "comma"}, 1234),
+        (column("12.500", "987"), "--decimal", {"decimal": "comma"}, 12500),
         (column("02/03/2024"), "--date-order", {"date_order": "dmy"}, MARCH_2),
         (column("03/02/2024"), "--date-order", {"date_order": "mdy"}, MARCH_2),
         (column("24-03-02"), "--date-order", {"date_order": "ymd"}, MARCH_2),
@@ -67,6 +74,10 @@ def test_another_column_can_settle_the_decimal_mark(load):
     assert load("store;x;sales\na;1.234;2.5\n")["x"] == [1.234]
 
 
+def test_commas_between_cells_settle_the_decimal_mark(load):
+    assert load(column("1.234", separator=","))["x"] == [1.234]
+
+
 @pytest.mark.parametrize(
     ("cells", "row"),
     [
@@ -79,6 +90,12 @@ def test_another_column_can_settle_the_decimal_mark(load):
         (["5", "-", "-", "-"], 3),
         (["$5", "$6"], 2),
         (["5%", "6%"], 2),
+        (["5kg", "6kg"], 2),
+        (["R$ 5", "R$ 6"], 2),
+        (["USD 5.00", "USD 6.50"], 2),
+        (["'1.5", "'2.5"], 2),
+        (["1.5", "-nan", "2"], 3),
+        (["1.5", "#VALUE!", "#VALUE!", "#REF!"], 3),
         (["5 kg", "6.5kg"], 2),
         (["2024-01-31", "2024-02-30", "2024-03-01"], 3),
         ([*map(str, range(12)), *["unknown"] * 20], 14),
