@@ -232,6 +232,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             affordable_rank(self.rank, d),
             positive(self.tol, "tol"),
             progress,
+            reader.encoder.idle(),
         )
         seed = int(check_random_state(self.random_state).randint(2**31))
         return Fitting(reader, rows, trainer, learner, oracle, seed)

@@ -48,7 +48,10 @@ class Plan:
 
 @attrs.frozen(eq=False)
 class Trainer:
-    """An estimator's arguments, resolved. `mean` is a zero of the mean's shape."""
+    """An estimator's arguments, resolved.
+
+    `mean` is a zero of the mean's shape, and `idle` has the directions that change no prediction.
+    """
 
     objective: Objective
     mean: Array
@@ -57,6 +60,7 @@ class Trainer:
     rank: int | None
     tol: float
     progress: Reporter | None
+    idle: Array
 
     def prior(self, passes: Passes, plan: Plan) -> tuple[Prior, Optimum | None]:
         """Return the prior that `plan` makes of all tasks, and the optimum if it took one."""
@@ -117,11 +121,12 @@ class Trainer:
         return len(np.atleast_2d(self.mean))
 
     def likely(self, passes: Passes) -> Iterator[tuple[str, Prior]]:
+        """Yield the marginal likelihood's fits, within the rank and without the idle directions."""
         for name, prior in marginal.path(passes, self.objective, self.mean):
-            if self.rank is not None:
-                B = Symmetric.of(prior.representation).normalize(self.rank)
-                prior = Prior(B.with_mean(prior.mean), prior.strength)
-            yield name, prior
+            F = prior.representation.factor()
+            F = F - self.idle @ (self.idle.T @ F)
+            B = Symmetric.gram(F).normalize(self.rank)
+            yield name, Prior(B.with_mean(prior.mean), prior.strength / float(np.vdot(F, F)))
 
     def scaled(self, prior: Prior, multiple: float) -> Prior:
         return Prior(prior.representation, self.strength or multiple * prior.strength)

@@ -52,7 +52,9 @@ def eigenvalues(B: Representation) -> Array:
 
 def leading(B: Representation, k: int) -> tuple[Array, Array]:
     """Return up to k eigenvalues and eigenvectors, without those that are rounding error."""
-    shares = eigenvalues(B)[:k]
+    # Directions that only c·I weighs are arbitrary, unless just one is left.
+    learned = B.F.shape[1]
+    shares = eigenvalues(B)[: k if learned >= B.d - 1 else min(k, max(learned, 1))]
     shares = shares[shares > 1e-6 * shares[0]]
     F = B.truncate(len(shares)).F
     return shares, F / np.linalg.norm(F, axis=0)

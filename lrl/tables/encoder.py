@@ -116,6 +116,19 @@ class Encoder:
             names += [f"{name}={level}" for level in column.levels] if is_category else [name]
         return names
 
+    def idle(self) -> Floats:
+        """Unit columns to which every encoded row is orthogonal: each category's sum of levels."""
+        ends = np.cumsum([column.width for column in self.columns], dtype=np.int64)
+        spans = [
+            (end - c.width, end) for c, end in zip(self.columns, ends, strict=True) if c.levels
+        ]
+        if _many_levels(self.columns):
+            spans = []
+        idle = np.zeros((self.width, len(spans)))
+        for k, (first, end) in enumerate(spans):
+            idle[first:end, k] = (end - first) ** -0.5
+        return idle
+
     def transform(self, table: Table, owner: str = "the model") -> "Floats | Sparse":
         """A new matrix of `width` columns. Whether it is sparse was settled by `fit`."""
         names = self._match(table, owner)

@@ -5,6 +5,7 @@ while "007", "1.10" and "1e5" stay themselves.
 """
 
 import re
+import unicodedata
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -36,7 +37,8 @@ _DAY = timedelta(days=1)
 def spell(value: object) -> str:
     """The canonical text of a value, which is "" if the value is missing or blank."""
     if isinstance(value, str):
-        return _respell(value.strip())
+        # An accent may be typed as one character or as two.
+        return _respell(unicodedata.normalize("NFC", value.strip()))
     # Python refuses to print an integer of thousands of digits, but not a Decimal.
     text = str(Decimal(value) if type(value) is int and value.bit_length() > 64 else value)
     if text in _MISSING:

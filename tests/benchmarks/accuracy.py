@@ -41,10 +41,12 @@ def timed(function, *arguments):
     return function(*arguments), time.perf_counter() - start
 
 
-def ours(rules, name, seed):
+def ours(rules, name, seed, refit=False):
     """Return the error, the seconds of the fit, and the share that 90% intervals cover."""
     target, kind, _ = rules["TABLES"][name]
-    train, support, query = ((t.drop(columns=target), t[target]) for t in rules["load"](name, seed))
+    parts = rules["load"](name, seed)
+    parts = (pd.concat(parts[: 1 + refit]), *parts[1:])
+    train, support, query = ((part.drop(columns=target), part[target]) for part in parts)
     estimator = lrl.MetaRegressor if kind == "regression" else lrl.MetaClassifier
     model, seconds = timed(estimator(task="task").fit, *train)
     model, (X, y) = model.adapt(*support), query
@@ -66,6 +68,14 @@ def tables(options):
         kept &= met
     table(["Table", "lrl", "Best peer", "Bound", "90% intervals cover", "Kept"], rows)
     return kept
+
+
+def refitted(options):
+    """The mixed models are fitted anew with the new tasks' labelled rows. Do the same."""
+    rules = protocol(options)
+    seeds = rules["SEEDS"][: 1 if options.quick else None]
+    errors = (np.mean([ours(rules, name, seed, True)[0] for seed in seeds]) for name in ERRORS)
+    table(list(ERRORS), [[f"{error:.4f}" for error in errors]])
 
 
 def omniglot(options):
@@ -151,7 +161,7 @@ def main():
     # The flag is this benchmark's alone.
     if check := "--check" in sys.argv:
         sys.argv.remove("--check")
-    rows = (tables, omniglot) if check else (large, tables, omniglot, gpboost)
+    rows = (tables, omniglot) if check else (large, tables, refitted, omniglot, gpboost)
     options = command_line(__doc__, {row.__name__: row for row in rows})
     kept = [row(options) for row in options.rows]
     require(not check or all(kept), "An accuracy bound was missed.")
