@@ -1,10 +1,10 @@
 from . import datasets as datasets
 from . import report as report
-from .api import certify as certify
-from .api import learn as learn
-from .api import optimize as optimize
-from .api import solve as solve
-from .api import solve_many as solve_many
+from .api.learning import learn as learn
+from .api.optimizing import certify as certify
+from .api.optimizing import optimize as optimize
+from .api.solving import solve as solve
+from .api.solving import solve_many as solve_many
 from .core.batch import Batch as Batch
 from .core.compiled import vectorized as vectorized
 from .core.errors import ComponentError as ComponentError
