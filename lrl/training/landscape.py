@@ -24,6 +24,7 @@ class Point:
 
     Attributes:
         scale: The size of `value`, which a loss may make zero or negative.
+        gain: s = tr(SB). At the optimum it is λ_max(S).
         error: How far `value` may be above the truth, from the tasks' duality gaps.
         gradient: In A and then in the mean, as one vector.
         estimate: The certificate's relative gap, but for smoothing. For a large d it is too low.
@@ -36,6 +37,7 @@ class Point:
     representation: Representation
     value: float
     scale: float
+    gain: float
     error: float
     gradient: Array
     curvature: Curvature
@@ -68,6 +70,7 @@ class Landscape:
     def __init__(self, passes: Passes, count: Census, objective: Objective, columns: int) -> None:
         self.passes, self.count, self.objective, self.columns = passes, count, objective, columns
         self.smoothing, self.accuracy, self.evaluations = 0.0, 1e-4, 0
+        self.may_prune = True
         self.rng = np.random.default_rng(0)
         # S and Σ are formed where they are small, or no larger than a few factors.
         self.square = count.d <= min(max(128, 4 * columns), DENSE_LIMIT)
@@ -80,17 +83,20 @@ class Landscape:
 
     def first_factor(self, start: Representation) -> tuple[Array, float]:
         """Return a factor to start from, with no dead column, and the objective at `start`."""
-        columns = self.columns
         total, _ = self.passes.sum(solve_all, self.objective, start, self.accuracy, 0.0)
         self.evaluations += 1
-        values, vectors = self._leading(columns, start.F)
-        if start.F.shape[1]:
-            weights = np.linalg.norm(start.F.T @ vectors, axis=0)
-            A = start.F @ (start.F.T @ vectors) / np.maximum(weights, 1e-8)
-            A += 0.03 / np.sqrt(columns) * vectors
+        return self._widened(start.F), total / self.count.weight
+
+    def _widened(self, F: Array) -> Array:
+        """Return a factor near F, or near S if F is empty, in which every column has weight."""
+        values, vectors = self._leading(self.columns, F)
+        if F.shape[1]:
+            weights = np.linalg.norm(F.T @ vectors, axis=0)
+            A = F @ (F.T @ vectors) / np.maximum(weights, 1e-8)
+            A += 0.03 / np.sqrt(self.columns) * vectors
         else:
             A = vectors * (np.maximum(values, 0) / max(values[0], 1e-300) + 0.03)
-        return A / np.linalg.norm(A), total / self.count.weight
+        return A / np.linalg.norm(A)  # type: ignore[no-any-return]
 
     def at(self, A: Array, mean: Array | None) -> Point:
         """Solve all tasks at (A, mean)."""
@@ -120,7 +126,7 @@ class Landscape:
         # Where the mean explains nearly all, the gain is near 0, and B must not take huge steps.
         curvature = Curvature.of(M, held, S, max(gain, scale / 20), lam, ridge)
         shares = gap / scale, inside / scale, self.smoothing * kinks / scale
-        point = Point(A, at, value, scale, error, gradient, curvature, *shares, short)
+        point = Point(A, at, value, scale, gain, error, gradient, curvature, *shares, short)
         self.accuracy = min(self.accuracy, max(point.decrement / 100, 1e-15))
         return point
 
@@ -138,11 +144,33 @@ class Landscape:
         self.accuracy = max(self.accuracy / 100, 1e-15)
         return self.at(point.A, point.mean)
 
+    def prune(self, point: Point) -> Point | None:
+        """Return a lower point without the columns that are dying, if most of them are.
+
+        A pass costs in proportion to the columns, and the optimum often needs few.
+        """
+        if not self.may_prune or point.A.shape[1] < 16:
+            return None
+        R = point.curvature.R
+        M, pull = point.representation.F @ R, point.gradient[: point.A.size].reshape(point.A.shape) @ R
+        weights = np.einsum("jk,jk->k", M, M)
+        # A column's gradient along itself is 2(s − sₖ)·weight, where sₖ is S's value there.
+        shortfall = np.einsum("jk,jk->k", M, pull) * np.linalg.norm(point.A) / 2
+        alive = (shortfall < 0.4 * point.gain * weights) | (weights * len(weights) > 1)
+        if not 0 < 3 * alive.sum() <= len(alive):
+            return None
+        self.may_prune = False
+        after = self.at(M[:, alive] / np.linalg.norm(M[:, alive]), point.mean)
+        return after if after.value < point.value else self.at(point.A, point.mean)
+
     def renew(self, point: Point) -> Point | None:
         """Give the weakest column to S's leading direction. Return None if that does not help.
 
         The gradient cannot revive a column that has died, so this is the way off a saddle.
         """
+        if point.A.shape[1] < self.columns:
+            # Pruning took too much.
+            return self.at(self._widened(point.representation.F), point.mean)
         vectors, roots, _ = np.linalg.svd(point.representation.F, full_matrices=False)
         leading = self._leading(min(4, self.count.d), vectors[:, :0], rounds=6)[1][:, 0]
         for share in (0.1, 0.01) if roots[-1] ** 2 < 0.01 / len(roots) else ():

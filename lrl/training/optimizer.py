@@ -39,6 +39,9 @@ def optimize(
     understated, next_look = 1.0, 12
     while True:
         spent = landscape.evaluations >= max_passes
+        if not spent and (thin := landscape.prune(point)):
+            point = thin
+            memory.pairs.clear()
         goal = max(tol, point.blur)
         due = point.estimate * understated <= goal or landscape.evaluations >= next_look
         after = None if due or spent else _descend(landscape, point, memory)

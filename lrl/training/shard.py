@@ -15,7 +15,7 @@ from lrl.core.results import Duals
 from lrl.core.task import Task
 
 # A shard's X stays in the processor's cache, yet Python's cost a shard is a few percent.
-_SHARD_ENTRIES = 2**19
+_SHARD_ENTRIES = 2**18
 
 
 @attrs.frozen
@@ -142,7 +142,7 @@ def pack(tasks: Iterable[Task], loss: Loss, by_size: bool) -> Iterator[Shard]:
     for task in tasks:
         group.append(task)
         size += entries(task.X)
-        if size >= shard_entries(task.X.shape[1]):
+        if size >= _SHARD_ENTRIES and size >= shard_entries(task.X.shape[1]):
             yield Shard.of(group, loss, by_size, first)
             group, size, first = [], 0, first + len(group)
     if group:

@@ -122,3 +122,15 @@ def test_an_online_mean_gets_a_useful_certificate(loss):
     best = lrl.optimize(tasks, mean=True, **model).certificate
     assert 0.8 * best.lower < bounds.lower <= best.upper
     assert bounds.upper >= best.lower
+
+
+@pytest.mark.parametrize("lam", [1e-2, 1e-3, 1e-4])
+def test_a_faint_direction_is_found_though_early_passes_drop_it(lam):
+    rng, tasks = np.random.default_rng(0), []
+    for _ in range(60):
+        X = rng.standard_normal((12, 18)) / np.sqrt(18)
+        tasks.append(lrl.Task(X, X[:, :3] @ (rng.standard_normal(3) * [5, 5, 0.7])))
+    found = lrl.optimize(tasks, loss="squared", lam=lam)
+    bounds = lrl.certify(tasks, found.representation, loss="squared", lam=lam)
+    assert found.status is lrl.Status.CONVERGED
+    assert bounds.gap < 2e-3
