@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 import attrs
+import numpy as np
 import polars as pl
 
 from lrl.tables.spelling import READERS, spell
 
+DIGITS = "^[0-9]+$"
 _GAP = "[ '’\u00a0\u202f\u2009]"  # between thousands, whichever the decimal mark
 _DATE = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +)?"
@@ -42,17 +44,16 @@ def _each(cells: pl.Series, read: Callable[[Any], Any], dtype: pl.DataType) -> p
 
 
 def text(cells: pl.Series) -> pl.Series:
-    """The cells as text, without stray spaces, with each accent in one character. Null if empty."""
+    """The cells as text, without stray spaces. Null if empty."""
     cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
     cells = cells.cast(pl.String).str.strip_chars()
-    if (cells.str.len_bytes() != cells.str.len_chars()).any():  # ASCII is spared the slow part
-        cells = cells.str.normalize("NFC")
     return cells.set(cells == "", None)
 
 
 def canonical(cells: pl.Series) -> pl.Series:
     """Ids or levels as a model spells them, whichever format they came in: 7.0 is "7"."""
-    return text(cells) if cells.dtype.is_integer() else _each(text(cells), spell, pl.String())
+    cells = text(cells)
+    return cells if cells.str.contains(DIGITS).all() else _each(cells, spell, pl.String())
 
 
 def present(cells: pl.Series, missing: Iterable[str], *, point: bool = False) -> pl.Series:
@@ -69,11 +70,14 @@ def present(cells: pl.Series, missing: Iterable[str], *, point: bool = False) ->
 
     if cells.dtype == pl.String:
         numbers = cells.cast(pl.Float64, strict=False)
-        odd = ~numbers.is_finite().fill_null(False)
-        if odd.all() or cleaned(cells.filter(odd)).count():
+        odd = ~np.isfinite(numbers.to_numpy())
+        plain = numbers if point else cells
+        if not odd.any():
+            cells = plain
+        elif odd.all() or cleaned(cells.filter(odd)).count():
             cells = cleaned(cells)
         else:
-            cells = (numbers if point else cells).set(odd, None)
+            cells = plain.set(pl.Series(odd), None)
     elif cells.dtype.is_float():
         cells = cells.fill_nan(None)
     # A code such as -999 is missing however the number is written or stored.

@@ -9,14 +9,12 @@ import attrs
 import polars as pl
 
 from lrl.core.errors import InputError
-from lrl.files.cells import Form, canonical, forms, present
+from lrl.files.cells import DIGITS, Form, canonical, forms, present
 from lrl.files.header import quote
 from lrl.files.sources import ROW
 from lrl.files.table import Table
-from lrl.tables.columns import MAX_LEVELS
+from lrl.tables.columns import _DISTINCT_SHARE, _ROWS_TO_TELL, MAX_LEVELS
 
-# Text with more than this share of distinct values, over at least this many rows, is no category.
-_DISTINCT_SHARE, _ROWS_TO_TELL = 0.9, 30
 # A number, or one in disguise: $5, 12%, 3.5 kg, (40), 40-, '5, USD 5.00.
 _NUMERIC = (
     r"^'?[-+−(]?\s?(?:[A-Z]{0,2}\p{Sc})?\s?[-−]?\d[\d.,\s]*(?:e[-+]?\d+)?"
@@ -98,7 +96,7 @@ class _Evidence:
         if not fitting:
             self._refuse_strays(cells, rows)
         self.forms, self.filled = list(fitting), self.filled + len(cells)
-        self.only_digits = self.only_digits and _all(cells, "^[0-9]+$")
+        self.only_digits = self.only_digits and _all(cells, DIGITS)
         self.padded = self.only_digits and (self.padded or cells.str.contains("^0.").any())
         for form, values in fitting.items():
             if values.dtype.is_float() and (at := values.is_infinite().arg_true()).len():

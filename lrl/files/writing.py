@@ -14,8 +14,10 @@ def _inert(cells: pl.Series) -> pl.Series:
     """Put an apostrophe before text that a spreadsheet would run."""
     if cells.dtype != pl.String:
         return cells
-    risky = cells.str.contains(_FORMULA) & ~cells.str.contains(_SIGNED_NUMBER)
-    cells = ("'" + cells).zip_with(risky, cells).alias(cells.name) if risky.any() else cells
+    risky = cells.str.contains(_FORMULA)
+    if not cells.filter(risky).str.contains(_SIGNED_NUMBER).all():
+        risky &= ~cells.str.contains(_SIGNED_NUMBER)
+        cells = ("'" + cells).zip_with(risky, cells).alias(cells.name)
     return cells.set(cells == "", None)  # or it would be written as ""
 
 
