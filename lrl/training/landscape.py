@@ -127,8 +127,12 @@ class Landscape:
         curvature = Curvature.of(M, held, S, max(gain, scale / 20), lam, ridge)
         shares = gap / scale, inside / scale, self.smoothing * kinks / scale
         point = Point(A, at, value, scale, gain, error, gradient, curvature, *shares, short)
-        self.accuracy = min(self.accuracy, max(point.decrement / 100, 1e-15))
+        self.refine(point.decrement)
         return point
+
+    def refine(self, share: float) -> None:
+        """Keep the solver's error well below a change of this share of the objective."""
+        self.accuracy = min(self.accuracy, max(share / 100, 1e-15))
 
     def along(self, point: Point, step: Array) -> Point:
         """Return the point one `step` away."""

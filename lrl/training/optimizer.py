@@ -97,6 +97,8 @@ def _descend(landscape: Landscape, point: Point, memory: Memory) -> Point | None
             or 4 * length > longest
             or direction @ after.gradient > 0.9 * slope
         ):
+            # A step whose gain is within the solver's error is a step at random.
+            landscape.refine(-length * slope / point.scale)
             memory.add(length * direction, after.gradient - point.gradient)
             return after
         else:
