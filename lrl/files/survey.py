@@ -13,7 +13,7 @@ from lrl.files.cells import DIGITS, Form, canonical, forms, present
 from lrl.files.header import quote
 from lrl.files.sources import ROW
 from lrl.files.table import Table
-from lrl.tables.columns import _DISTINCT_SHARE, _ROWS_TO_TELL, MAX_LEVELS
+from lrl.tables.columns import MAX_LEVELS, nearly_unique
 
 # A number, or one in disguise: $5, 12%, 3.5 kg, (40), 40-, '5, USD 5.00.
 _NUMERIC = (
@@ -203,7 +203,7 @@ def _refuse_false_category(column: _Evidence, levels: pl.DataFrame) -> None:
             if (strays := levels.filter(form.parse(levels["value"]).is_null())).height:
                 value, row, _ = strays.row(0)
                 column.refuse_stray(row, value, form)
-        if filled >= _ROWS_TO_TELL and levels.height > _DISTINCT_SHARE * filled:
+        if nearly_unique(levels.height, filled):
             raise InputError(
                 f"The text in column {quote(name)} differs in nearly every row, like an id or a "
                 f"comment: it starts with {quote(levels['value'][0])}. {drop}, or to keep it "

@@ -4,15 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any, Self, cast
 
 import numpy as np
-from scipy.special import log_expit, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from lrl.core.arrays import Array
-from lrl.core.compiled import vectorized
 from lrl.core.errors import InputError
 from lrl.core.protocols import Loss
 from lrl.models.base import MetaEstimator
+from lrl.models.calibration import calibrated, probabilities
 from lrl.models.holdout import moderated
 from lrl.models.reading import Labels
 from lrl.tables import targets
@@ -58,9 +57,10 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
     def decision_function(self, X: Any) -> Array:
         """Return the scores: one a row for two classes, and otherwise one for each class.
 
-        With a smooth loss they are drawn towards 0 by as much as the group is uncertain.
+        With a smooth loss they are drawn towards 0 by as much as the group is uncertain, and then
+        calibrated.
         """
-        scores = moderated(*self._predict(X, self._smooth))
+        scores = calibrated(moderated(*self._predict(X, self._smooth)), self.choice_.calibration)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
@@ -83,13 +83,3 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
 
     def _target(self, y: Any, weights: Array, classes: Any) -> Labels:
         return Labels.fit(y, len(weights), classes)
-
-
-def probabilities(scores: Array, loss: Loss) -> Array:
-    """Return rows × classes probabilities, reading exp(−ℓ) as each label's likelihood."""
-    flat, ones = scores.ravel(), np.ones(scores.size)
-    logits = vectorized(loss, "value", flat, -ones) - vectorized(loss, "value", flat, ones)
-    logits = logits.reshape(len(scores), -1)
-    if logits.shape[1] == 1:
-        logits = np.hstack([-logits, logits])
-    return softmax(log_expit(logits), axis=1)

@@ -14,7 +14,7 @@ from lrl.core.errors import InputError
 from lrl.core.protocols import Loss
 from lrl.core.results import Progress, Reporter
 from lrl.models.base import MetaEstimator
-from lrl.models.classifier import probabilities
+from lrl.models.calibration import AS_IS, Line, by_class, calibrated, fit_line, log_losses
 from lrl.models.fitting import Fitting
 from lrl.models.groups import Groups
 from lrl.models.holdout import FOLDS, Episodes
@@ -75,7 +75,7 @@ def evaluate(
 ) -> Evaluation:
     """Cross-validate over tasks, beside one pooled linear model and a linear model for each task.
 
-    Each fold fits a copy of `estimator`. A held-out task gives each method its first `shots` rows,
+    Each fold fits a copy of `estimator`. A held-out task gives each method `shots` random rows,
     and is scored on the rows that none of them saw. The baselines are tuned on training tasks.
 
     Args:
@@ -138,16 +138,16 @@ def _fold(
     """Return methods × shots × tasks sums of errors, and each task's weight."""
     objective, train = fitting.trainer.objective, fitting.rows.groups
     with threads(n_jobs) as pool:
-        shared = fitting.prior(pool)
-        pooled = _pooled(train, objective, fitting.trainer.mean, rng)
+        shared, line = fitting.prior(pool)
+        pooled, pooled_line = _pooled(train, objective, fitting.trainer.mean, rng)
         episodes, errors = _episodes(new, counts, rng), []
         practice = _episodes(train, counts, rng, _TUNED_ON)
         for episode, rehearsal in zip(episodes, practice, strict=True):
-            alone = _alone(rehearsal, objective, fitting.trainer.mean)
+            alone, alone_line = _alone(rehearsal, objective, fitting.trainer.mean)
             scores = [
-                episode.predict(objective, shared, False)[0],
-                episode.query.X @ pooled.T,
-                episode.predict(objective, alone, False)[0],
+                calibrated(episode.predict(objective, shared, False)[0], line),
+                calibrated(episode.query.X @ pooled.T, pooled_line),
+                calibrated(episode.predict(objective, alone, False)[0], alone_line),
             ]
             errors.append([_errors(s, episode.query, objective.loss) for s in scores])
     query = episodes[0].query
@@ -167,30 +167,32 @@ def _episodes(
     return [Episodes(support.select(*cut), query) for cut in cuts]
 
 
-def _pooled(train: Groups, objective: Objective, zero: Array, rng: np.random.Generator) -> Array:
+def _pooled(
+    train: Groups, objective: Objective, zero: Array, rng: np.random.Generator
+) -> tuple[Array, Line]:
     """Return heads × d coefficients of one model of all rows, its ridge tuned on held-out tasks."""
     order = rng.permutation(len(train))[: 5 * _TUNED_ON]
     parts = (train.take(part).merged() for part in np.split(order, [(4 * len(order)) // 5]))
-    prior = _alone(Episodes(*parts), objective, zero)
-    return Block.solve(train.merged(), objective, prior, evidence=False, tol=1e-6).coef[:, 0]
+    prior, line = _alone(Episodes(*parts), objective, zero)
+    return Block.solve(train.merged(), objective, prior, evidence=False, tol=1e-6).coef[:, 0], line
 
 
-def _alone(practice: Episodes, objective: Objective, zero: Array) -> Prior:
-    """Return the prior of a task that borrows nothing but the strength that does best."""
+def _alone(practice: Episodes, objective: Objective, zero: Array) -> tuple[Prior, Line]:
+    """Return the prior of a task that borrows only the strength and calibration that do best."""
     B = Prior.plain(zero).representation
-    return Prior(B, descend(lambda k: practice.losses(objective, Prior(B, k)).sum(), 2.0))
+    prior = Prior(B, descend(lambda k: practice.losses(objective, Prior(B, k)).sum(), 2.0))
+    if _metric(objective.loss) != "log loss":
+        return prior, AS_IS
+    scores, query = practice.predict(objective, prior, False)[0], practice.query
+    return prior, fit_line(scores, query.Y, query.weights, objective.loss)
 
 
 def _errors(scores: Array, query: Groups, loss: Loss) -> Array:
     if loss.labels is None:
         return np.asarray((scores - query.Y)[:, 0] ** 2)
-    binary = scores.shape[1] == 1
-    truth = (np.hstack([-query.Y, query.Y]) if binary else query.Y).argmax(axis=1)
     if hasattr(loss, "curvature"):
-        given = probabilities(scores, loss)[np.arange(len(truth)), truth]
-        return np.asarray(-np.log(np.maximum(given, 1e-15)))
-    chosen = (np.hstack([-scores, scores]) if binary else scores).argmax(axis=1)
-    return np.asarray(chosen != truth, dtype=np.float64)
+        return log_losses(scores, query.Y, loss)
+    return np.asarray(by_class(scores).argmax(axis=1) != by_class(query.Y).argmax(axis=1), float)
 
 
 def _mean(sums: Array, weight: Array) -> tuple[Array, Array]:

@@ -69,8 +69,7 @@ class Fitted:
 
     def streamed(self, rows: Rows, threads: Threads) -> "Fitted":
         """Return the model that has learned from the tasks of `rows`, and knows them."""
-        stream = self.stream.feed(rows.groups, threads)
-        prior = stream.prior(refine=self.choice.refinement != NONE)
+        stream, prior = self.stream.learn(rows.groups, self.choice.refinement != NONE, threads)
         held = sum(block.evidence_size for block in self.known.blocks)
         affordable = held + rows.groups.X.size * rows.groups.Y.shape[1] <= EVIDENCE_BUDGET
         return attrs.evolve(self, stream=stream, prior=prior).adapted(rows, threads, affordable)

@@ -81,11 +81,11 @@ def folds(groups: Groups, rng: np.random.Generator) -> list[Fold]:
         scored = np.repeat(held[sizes[held] > 1], repeats)
         if len(scored):
             train = groups.take(np.delete(everyone, held))
-            made.append(Fold(train, _episodes(groups, scored, rng), repeats))
+            made.append(Fold(train, few_shots(groups, scored, rng), repeats))
     return made
 
 
-def _episodes(groups: Groups, chosen: np.ndarray, rng: np.random.Generator) -> Episodes:
+def few_shots(groups: Groups, chosen: np.ndarray, rng: np.random.Generator) -> Episodes:
     # The user's new tasks may have any few rows, so cover the range evenly on a log scale.
     sizes = groups.sizes[chosen]
     most = np.minimum(0.75 * sizes, 128)

@@ -51,7 +51,7 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
         "choice": attrs.asdict(fitted.choice),
         "status": optimum.status.name,
         "history": [[passes, *attrs.astuple(bounds)] for passes, bounds in optimum.history],
-        "stream": [stream.rank, stream.seed, stream.base_weight, stream.weight],
+        "stream": [stream.rank, stream.seed, stream.base_weight, stream.weight, stream.costs],
         "counts": [fitted.noise, fitted.rows, fitted.skipped],
         "blocks": [len(block.evidence) for block in blocks],
     }

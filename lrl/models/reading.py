@@ -1,5 +1,6 @@
 """How a fitted model reads X and y: the same way at every call, here or on a worker."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from typing import Any, Self
 
@@ -7,7 +8,7 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices, Matrix, stack
-from lrl.core.errors import InputError
+from lrl.core.errors import InputError, LrlWarning
 from lrl.models.groups import Groups
 from lrl.tables import frames, ids, targets
 from lrl.tables.encoder import Encoder
@@ -33,6 +34,15 @@ class Numbers:
         values, weights = values[used] / unit, weights[used]
         center = np.average(values, weights=weights)
         deviation = np.sqrt(np.average((values - center) ** 2, weights=weights))
+        shares = weights * (values - center) ** 2
+        if len(shares) >= 50 and deviation > 1e-14 and shares.max() > shares.sum() / 2:
+            worst = int(shares.argmax())
+            message = (
+                f"One target, {values[worst] * unit:g} in row {np.flatnonzero(used)[worst]} "
+                "(counting from 0), holds over half of the variance of y, and will sway the fit. "
+                "Check it, or fit the logarithm, or use a robust loss such as the plugin 'huber'."
+            )
+            warnings.warn(message, LrlWarning, stacklevel=5)
         return cls(float(center * unit), float((deviation if deviation > 1e-14 else 1.0) * unit))
 
     def encode(self, y: Any, n: int) -> Array:

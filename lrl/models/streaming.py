@@ -1,9 +1,11 @@
 """`partial_fit`: an online learner, whose average is blended with what `fit` found.
 
 Each side counts by the weight of its rows. So any learner can go on from a fit without knowing
-of it.
+of it. Where groups differ far more than the noise, the little weight that a learner leaves on idle
+directions does harm. So its share is discounted as far as pays on groups that it has not yet seen.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -13,10 +15,15 @@ from lrl.core.protocols import EigenOracle, OnlineLearner, Setup
 from lrl.core.representation import Representation
 from lrl.core.symmetric import Symmetric
 from lrl.models.groups import Groups
+from lrl.models.holdout import few_shots
 from lrl.training.online import Online, State
 from lrl.training.passes import Threads
 from lrl.training.refinement import Prior
 from lrl.training.shard import Objective, Shard
+
+_DISCOUNTS = (1.0, 0.1, 0.01, 1e-4)
+# The most groups of one call that the discounts are scored on.
+_SCORED = 200
 
 
 @attrs.frozen(eq=False)
@@ -31,6 +38,7 @@ class Stream:
     base: Prior
     base_weight: float
     weight: float = 0.0
+    costs: Sequence[float] = (0.0,) * len(_DISCOUNTS)
     state: State | None = None
 
     def online(self, horizon: int) -> Online:
@@ -49,20 +57,38 @@ class Stream:
             state = online.absorb(state, _shards(groups, taken), threads)
         return attrs.evolve(self, state=state, weight=self.weight + groups.weights.sum())
 
-    def prior(self, refine: bool) -> Prior:
-        """Return the blend, once the stream has been fed."""
+    def learn(self, groups: Groups, refine: bool, threads: Threads) -> tuple["Stream", Prior]:
+        """Return the stream after `groups`, and the blend that has predicted best so far."""
+        rng = np.random.default_rng([self.seed, self.state.tasks if self.state else 0, 1])
+        order = rng.permutation(len(groups))
+        held, rest = np.split(order, [min(-(-len(order) // 3), _SCORED)])
+        stream = self.feed(groups.take(np.sort(rest)), threads) if len(rest) else self
+        if stream.state and len(scorable := held[groups.sizes[held] > 1]):
+            episodes, blend = few_shots(groups, scorable, rng), stream._blender(refine)
+            losses = [episodes.losses(self.objective, blend(k)).sum() for k in _DISCOUNTS]
+            stream = attrs.evolve(stream, costs=np.add(stream.costs, losses).tolist())
+        stream = stream.feed(groups.take(np.sort(held)), threads)
+        return stream, stream._blender(refine)(_DISCOUNTS[int(np.argmin(stream.costs))])
+
+    def _blender(self, refine: bool) -> Callable[[float], Prior]:
+        """Return the function that blends, given a discount on the learner's share."""
         assert self.state
         learned = self.online(self.state.horizon).result(self.state).representation
+        share = self.weight / (self.weight + self.base_weight)
+        shift = Prior(learned, 1.0).mean - self.base.mean
         if refine:
             # The optimum is the square root of the coefficients' covariance, and a prior should
             # be that covariance itself.
             values, vectors = learned.spectrum()
-            squared = Representation.from_spectrum(values**2, vectors, learned.c**2)
-            learned = squared.with_mean(learned.mean)
-        share = self.weight / (self.weight + self.base_weight)
-        total = (1 - share) * Symmetric.of(self.base.representation) + share * Symmetric.of(learned)
-        mean = (1 - share) * self.base.mean + share * Prior(learned, 1.0).mean
-        return Prior(total.normalize(self.rank).with_mean(mean), self.base.strength)
+            learned = Representation.from_spectrum(values**2, vectors, learned.c**2)
+        old, new = Symmetric.of(self.base.representation), Symmetric.of(learned)
+
+        def blend(discount: float) -> Prior:
+            total = (1 - discount * share) * old + discount * share * new
+            mean = self.base.mean + discount * share * shift
+            return Prior(total.normalize(self.rank).with_mean(mean), self.base.strength)
+
+        return blend
 
 
 def _shards(groups: Groups, tasks: np.ndarray) -> list[Shard]:

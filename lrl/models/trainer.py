@@ -1,6 +1,6 @@
 """Trains on stored tasks by a plan that tuning has made."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
@@ -9,11 +9,17 @@ from lrl.core.arrays import Array
 from lrl.core.representation import Representation
 from lrl.core.results import Optimum, Reporter
 from lrl.core.symmetric import Symmetric
+from lrl.models.calibration import AS_IS, Line
 from lrl.training import marginal, optimizer
 from lrl.training.census import Census, census
 from lrl.training.passes import Passes
 from lrl.training.refinement import NONE, Prior, reshapings
 from lrl.training.shard import Objective
+
+
+def _pair(values: Sequence[float]) -> Line:
+    slope, shift = values
+    return float(slope), float(shift)
 
 
 @attrs.frozen
@@ -25,12 +31,14 @@ class Choice:
         refinement: How B was made. Unless it is "none", B is not the one that is certified.
         training_strength: The κ of the certified objective.
         mean_ridge: Its γ.
+        calibration: The slope and the shift that a classifier applies to its scores.
     """
 
     strength: float
     refinement: str
     training_strength: float
     mean_ridge: float
+    calibration: Line = attrs.field(default=AS_IS, converter=_pair)
 
 
 @attrs.frozen
@@ -43,6 +51,8 @@ class Plan:
     mean_penalty: float = 0.1  # against a sum of losses, and times κ where that is below 1
     by_likelihood: bool = False
     noise: float | None = None
+    trust: float = 0.0  # how much `noise` counts beside the noise that the training rows show
+    line: Line = AS_IS
     given: Prior | None = attrs.field(default=None, eq=False)  # a prior that needs no training
 
 
@@ -84,13 +94,13 @@ class Trainer:
         return (
             optimum,
             prior,
-            Choice(prior.strength, plan.refinement, plan.training_strength, ridge),
+            Choice(prior.strength, plan.refinement, plan.training_strength, ridge, plan.line),
         )
 
     def _ridge(self, plan: Plan, count: Census) -> float:
         # Below 10⁻⁶ the ridge changes no prediction, and only slows the certificate.
         ridge = max(plan.mean_penalty * self.heads / count.weight, 1e-6)
-        return min(plan.training_strength, 1.0) * ridge
+        return float(min(plan.training_strength, 1.0) * ridge)
 
     @property
     def blank(self) -> Representation:

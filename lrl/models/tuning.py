@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from statistics import NormalDist
 
 import attrs
 import numpy as np
@@ -12,9 +11,10 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.core.representation import Representation
 from lrl.core.results import Progress
+from lrl.models import pooled
+from lrl.models.calibration import covering_noise, fit_line
 from lrl.models.groups import Groups
 from lrl.models.holdout import Fold, folds
-from lrl.models.known import Block
 from lrl.models.trainer import Choice as Choice
 from lrl.models.trainer import Plan
 from lrl.models.trainer import Trainer as Trainer
@@ -28,21 +28,22 @@ _PLAIN = "a default, as there is no task to hold out"
 
 def tune(trainer: Trainer, groups: Groups, rng: np.random.Generator, threads: Threads) -> Plan:
     """Return the plan that does best on a sample of `groups`."""
-    made = folds(groups, rng)
-    if not made:
-        # With nothing to hold out, the data say only what the mean is: one ridge fit.
-        plan = Plan(trainer.strength or 1e3)
-        if not trainer.refine:
-            return plan
-        ridge = Prior(trainer.blank, plan.mean_penalty / trainer.blank.d)
-        pooled = Block.solve(groups.merged(), trainer.objective, ridge, evidence=False, tol=1e-12)
-        plain = Prior.plain(pooled.coef.reshape(trainer.mean.shape))
-        return attrs.evolve(plan, refinement=_PLAIN, given=plain)
-    search = _Search(trainer, made, threads)
     is_narrow = isinstance(groups.X, np.ndarray) and groups.X.shape[1] <= _NARROW
     likely = trainer.refine and is_narrow and hasattr(trainer.objective.loss, "dispersed")
-    wide = 10 * groups.X.shape[1] > len(groups.Y)
-    return search.plan(likely, wide, float(groups.weights.mean()))
+    if made := folds(groups, rng):
+        wide = 10 * groups.X.shape[1] > len(groups.Y)
+        return _Search(trainer, made, threads).plan(likely, wide, float(groups.weights.mean()))
+    # With nothing to hold out, the data say only what the mean is.
+    plan = Plan(trainer.strength or 1e3)
+    if not trainer.refine:
+        return plan
+    mean, noise = pooled.ridge(groups, trainer.objective, likely)
+    plain = Prior.plain(mean.reshape(trainer.mean.shape))
+    # This mean already averages over the groups, so undo the moderation for the prior's variance.
+    line = (math.sqrt(1 + math.pi / 8), 0.0) if len(groups) > 1 else plan.line
+    return attrs.evolve(
+        plan, refinement=_PLAIN, given=plain, noise=noise, trust=float(likely), line=line
+    )
 
 
 class _Search:
@@ -67,18 +68,15 @@ class _Search:
             if trainer.strength is None:
                 plan = self._climb(plan, "training_strength", 4.0)
         if not trainer.refine:
-            return attrs.evolve(plan, noise=self._noise(self.optima(plan)))
+            return self._calibrated(plan, self.optima(plan))
         best = self._spectrum(plan)
         # The likelihood's fits vary less between samples, so another must beat them clearly.
         if rival and not _clearly_less(best.losses, rival.losses):
             best = rival
-        return attrs.evolve(
-            plan,
-            refinement=best.name,
-            multiple=best.multiple,
-            by_likelihood=best is rival,
-            noise=self._noise(best.priors),
+        plan = attrs.evolve(
+            plan, refinement=best.name, multiple=best.multiple, by_likelihood=best is rival
         )
+        return self._calibrated(plan, best.priors)
 
     def _optima(self, plan: Plan) -> list[Prior]:
         def optimum(k: int) -> Representation:
@@ -104,7 +102,11 @@ class _Search:
             costs = [candidate.cost for candidate in seen[1:][-3:]]
             if len(costs) == 3 and costs == sorted(costs):
                 break
-        return self._best(seen, math.sqrt(2), 1)
+        # The luck of a few rows must not buy a freer fit, or move the likelihood's strength.
+        best = min(seen, key=operator.attrgetter("cost"))
+        best = best if _clearly_less(best.losses, seen[0].losses, 0.5) else seen[0]
+        rescaled = self._best([best], math.sqrt(2), 1)
+        return rescaled if _clearly_less(rescaled.losses, best.losses) else best
 
     def _spectrum(self, plan: Plan) -> "_Candidate":
         """Return the best of the reshapings that every fold's optimum offers."""
@@ -145,20 +147,23 @@ class _Search:
             self.trainer.progress(Progress("tuning", self.scored))
         return np.concatenate(list(self.threads.map(of_fold, range(len(priors)))))
 
-    def _noise(self, priors: list[Prior]) -> float | None:
-        """Return the noise variance under which 90% intervals cover 90% of held-out rows.
-
-        Real errors have heavier tails than the normal, so their plain variance covers too much.
-        """
-        objective, ratios = self.trainer.objective, []
-        if objective.loss.labels is not None or not hasattr(objective.loss, "curvature"):
-            return None
-        for fold, prior in zip(self.folds, priors, strict=True):
-            scores, variances = fold.episodes.predict(objective, prior, True)
-            ratios.append(((scores - fold.episodes.query.Y) ** 2 / (1 + variances))[:, 0])
-        weights = np.concatenate([fold.episodes.query.weights for fold in self.folds])
-        reach = np.quantile(np.concatenate(ratios), 0.9, weights=weights, method="inverted_cdf")
-        return float(reach / NormalDist().inv_cdf(0.95) ** 2)
+    def _calibrated(self, plan: Plan, priors: list[Prior]) -> Plan:
+        """Return `plan` with the noise, or the line through the scores, that held-out rows show."""
+        objective, loss = self.trainer.objective, self.trainer.objective.loss
+        if not hasattr(loss, "curvature") or (loss.labels and not self.trainer.refine):
+            return plan
+        parts = [
+            (*fold.episodes.predict(objective, prior, True), query.Y, query.weights / fold.repeats)
+            for fold, prior in zip(self.folds, priors, strict=True)
+            for query in [fold.episodes.query]
+        ]
+        scores, variances, Y, weights = map(np.concatenate, zip(*parts, strict=True))
+        if loss.labels:
+            return attrs.evolve(plan, line=fit_line(scores, Y, weights, loss))
+        noise = covering_noise((scores - Y)[:, 0], variances[:, 0], weights)
+        # A quantile needs some hundred distinct rows to be worth more than the model's own noise.
+        rows = sum(len(fold.episodes.query.Y) / fold.repeats for fold in self.folds)
+        return attrs.evolve(plan, noise=noise, trust=rows / (rows + 100))
 
 
 @attrs.frozen(eq=False)
@@ -184,10 +189,10 @@ def descend(cost: Callable[[float], float], ratio: float, start: float = 1.0) ->
     return best
 
 
-def _clearly_less(first: Array, second: Array) -> bool:
-    """Whether paired losses favour `first` by over two standard errors."""
-    gains = second - first
-    return len(gains) > 1 and bool(gains.mean() > 2 * gains.std(ddof=1) / math.sqrt(len(gains)))
+def _clearly_less(first: Array, second: Array, errors: float = 2.0) -> bool:
+    """Whether paired losses favour `first` by so many standard errors, and more if they are few."""
+    gains, n = second - first, len(first)
+    return n > 1 and bool(gains.mean() > errors * (1 + 5 / n) * gains.std(ddof=1) / math.sqrt(n))
 
 
 def _geometric_mean(values: list[float]) -> float:

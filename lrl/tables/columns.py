@@ -17,11 +17,14 @@ Kind = Literal["number", "date", "duration", "category", "empty"]
 
 MAX_LEVELS = 10_000
 _PROBE = 2 * MAX_LEVELS
-# Text with this share of distinct values, over at least this many rows, is an id or free text.
-_DISTINCT_SHARE, _ROWS_TO_TELL = 0.9, 30
 # Neither is read, but neither may pass a column of numbers off as a category.
 _DECORATED_NUMBER = re.compile(r"[+-]?[$€£]?\d+([,.]\d+)*%?")
 _PLACEHOLDERS = frozenset({"", "-", "?", "#n/a", "n/a", "na", "nan", "none", "null"})
+
+
+def nearly_unique(levels: int, rows: int) -> bool:
+    """Whether text has a different value in nearly every row, of enough rows to tell."""
+    return rows >= 30 and levels > 0.9 * rows
 
 
 @attrs.frozen
@@ -46,7 +49,7 @@ class Column:
         if kind != "category":
             return cls(name, kind)
         levels, rows = _levels(cells, weights)
-        if not chosen and rows >= _ROWS_TO_TELL and len(levels) > _DISTINCT_SHARE * rows:
+        if not chosen and nearly_unique(len(levels), rows):
             raise InputError(
                 f"The text in {cells.title} differs in nearly every row ({len(levels):,} values "
                 f"in {rows:,} rows), like an id or a comment. Drop it, or {_keep(name)}."

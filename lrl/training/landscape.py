@@ -156,7 +156,10 @@ class Landscape:
         if not self.may_prune or point.A.shape[1] < 16:
             return None
         R = point.curvature.R
-        M, pull = point.representation.F @ R, point.gradient[: point.A.size].reshape(point.A.shape) @ R
+        M, pull = (
+            point.representation.F @ R,
+            point.gradient[: point.A.size].reshape(point.A.shape) @ R,
+        )
         weights = np.einsum("jk,jk->k", M, M)
         # A column's gradient along itself is 2(s − sₖ)·weight, where sₖ is S's value there.
         shortfall = np.einsum("jk,jk->k", M, pull) * np.linalg.norm(point.A) / 2

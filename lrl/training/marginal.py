@@ -30,28 +30,40 @@ _ROUNDS = 12
 def path(passes: Passes, objective: Objective, mean: Array) -> Iterator[tuple[str, Prior]]:
     """Yield ever freer fits, each drawn towards a simpler one, with their names."""
     plain = Prior.plain(mean)
-    common = _fit(passes, objective, plain, "common", 0.25, plain)
+    # Where a feature's effect within tasks differs from its effect between them, the likelihood
+    # has a mode for each. A loose start finds the first, and a tight one the second.
+    loose = Prior(plain.representation, 0.03 if objective.loss.labels else 1e-3)
+    tight, wide = (
+        _fit(passes, objective, start, "common", 0.25, plain) for start in (plain, loose)
+    )
+    # Short tasks leave the likelihood flat all the way to no noise, so a tie goes to the tight one.
+    common = wide[0] if wide[1] < tight[1] - 8 else tight[0]
     yield "marginal likelihood, one variance for all slopes", common
-    prior = diagonal = _fit(passes, objective, common, "diagonal", 2.0, common)
+    prior = diagonal = _fit(passes, objective, common, "diagonal", 2.0, common)[0]
     yield "marginal likelihood, independent slopes", diagonal
     for pull in (256, 64, 16, 4, 1, 0.25):
-        prior = _fit(passes, objective, prior, "full", pull, diagonal)
+        prior = _fit(passes, objective, prior, "full", pull, diagonal)[0]
         yield f"marginal likelihood, correlated slopes (shrinkage {pull:g})", prior
 
 
 def _fit(
     passes: Passes, objective: Objective, prior: Prior, form: str, pull: float, target: Prior
-) -> Prior:
-    """Climb from `prior`, with C drawn to the target's as if by `pull` fully observed tasks."""
+) -> tuple[Prior, float]:
+    """Climb from `prior`, with C drawn to the target's as if by `pull` fully observed tasks.
+
+    Also return −2 log likelihood, up to a constant, before the last step.
+    """
     C, aim = (p.representation.matrix() / p.strength for p in (prior, target))
-    identity = np.eye(len(C))
+    identity, dispersed = np.eye(len(C)), getattr(objective.loss, "dispersed", False)
     for _ in range(_ROUNDS):
         L, mean = _power(C, 0.5), prior.mean
         inverse, posed = np.linalg.inv(L), attrs.evolve(objective, lam=prior.strength)
-        Ps, W, pulls, loss, rows, weight = passes.sum(_sums, posed, prior.representation, L)
+        Ps, W, pulls, loss, volume, rows, weight = passes.sum(_sums, posed, prior.representation, L)
         P, noise = Ps.sum(axis=0), 1.0
-        if getattr(objective.loss, "dispersed", False):
+        if dispersed:
             noise = max(2 * loss / max(rows - np.trace(P), 1e-3 * rows), 1e-12 * weight / rows)
+        misfit = 2 * loss + np.trace(W)
+        deviance = volume + (rows * np.log(max(misfit, 1e-300)) if dispersed else misfit)
         step, gain = _mean_step(inverse @ Ps @ inverse, pulls, mean, noise)
         if objective.loss.lipschitz is not None:
             # Such a loss flattens out, and a whole step from there overshoots.
@@ -62,22 +74,22 @@ def _fit(
         moved = inverse @ C @ inverse - identity
         if np.vdot(moved @ P, moved) + gain / noise < 1e-3 * max(np.trace(P), 1.0):
             break
-    return prior
+    return prior, float(deviance)
 
 
 def _sums(
     shard: Shard, objective: Objective, at: Representation, L: Array
-) -> tuple[Array, Array, Array, float, int, float]:
+) -> tuple[Array, Array, Array, float, float, int, float]:
     batch, lam = shard.batch, objective.lam
     duals = shard.solve(objective, at, 1e-5)
     predictions = dots(batch.X, batch.starts, shard.coefficients(lam, at))
     pull = shard.mean_pull(at.mean)
     P = np.zeros((len(np.atleast_2d(pull)), *L.shape))
-    P[shard.head] = Evidence.of(shard, predictions, objective.loss).information(L)
+    P[shard.head], volume = Evidence.of(shard, predictions, objective.loss).information(L)
     modes = lam * shard.directions(lam) @ L
     W = modes.T @ modes
     loss = shard.omega @ duals.primal - np.trace(W) / 2
-    return P, W, pull, loss, len(batch.y), shard.omega.sum()
+    return P, W, pull, loss, volume, len(batch.y), shard.omega.sum()
 
 
 def _mean_step(hessians: Array, pulls: Array, mean: Array, noise: float) -> tuple[Array, float]:

@@ -48,10 +48,10 @@ class Evidence:
         rows, starts = ranges(self.starts[tasks], self.starts[tasks + 1] - self.starts[tasks])
         return Evidence(self.rows[rows], starts)
 
-    def information(self, L: Array) -> Array:
-        """Return the sum over tasks of YᵀY."""
-        Y = _whiten(self.rows @ L, self.starts)
-        return Y.T @ Y
+    def information(self, L: Array) -> tuple[Array, float]:
+        """Return the sums over tasks of YᵀY and of log det(I + ZZᵀ)."""
+        Y, volume = _whiten(self.rows @ L, self.starts)
+        return Y.T @ Y, volume
 
     def variances(self, B: Representation, strength: float, X: Matrix, starts: Indices) -> Array:
         """Return the variance of each prediction under the prior B/strength.
@@ -60,7 +60,7 @@ class Evidence:
         """
         R, Z = (B.features(A) / np.sqrt(strength) for A in (self.rows.astype(np.float64), X))
         if not is_sparse(Z):
-            return _variances(_whiten(R, self.starts), self.starts, Z, starts)
+            return _variances(_whiten(R, self.starts)[0], self.starts, Z, starts)
         variances: Array = np.asarray((Z * Z).sum(axis=1))
         for t in np.flatnonzero(np.diff(self.starts)):
             own, asked = R[self.starts[t] : self.starts[t + 1]], slice(starts[t], starts[t + 1])
@@ -105,8 +105,9 @@ def _cholesky(A: Array) -> Array:
 
 
 @kernel
-def _whiten(Z: Array, starts: Indices) -> Array:
-    """Overwrite each task's Z with its Y."""
+def _whiten(Z: Array, starts: Indices) -> tuple[Array, float]:
+    """Overwrite each task's Z with its Y, and sum the log-determinants."""
+    volume = 0.0
     for t in range(len(starts) - 1):
         own = Z[starts[t] : starts[t + 1]]
         K = np.dot(own, own.T)
@@ -121,7 +122,8 @@ def _whiten(Z: Array, starts: Indices) -> Array:
             scale = 1.0 / L[i, i] if L[i, i] else 0.0
             for j in range(Z.shape[1]):
                 own[i, j] *= scale
-    return Z
+            volume += 2 * np.log(max(L[i, i], 1.0))
+    return Z, volume
 
 
 @kernel

@@ -5,7 +5,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.svm import LinearSVC
@@ -32,14 +32,15 @@ def test_a_group_is_a_logistic_regression_about_the_mean(classifier):
     assert own.to_numpy() == pytest.approx(mean + u @ D, abs=1e-3)
 
     draws = np.random.default_rng(0).multivariate_normal(u, np.linalg.inv(hessian), 50_000)
-    expected = expit(design(asked) @ mean + draws @ Z.T).mean(axis=0)
+    slope, shift = model.choice_.calibration
+    expected = expit(slope * logit(expit(design(asked) @ mean + draws @ Z.T).mean(axis=0)) + shift)
     assert model.predict_proba(asked)[:, 1] == pytest.approx(expected, abs=0.01)
 
 
 def test_with_no_task_it_is_a_light_logistic_regression():
     data = draw(1, 300)
     X = data.X[NAMES]
-    expected = LogisticRegression(C=10).fit(X, data.label).predict_proba(X)
+    expected = LogisticRegression().fit(X, data.label).predict_proba(X)
     model = lrl.MetaClassifier().fit(X, data.label)
     assert model.predict_proba(X) == pytest.approx(expected, abs=0.02)
 
@@ -92,7 +93,9 @@ def test_many_classes_learn_what_is_particular_to_a_group():
     own = model.coefficients().set_index(["group", "(class)"]).loc[7]
     assert own.index.tolist() == model.mean_coefficients()["(class)"].tolist() == ["x", "y", "z"]
     scores, rows = design(X[groups == 7]) @ own.to_numpy().T, X[groups == 7]
-    assert np.array_equal(np.sign(scores), np.sign(model.decision_function(rows)))
+    assert np.array_equal(
+        np.sign(scores), np.sign(model.decision_function(rows) - model.choice_.calibration[1])
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import BayesianRidge, LinearRegression, LogisticRegression
 
 import lrl
 from tests.models.mixed import NAMES, NOISE, design, draw, prior, regret, rmse
@@ -29,7 +29,7 @@ def test_groups_of_one_row_or_fewer_rows_than_folds(sizes):
 
 def test_if_every_group_has_one_row_the_mean_is_the_pooled_model():
     data, asked = draw(300, 1), draw(300, 10, seed=1)
-    pooled = LinearRegression().fit(design(data.X), data.y).predict(design(asked.X))
+    pooled = BayesianRidge().fit(design(data.X), data.y).predict(design(asked.X))
     model = fit(data)
     assert model.predict(asked.X.assign(group=-1)) == pytest.approx(pooled, abs=0.02)
     assert rmse(model.predict(asked.X), asked.y) < rmse(pooled, asked.y)

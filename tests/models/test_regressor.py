@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import minimize
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import BayesianRidge
 
 import lrl
 from tests.models.mixed import FACTOR, MEAN, NAMES, NOISE, design, draw, posterior, prior, regret
@@ -87,13 +87,13 @@ def test_without_refinement_it_is_the_certified_optimum():
     assert model.predict(data.X) == pytest.approx(expected, abs=0.02)
 
 
-def test_with_no_task_it_is_a_light_ridge():
+def test_with_no_task_it_is_a_bayesian_ridge():
     data = draw(1, 60)
     X = data.X[NAMES]
-    expected = Ridge(0.1).fit(X, data.y).predict(X)
+    expected, doubt = BayesianRidge().fit(X, data.y).predict(X, return_std=True)
     centre, spread = lrl.MetaRegressor().fit(X, data.y).predict(X, return_std=True)
     assert centre == pytest.approx(expected, abs=0.01)
-    assert spread == pytest.approx(np.std(expected - data.y) * np.sqrt(60 / 56), rel=0.1)
+    assert spread == pytest.approx(doubt, rel=0.1)
 
 
 def test_intervals_shrink_with_rows_and_cover_nine_in_ten(regressor):

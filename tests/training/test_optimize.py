@@ -55,7 +55,8 @@ def assert_equivalent(first, second, **model):
 
 
 def assert_same_optimum(first, second, **model):
-    one, other = (lrl.optimize(t, mean=True, tol=1e-4, **model) for t in (first, second))
+    model |= {"mean": True, "mean_ridge": 1e-2, "tol": 1e-4}
+    one, other = (lrl.optimize(t, **model) for t in (first, second))
     assert one.certificate.upper == pytest.approx(other.certificate.upper, rel=1e-4)
     assert one.certificate.lower == pytest.approx(other.certificate.lower, rel=1e-4)
 

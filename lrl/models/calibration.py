@@ -1,0 +1,64 @@
+"""From scores to probabilities and intervals that held-out rows bear out."""
+
+from statistics import NormalDist
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_expit, softmax
+
+from lrl.core.arrays import Array
+from lrl.core.compiled import vectorized
+from lrl.core.protocols import Loss
+
+Line = tuple[float, float]  # a slope and a shift
+AS_IS = (1.0, 0.0)
+# The most scores that a calibration is fitted on.
+_SCORES = 2**16
+
+
+def probabilities(scores: Array, loss: Loss) -> Array:
+    """Return rows × classes probabilities, reading exp(−ℓ) as each label's likelihood."""
+    flat, ones = scores.ravel(), np.ones(scores.size)
+    logits = vectorized(loss, "value", flat, -ones) - vectorized(loss, "value", flat, ones)
+    return softmax(log_expit(by_class(logits.reshape(len(scores), -1))), axis=1)
+
+
+def by_class(columns: Array) -> Array:
+    """Return scores or ±1 labels with a column for each class. Two classes come with only one."""
+    return np.hstack([-columns, columns]) if columns.shape[1] == 1 else columns
+
+
+def log_losses(scores: Array, Y: Array, loss: Loss) -> Array:
+    """Return minus the log of the probability that each row's own class is given."""
+    given = probabilities(scores, loss)[np.arange(len(Y)), by_class(Y).argmax(axis=1)]
+    return -np.log(np.maximum(given, 1e-15))  # type: ignore[no-any-return]
+
+
+def calibrated(scores: Array, line: Line) -> Array:
+    return line[0] * scores + line[1]
+
+
+def fit_line(scores: Array, Y: Array, weights: Array, loss: Loss) -> Line:
+    """Return the slope and the shift of the scores that minimise the log loss (Platt, 1999).
+
+    Sigmoids of each class against the rest are too flat, and moderation inflates a rare class. The
+    weights should count distinct rows, since a weak prior holds the line where those are few.
+    """
+    stride = -(-scores.size // _SCORES)
+    scores, Y, weights = scores[::stride], Y[::stride], stride * weights[::stride]
+
+    def cost(x: Array) -> float:
+        losses = log_losses(np.exp(x[0]) * scores + x[1], Y, loss)
+        return float(weights @ losses + 8 * x[0] ** 2 + 2 * x[1] ** 2) / float(weights.sum())
+
+    x = minimize(cost, np.zeros(2), method="L-BFGS-B", bounds=[(-2, 2), (-10, 10)], tol=1e-6).x
+    return float(np.exp(x[0])), float(x[1])
+
+
+def covering_noise(errors: Array, variances: Array, weights: Array) -> float:
+    """Return the noise variance under which 90% intervals cover 90% of these rows.
+
+    Real errors have heavier tails than the normal, so their plain variance covers too much.
+    """
+    reach = np.quantile(errors**2 / (1 + variances), 0.9, weights=weights, method="inverted_cdf")
+    return float(reach / NormalDist().inv_cdf(0.95) ** 2)
