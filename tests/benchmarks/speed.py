@@ -98,20 +98,28 @@ def conic(quick):
     require(ours.gap <= OPTIMAL, f"`optimize` stopped at a gap of {ours.gap}.")
     solve = partial(peers.conic, *peers.stacked(tasks), LAM)
     goal = (1 + OPTIMAL) * best.upper
-    tol, theirs = loosest(lambda tol: solve("SCS", eps_abs=tol, eps_rel=tol)[0], goal)
-    require(theirs >= best.lower, "SCS went below the certificate's lower bound.")
-    turns = [
-        (*race(partial(run, tol=OPTIMAL), repeats=3), solve("SCS", eps_abs=tol, eps_rel=tol)[1])
-        for _ in range(3)
-    ]
-    (seconds, scs), name = np.min(turns, axis=0), "SCS (Clarabel is slower)"
-    # Clarabel may take minutes, so it is stopped once it has lost.
+    (seconds,) = race(partial(run, tol=OPTIMAL), repeats=9)
+    # Either peer may take many minutes, so each is stopped once it has lost by more than the aim.
+    limit = 1200 * seconds
+
+    def scs(tol):
+        return solve("SCS", eps_abs=tol, eps_rel=tol, time_limit_secs=limit)
+
     rough = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], OPTIMAL / 10)
-    value, clarabel = solve("CLARABEL", time_limit=scs, max_threads=1, **rough)
-    if value <= goal and clarabel < scs:
-        theirs, scs, name = value, clarabel, "Clarabel (SCS is slower)"
+    runs = {
+        "SCS": scs(1e-7),
+        "Clarabel": solve("CLARABEL", time_limit=limit, max_threads=1, **rough),
+    }
+    if runs["SCS"][0] <= goal:
+        runs["SCS"] = scs(loosest(lambda tol: scs(tol)[0], goal)[0])
+    require(min(value for value, _ in runs.values()) >= best.lower, "A peer beat the lower bound.")
+    name = min(runs, key=lambda name: (runs[name][0] > goal, runs[name][1]))
+    against = name if runs[name][0] <= goal else "SCS and Clarabel, both stopped short"
+    check = ", ".join(
+        [f"{ours.upper:.6f}", *(f"{n} {v:.6f} in {s:.0f} s" for n, (v, s) in runs.items())]
+    )
     work = f"`optimize`, hinge, T = {T}, m = {m}, d = {d}"
-    yield line(work, name, seconds, scs, 100, 1000, f"{ours.upper:.6f}, {theirs:.6f}")
+    yield line(work, against, seconds, runs[name][1], 100, 1000, check)
 
 
 def proximal(quick):
