@@ -16,6 +16,9 @@ from lrl.training.passes import Passes
 from lrl.training.refinement import NONE, Prior, reshapings
 from lrl.training.shard import Objective
 
+# Past this many tasks, the whole path of the likelihood is not worth its passes.
+_MANY = 5000
+
 
 def _pair(values: Sequence[float]) -> Line:
     slope, shift = values
@@ -49,7 +52,7 @@ class Plan:
     refinement: str = NONE
     multiple: float = 1.0  # of the refined prior's own strength
     mean_penalty: float = 0.1  # against a sum of losses, and times κ where that is below 1
-    by_likelihood: bool = False
+    sampled: Prior | None = attrs.field(default=None, eq=False)  # the likelihood's, if it won
     noise: float | None = None
     trust: float = 0.0  # how much `noise` counts beside the noise that the training rows show
     line: Line = AS_IS
@@ -76,8 +79,12 @@ class Trainer:
         """Return the prior that `plan` makes of all tasks, and the optimum if it took one."""
         if plan.given:
             return self.scaled(plan.given, 1.0), None
-        if plan.by_likelihood:
-            prior = next(p for name, p in self.likely(passes) if name == plan.refinement)
+        if plan.sampled:
+            if census(passes).tasks > _MANY:
+                fit = marginal.carry_over(passes, self.objective, plan.refinement, plan.sampled)
+                prior = self._confined(fit)
+            else:
+                prior = next(p for name, p in self.likely(passes) if name == plan.refinement)
             return self.scaled(prior, plan.multiple), None
         optimum = self.optimum(passes, plan, self.blank, final=True)
         prior = Prior(optimum.representation, plan.training_strength)
@@ -131,12 +138,16 @@ class Trainer:
         return len(np.atleast_2d(self.mean))
 
     def likely(self, passes: Passes) -> Iterator[tuple[str, Prior]]:
-        """Yield the marginal likelihood's fits, within the rank and without the idle directions."""
+        """Yield the marginal likelihood's fits."""
         for name, prior in marginal.path(passes, self.objective, self.mean):
-            F = prior.representation.factor()
-            F = F - self.idle @ (self.idle.T @ F)
-            B = Symmetric.gram(F).normalize(self.rank)
-            yield name, Prior(B.with_mean(prior.mean), prior.strength / float(np.vdot(F, F)))
+            yield name, self._confined(prior)
+
+    def _confined(self, prior: Prior) -> Prior:
+        """Return `prior` within the rank, and without the idle directions."""
+        F = prior.representation.factor()
+        F = F - self.idle @ (self.idle.T @ F)
+        B = Symmetric.gram(F).normalize(self.rank)
+        return Prior(B.with_mean(prior.mean), prior.strength / float(np.vdot(F, F)))
 
     def scaled(self, prior: Prior, multiple: float) -> Prior:
         return Prior(prior.representation, self.strength or multiple * prior.strength)

@@ -74,7 +74,10 @@ class _Search:
         if rival and not _clearly_less(best.losses, rival.losses):
             best = rival
         plan = attrs.evolve(
-            plan, refinement=best.name, multiple=best.multiple, by_likelihood=best is rival
+            plan,
+            refinement=best.name,
+            multiple=best.multiple,
+            sampled=best.priors[0] if best is rival else None,
         )
         return self._calibrated(plan, best.priors)
 

@@ -25,25 +25,41 @@ from lrl.training.shard import Objective, Shard
 _LEAST, _MOST = 1e-7, 1e7
 # Each fit starts from the one before, so a fit that stops early is carried on by the next.
 _ROUNDS = 12
+# Each fit's name, with its form of C and the pull of the simpler fit that it is drawn towards.
+_FITS = {
+    "marginal likelihood, one variance for all slopes": ("common", 0.25),
+    "marginal likelihood, independent slopes": ("diagonal", 2.0),
+} | {
+    f"marginal likelihood, correlated slopes (shrinkage {pull:g})": ("full", pull)
+    for pull in (256, 64, 16, 4, 1, 0.25)
+}
 
 
 def path(passes: Passes, objective: Objective, mean: Array) -> Iterator[tuple[str, Prior]]:
     """Yield ever freer fits, each drawn towards a simpler one, with their names."""
+    (name, first), *others = _FITS.items()
     plain = Prior.plain(mean)
     # Where a feature's effect within tasks differs from its effect between them, the likelihood
     # has a mode for each. A loose start finds the first, and a tight one the second.
     loose = Prior(plain.representation, 0.03 if objective.loss.labels else 1e-3)
-    tight, wide = (
-        _fit(passes, objective, start, "common", 0.25, plain) for start in (plain, loose)
-    )
+    tight, wide = (_fit(passes, objective, start, *first, plain) for start in (plain, loose))
     # Short tasks leave the likelihood flat all the way to no noise, so a tie goes to the tight one.
-    common = wide[0] if wide[1] < tight[1] - 8 else tight[0]
-    yield "marginal likelihood, one variance for all slopes", common
-    prior = diagonal = _fit(passes, objective, common, "diagonal", 2.0, common)[0]
-    yield "marginal likelihood, independent slopes", diagonal
-    for pull in (256, 64, 16, 4, 1, 0.25):
-        prior = _fit(passes, objective, prior, "full", pull, diagonal)[0]
-        yield f"marginal likelihood, correlated slopes (shrinkage {pull:g})", prior
+    prior = target = wide[0] if wide[1] < tight[1] - 8 else tight[0]
+    yield name, prior
+    for name, (form, pull) in others:
+        prior = _fit(passes, objective, prior, form, pull, target)[0]
+        target = target if form == "full" else prior
+        yield name, prior
+
+
+def carry_over(passes: Passes, objective: Objective, name: str, sampled: Prior) -> Prior:
+    """Return the fit of this name, starting from that of a sample rather than along the path."""
+    form, pull = _FITS[name]
+    if form != "full":
+        roots = np.sqrt(np.diag(sampled.representation.matrix()))
+        B = Representation.from_factor(np.diag(roots)).with_mean(sampled.mean)
+        sampled = Prior(B, sampled.strength)
+    return _fit(passes, objective, sampled, form, pull, sampled)[0]
 
 
 def _fit(

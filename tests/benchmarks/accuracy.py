@@ -139,10 +139,11 @@ def large(options):
     W = rng.standard_normal(d) + rng.standard_normal((T, 3)) @ rng.standard_normal((3, d))
     y = np.einsum("ij,ij->i", X, W[task]) + rng.standard_normal(T * m)
     X["task"] = task
+    lrl.MetaRegressor(task="task").fit(X[:400], y[:400])
     model, fitting = timed(lrl.MetaRegressor(task="task").fit, X, y)
     new = X[: 2 * T : 2].assign(task=lambda rows: -1 - rows["task"])
     _, adapting = timed(model.adapt, new, y[: 2 * T : 2])
-    error = np.sqrt(np.mean((model.coefficients().to_numpy()[:, 2:] - W) ** 2))
+    error = np.sqrt(np.mean((model.coefficients().sort_values("task").to_numpy()[:, 2:] - W) ** 2))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     gib = peak / (2**30 if sys.platform == "darwin" else 2**20)
     rows = [

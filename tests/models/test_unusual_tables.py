@@ -68,3 +68,13 @@ def test_a_rare_class_keeps_its_rate():
     model = lrl.MetaClassifier(0).fit(np.c_[group, x], y)
     strangers = model.predict_proba(np.c_[group + 1000, x])[:, 1]
     assert strangers.mean() == pytest.approx(y.mean(), rel=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spread", [[[1, 0], [0, 1]], [[1, 1], [0, 0.1]]])
+def test_the_covariance_of_more_groups_than_tuning_sees_is_recovered(spread):
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(6000), 5)
+    x, slopes = rng.normal(size=(30_000, 2)), rng.normal(size=(6000, 2)) @ spread
+    y = (x * slopes[group]).sum(axis=1) + rng.normal(0, 0.5, 30_000)
+    D = lrl.MetaRegressor(0).fit(np.c_[group, x], y).directions()[["x1", "x2"]].to_numpy()
+    np.testing.assert_allclose(D.T @ D, np.cov(slopes.T), atol=0.12)
