@@ -16,7 +16,7 @@ FOLDS = 5
 # Tuning sees at most this many groups, entries of X, and rows of one group.
 _GROUPS, _ENTRIES, _ROWS = 2000, 2**22, 5000
 # Folds are run until about this many tasks have been held out, each in this many episodes in all.
-_HELD_OUT, _EPISODES = 600, 1500
+_HELD_OUT, _EPISODES = 600, 800
 
 
 def moderated(scores: Array, variances: Array) -> Array:
@@ -72,6 +72,8 @@ def folds(groups: Groups, rng: np.random.Generator) -> list[Fold]:
             made.append(Fold(train, Episodes(train.take(scored), rest.take(scored)), 1))
         return made
     count = min(FOLDS, math.ceil(FOLDS * _HELD_OUT / T), max(2**23 // entries(groups.X), 2))
+    # Three folds do where they already score thousands of rows.
+    count = min(count, 3) if len(groups.Y) > 8000 else count
     repeats = min(math.ceil(_EPISODES * FOLDS / (count * T)), 8)
     # Groups that can be scored are dealt first, so that the first fold has some.
     order = rng.permutation(T)

@@ -80,7 +80,7 @@ class Trainer:
         if plan.given:
             return self.scaled(plan.given, 1.0), None
         if plan.sampled:
-            if census(passes).tasks > _MANY:
+            if census(passes).tasks > _MANY or marginal.is_nearly_free(plan.refinement):
                 fit = marginal.carry_over(passes, self.objective, plan.refinement, plan.sampled)
                 prior = self._confined(fit)
             else:

@@ -69,10 +69,7 @@ class _Search:
                 plan = self._climb(plan, "training_strength", 4.0)
         if not trainer.refine:
             return self._calibrated(plan, self.optima(plan))
-        best = self._spectrum(plan)
-        # The likelihood's fits vary less between samples, so another must beat them clearly.
-        if rival and not _clearly_less(best.losses, rival.losses):
-            best = rival
+        best = self._challenged(rival, plan) if rival else self._spectrum(plan)
         plan = attrs.evolve(
             plan,
             refinement=best.name,
@@ -110,6 +107,19 @@ class _Search:
         best = best if _clearly_less(best.losses, seen[0].losses, 0.5) else seen[0]
         rescaled = self._best([best], math.sqrt(2), 1)
         return rescaled if _clearly_less(rescaled.losses, best.losses) else best
+
+    def _challenged(self, holder: "_Candidate", plan: Plan) -> "_Candidate":
+        """Return the likelihood's fit, unless a reshaped optimum is clearly better.
+
+        That is rare, so the first fold alone decides whether the others are worth running.
+        """
+        trial = _Search(self.trainer, self.folds[:1], self.threads)
+        trial.starts, trial.scored = self.starts[:1], self.scored
+        first = trial._spectrum(plan).losses
+        if first.sum() >= holder.losses[: len(first)].sum():
+            return holder
+        best = self._spectrum(plan)
+        return best if _clearly_less(best.losses, holder.losses) else holder
 
     def _spectrum(self, plan: Plan) -> "_Candidate":
         """Return the best of the reshapings that every fold's optimum offers."""

@@ -24,14 +24,14 @@ from lrl.training.shard import Objective, Shard
 # Variances stay within this range, in units of the noise, for features of unit scale.
 _LEAST, _MOST = 1e-7, 1e7
 # Each fit starts from the one before, so a fit that stops early is carried on by the next.
-_ROUNDS = 12
+_ROUNDS = 8
 # Each fit's name, with its form of C and the pull of the simpler fit that it is drawn towards.
 _FITS = {
     "marginal likelihood, one variance for all slopes": ("common", 0.25),
     "marginal likelihood, independent slopes": ("diagonal", 2.0),
 } | {
     f"marginal likelihood, correlated slopes (shrinkage {pull:g})": ("full", pull)
-    for pull in (256, 64, 16, 4, 1, 0.25)
+    for pull in (256, 64, 16, 2, 0.25)
 }
 
 
@@ -50,6 +50,12 @@ def path(passes: Passes, objective: Objective, mean: Array) -> Iterator[tuple[st
         prior = _fit(passes, objective, prior, form, pull, target)[0]
         target = target if form == "full" else prior
         yield name, prior
+
+
+def is_nearly_free(name: str) -> bool:
+    """Whether a fit is drawn so little that it hardly matters towards what."""
+    form, pull = _FITS[name]
+    return form == "full" and pull < 1
 
 
 def carry_over(passes: Passes, objective: Objective, name: str, sampled: Prior) -> Prior:
@@ -88,7 +94,7 @@ def _fit(
         factor = Representation.from_factor(_power(C, 0.5))
         prior = Prior(factor.with_mean(mean + step), 1 / float(np.trace(C)))
         moved = inverse @ C @ inverse - identity
-        if np.vdot(moved @ P, moved) + gain / noise < 1e-3 * max(np.trace(P), 1.0):
+        if np.vdot(moved @ P, moved) + gain / noise < 3e-3 * max(np.trace(P), 1.0):
             break
     return prior, float(deviance)
 
@@ -97,7 +103,7 @@ def _sums(
     shard: Shard, objective: Objective, at: Representation, L: Array
 ) -> tuple[Array, Array, Array, float, float, int, float]:
     batch, lam = shard.batch, objective.lam
-    duals = shard.solve(objective, at, 1e-5)
+    duals = shard.solve(objective, at, 1e-4)
     predictions = dots(batch.X, batch.starts, shard.coefficients(lam, at))
     pull = shard.mean_pull(at.mean)
     P = np.zeros((len(np.atleast_2d(pull)), *L.shape))

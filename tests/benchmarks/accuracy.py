@@ -143,7 +143,7 @@ def large(options):
     model, fitting = timed(lrl.MetaRegressor(task="task").fit, X, y)
     new = X[: 2 * T : 2].assign(task=lambda rows: -1 - rows["task"])
     _, adapting = timed(model.adapt, new, y[: 2 * T : 2])
-    error = np.sqrt(np.mean((model.coefficients().sort_values("task").to_numpy()[:, 2:] - W) ** 2))
+    error = np.sqrt(np.mean((model.coefficients().to_numpy()[:, 2:] - W) ** 2))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     gib = peak / (2**30 if sys.platform == "darwin" else 2**20)
     rows = [

@@ -24,3 +24,9 @@ def test_an_accent_is_the_same_however_it_is_composed():
         for form in ("NFC", "NFD")
     )
     assert lrl.MetaRegressor("store").fit(decomposed, y).knows(composed).all()
+
+
+def test_groups_are_listed_in_the_order_of_their_ids():
+    X, y = stores()
+    X = X.with_columns(pl.col("store").str.slice(1).cast(int))
+    assert lrl.MetaRegressor("store").fit(X, y).coefficients()["store"].to_list() == [*range(1, 41)]
