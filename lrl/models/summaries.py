@@ -27,7 +27,7 @@ def coefficients(fitted: Fitted) -> Any:
     coef = np.concatenate([block.coef for block in blocks], axis=1).transpose(1, 0, 2)
     keys = [key for block in blocks for key in block.keys]
     # Keys are text, in which 10 comes before 2, so sort by the ids themselves.
-    ids = list(zip(*_ids(fitted.reader, keys).values(), keys, strict=True))
+    ids = list(zip(*(column for _, column in _ids(fitted.reader, keys)), keys, strict=True))
     order = sorted(range(len(keys)), key=ids.__getitem__)
     keys = [keys[k] for k in order for _ in range(coef.shape[1])]
     return _table(fitted.reader, _ids(fitted.reader, keys), coef[order].reshape(len(keys), -1))

@@ -115,13 +115,13 @@ class _Search:
         """
         trial = _Search(self.trainer, self.folds[:1], self.threads)
         trial.starts, trial.scored = self.starts[:1], self.scored
-        first = trial._spectrum(plan).losses
+        first = trial._spectrum(plan, finalists=1).losses
         if first.sum() >= holder.losses[: len(first)].sum():
             return holder
         best = self._spectrum(plan)
         return best if _clearly_less(best.losses, holder.losses) else holder
 
-    def _spectrum(self, plan: Plan) -> "_Candidate":
+    def _spectrum(self, plan: Plan, finalists: int = 3) -> "_Candidate":
         """Return the best of the reshapings that every fold's optimum offers."""
         optima = self.optima(plan)
         offers = [dict(reshapings(prior.representation, self.trainer.rank)) for prior in optima]
@@ -130,7 +130,7 @@ class _Search:
             for name in offers[0]
             if all(name in offer for offer in offers)
         ]
-        return self._best(candidates, 2.0, 3)
+        return self._best(candidates, 2.0, finalists)
 
     def _candidate(self, name: str, priors: Sequence[Prior], multiple: float = 1.0) -> "_Candidate":
         scaled = [self.trainer.scaled(prior, multiple) for prior in priors]

@@ -42,9 +42,11 @@ def path(passes: Passes, objective: Objective, mean: Array) -> Iterator[tuple[st
     # Where a feature's effect within tasks differs from its effect between them, the likelihood
     # has a mode for each. A loose start finds the first, and a tight one the second.
     loose = Prior(plain.representation, 0.03 if objective.loss.labels else 1e-3)
-    tight, wide = (_fit(passes, objective, start, *first, plain) for start in (plain, loose))
+    tight = _fit(passes, objective, plain, *first, plain)
+    wide = _fit(passes, objective, loose, *first, plain, rounds=3)
     # Short tasks leave the likelihood flat all the way to no noise, so a tie goes to the tight one.
-    prior = target = wide[0] if wide[1] < tight[1] - 8 else tight[0]
+    won = _fit(passes, objective, wide[0], *first, plain) if wide[1] < tight[1] - 8 else tight
+    prior = target = won[0]
     yield name, prior
     for name, (form, pull) in others:
         prior = _fit(passes, objective, prior, form, pull, target)[0]
@@ -69,7 +71,13 @@ def carry_over(passes: Passes, objective: Objective, name: str, sampled: Prior) 
 
 
 def _fit(
-    passes: Passes, objective: Objective, prior: Prior, form: str, pull: float, target: Prior
+    passes: Passes,
+    objective: Objective,
+    prior: Prior,
+    form: str,
+    pull: float,
+    target: Prior,
+    rounds: int = _ROUNDS,
 ) -> tuple[Prior, float]:
     """Climb from `prior`, with C drawn to the target's as if by `pull` fully observed tasks.
 
@@ -77,7 +85,7 @@ def _fit(
     """
     C, aim = (p.representation.matrix() / p.strength for p in (prior, target))
     identity, dispersed = np.eye(len(C)), getattr(objective.loss, "dispersed", False)
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         L, mean = _power(C, 0.5), prior.mean
         inverse, posed = np.linalg.inv(L), attrs.evolve(objective, lam=prior.strength)
         Ps, W, pulls, loss, volume, rows, weight = passes.sum(_sums, posed, prior.representation, L)
