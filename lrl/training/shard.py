@@ -15,7 +15,7 @@ from lrl.core.results import Duals
 from lrl.core.task import Task
 
 # A shard's X stays in the processor's cache, yet Python's cost a shard is a few percent.
-_SHARD_ENTRIES = 2**18
+_SHARD_ENTRIES = 2**19
 
 
 @attrs.frozen
