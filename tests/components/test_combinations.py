@@ -9,6 +9,8 @@ import lrl
 from tests import reference
 from tests.reference import LEARNERS, ORACLES, PAIRS, planted
 
+pytestmark = pytest.mark.slow
+
 LAM = 0.02
 
 

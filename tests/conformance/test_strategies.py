@@ -6,6 +6,8 @@ from hypothesis import Phase, find, given, settings
 
 from lrl.testing.strategies import factors, gradients, representations, symmetric_matrices, tasks
 
+pytestmark = pytest.mark.slow
+
 QUICK = settings(max_examples=200, derandomize=True, database=None, phases=[Phase.generate])
 CASES = {
     "a zero row": (tasks(), lambda t: t.X.any() and not t.X.any(axis=1).all()),

@@ -6,6 +6,8 @@ import pytest
 import lrl
 from tests.models.mixed import FACTOR, NAMES, NOISE, draw, posterior, rmse
 
+pytestmark = pytest.mark.slow
+
 QUICK = lrl.MetaRegressor("group", strength=0.1, refine=False)
 
 

@@ -8,6 +8,8 @@ from sklearn.linear_model import BayesianRidge, LinearRegression, LogisticRegres
 import lrl
 from tests.models.mixed import NAMES, NOISE, design, draw, prior, regret, rmse
 
+pytestmark = pytest.mark.slow
+
 
 def fit(data, X=None):
     return lrl.MetaRegressor("group").fit(data.X if X is None else X, data.y)

@@ -10,6 +10,8 @@ from sklearn.metrics import log_loss
 import lrl
 from tests.models.mixed import FACTOR, MEAN, draw, posterior, prior, regret, rmse
 
+pytestmark = pytest.mark.slow
+
 
 def stream(model, data, groups, y=None, **options):
     """Feed `data` to `model`, so many groups a call."""
@@ -63,7 +65,6 @@ def test_a_fresh_stream_comes_close_to_the_true_model(learner):
     assert (model.n_tasks_, model.n_rows_, model.certificate_) == (600, 6000, None)
 
 
-@pytest.mark.slow
 def test_a_stream_of_one_task_a_call():
     data = draw(200, 10)
     model = stream(lrl.MetaRegressor("group"), data, 1)
@@ -120,7 +121,6 @@ def test_fit_forgets_what_came_before(regressor, data):
     assert rmse(model.predict(data.X), regressor.predict(data.X)) == 0
 
 
-@pytest.mark.slow
 def test_a_classifier_streams_from_a_first_group_of_one_class(classifier):
     data = draw(150, 12)
     data.label[:12] = True

@@ -8,6 +8,8 @@ from sklearn.metrics import log_loss
 
 import lrl
 
+pytestmark = pytest.mark.slow
+
 
 def rmse(model, X, y):
     return np.sqrt(np.mean((model.predict(X) - y) ** 2))
@@ -70,7 +72,6 @@ def test_a_rare_class_keeps_its_rate():
     assert strangers.mean() == pytest.approx(y.mean(), rel=0.2)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("spread", [[[1, 0], [0, 1]], [[1, 1], [0, 0.1]]])
 def test_the_covariance_of_more_groups_than_tuning_sees_is_recovered(spread):
     rng, group = np.random.default_rng(0), np.repeat(np.arange(6000), 5)

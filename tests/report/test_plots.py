@@ -13,6 +13,8 @@ from sklearn.exceptions import NotFittedError
 import lrl
 from lrl import report
 
+pytestmark = pytest.mark.slow
+
 OF_MODEL = [report.spectrum, report.directions, report.task_map, report.convergence]
 
 

@@ -11,6 +11,8 @@ from scipy import sparse
 import lrl
 from tests.reference import LEARNERS, planted
 
+pytestmark = pytest.mark.slow
+
 WIDE = 200_000
 
 

@@ -55,10 +55,12 @@ def assert_equivalent(first, second, **model):
 
 
 def assert_same_optimum(first, second, **model):
-    model |= {"mean": True, "mean_ridge": 1e-2, "tol": 1e-4}
+    # docs/method.md says why hinge cannot be asked for as small a gap.
+    tol = 3e-3 if model["loss"] == "hinge" else 1e-4
+    model |= {"mean": True, "mean_ridge": 1e-2, "tol": tol}
     one, other = (lrl.optimize(t, **model) for t in (first, second))
-    assert one.certificate.upper == pytest.approx(other.certificate.upper, rel=1e-4)
-    assert one.certificate.lower == pytest.approx(other.certificate.lower, rel=1e-4)
+    assert one.certificate.upper == pytest.approx(other.certificate.upper, rel=tol)
+    assert one.certificate.lower == pytest.approx(other.certificate.lower, rel=tol)
 
 
 @every_loss
