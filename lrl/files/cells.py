@@ -24,8 +24,12 @@ _DATE_ORDERS = {
     "mdy": ["%m %d %y", "%m %d %Y"],
     "ymd": ["%y %m %d"],
 }
-_CLEAR_DATES = ["%Y %m %d", "%d %B %y", "%d %B %Y", "%B %d %y", "%B %d %Y", "%Y %B %d"]
+_CLEAR_DATES = ["%Y %m %d", "%d %b %y", "%d %b %Y", "%b %d %y", "%b %d %Y", "%Y %b %d"]
 _TIMES = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%H:%M:%S%.f%#z", "%H:%M%#z"]
+_LONG_MONTH = (
+    r"(?i)\b(?<month>jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)"
+    r"(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)\b"
+)
 
 
 @attrs.frozen
@@ -108,7 +112,8 @@ def _dates(cells: pl.Series, order: str) -> pl.Series:
     if distinct.is_empty():
         return pl.Series(dtype=pl.Datetime("us")).clear(len(cells))
     parts = distinct.str.extract_groups(_DATE).struct.unnest()
-    date = pl.concat_str("a", "b", "c", separator=" ").str.replace("(?i)sept ", "Sep ")
+    # Months go by three letters, since older versions of Polars panic on some cells under %B.
+    date = pl.concat_str("a", "b", "c", separator=" ").str.replace(_LONG_MONTH, "${month}")
     # %Y would also take the 24 of 24/01/15 for the year 24.
     days = [date.str.to_date(form, strict=False) for form in _DATE_ORDERS[order] + _CLEAR_DATES]
     day = pl.coalesce(pl.when(d.dt.year() >= 1000).then(d) for d in days)
