@@ -26,7 +26,7 @@ _LEAST, _MOST = 1e-7, 1e7
 # Each fit starts from the one before, so a fit that stops early is carried on by the next.
 _ROUNDS = 8
 # Each fit's name, with its form of C and the pull of the simpler fit that it is drawn towards.
-_FITS = {
+_FITS: dict[str, tuple[str, float]] = {
     "marginal likelihood, one variance for all slopes": ("common", 0.25),
     "marginal likelihood, independent slopes": ("diagonal", 2.0),
 } | {
@@ -37,15 +37,15 @@ _FITS = {
 
 def path(passes: Passes, objective: Objective, mean: Array) -> Iterator[tuple[str, Prior]]:
     """Yield ever freer fits, each drawn towards a simpler one, with their names."""
-    (name, first), *others = _FITS.items()
+    (name, (form, pull)), *others = _FITS.items()
     plain = Prior.plain(mean)
     # Where a feature's effect within tasks differs from its effect between them, the likelihood
     # has a mode for each. A loose start finds the first, and a tight one the second.
     loose = Prior(plain.representation, 0.03 if objective.loss.labels else 1e-3)
-    tight = _fit(passes, objective, plain, *first, plain)
-    wide = _fit(passes, objective, loose, *first, plain, rounds=3)
+    tight = _fit(passes, objective, plain, form, pull, plain)
+    wide = _fit(passes, objective, loose, form, pull, plain, rounds=3)
     # Short tasks leave the likelihood flat all the way to no noise, so a tie goes to the tight one.
-    won = _fit(passes, objective, wide[0], *first, plain) if wide[1] < tight[1] - 8 else tight
+    won = _fit(passes, objective, wide[0], form, pull, plain) if wide[1] < tight[1] - 8 else tight
     prior = target = won[0]
     yield name, prior
     for name, (form, pull) in others:
