@@ -1,18 +1,23 @@
-"""Wrote the model files here, and the numbers that they gave: python -m tests.models.format1.make
+"""Wrote the files here, and the numbers that they gave: python -m tests.released.format1.make
 
-Running it again defeats the test, which is that files written by an earlier lrl still open.
+It runs only under a release that writes format 1, and leaves the models that exist as they are.
 """
 
+import contextlib
 import json
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from scipy import sparse
+from typer.testing import CliRunner
 
 import lrl
+from lrl.cli import app
 
 FOLDER = Path(__file__).parent
+LEARNERS = ("mmw", "ofw", "ogd", "mmw-paper", "ofw-paper")
+STREAM = "--task region --task store --target y --stream --chunk-rows 60 --checkpoint-every 0"
 
 
 def table(first, groups):
@@ -41,7 +46,38 @@ def pixels(first, groups):
     return np.sin(np.outer(k // 6, [1, 2, 3, 4])) + np.sin(np.outer(k * k, [5, 6, 7, 8])), k // 6
 
 
+def levels(first, groups):
+    X, y = table(first, groups)
+    k = 6 * first + np.arange(len(y))
+    return X.with_columns(item=pl.Series([f"i{n}" for n in k % 131])), y
+
+
 TABLES = {"regressor": table, "classifier": classes, "wide": wide, "embedding": pixels}
+TABLES |= {"levels": levels}
+
+
+def tasks(count, then=None):
+    for t in range(count):
+        X, y = pixels(t, 1)
+        yield lrl.Task(X / 4, np.sin(y + X[:, 0]))
+    if then:
+        raise then
+
+
+def learned(learner, stream, checkpoint):
+    options = {"loss": "squared", "lam": 0.1, "mean": True, "horizon": 60, "checkpoint_every": 25}
+    B = lrl.learn(stream, learner=learner, checkpoint=checkpoint, **options).representation
+    return np.vstack([B.matrix(), B.mean])
+
+
+def streamed(folder):
+    """Run `lrl fit --stream` on 30 groups, with its files in `folder`."""
+    X, y = table(0, 30)
+    X.with_columns(y=y).write_csv(folder / "stream.csv")
+    files = [str(folder / "stream.csv"), "-o", str(folder / "stream.lrl")]
+    result = CliRunner().invoke(app, ["fit", *files, *STREAM.split()])
+    (folder / "stream.csv").unlink()
+    return result
 
 
 def answers(name, model):
@@ -63,11 +99,22 @@ def main():
         "classifier": lrl.MetaClassifier(task, learner="ogd").partial_fit(*classes(0, 8)),
         "wide": lrl.MetaRegressor(0, rank=2, strength=1, refine=False).fit(*wide(0, 8)),
         "embedding": lrl.FewShotEmbedding().fit(*pixels(0, 8)),
+        "levels": lrl.MetaRegressor(task, rank=2).fit(*levels(-18, 26), np.resize([2, 5], 156)),
     }
+    found = {}
     for name, model in models.items():
-        lrl.save(model, FOLDER / f"{name}.lrl")
-    lines = (f'"{n}": {json.dumps(answers(n, m).round(8).tolist())}' for n, m in models.items())
+        if not (path := FOLDER / f"{name}.lrl").exists():
+            lrl.save(model, path)
+        found[name] = answers(name, lrl.load(path))
+    for learner in LEARNERS:
+        with contextlib.suppress(KeyboardInterrupt):
+            learned(learner, tasks(40, KeyboardInterrupt), FOLDER / f"{learner}.checkpoint")
+        found[learner] = learned(learner, tasks(60), None)
+    lines = (f'"{name}": {json.dumps(a.round(10).tolist())}' for name, a in found.items())
     (FOLDER / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    # Without this method, the stream stops once it has written its first checkpoint.
+    del lrl.MetaRegressor.partial_fit
+    streamed(FOLDER)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,52 @@
+"""Files of format 1 keep opening, and keep their meaning."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import lrl
+from tests.released.format1 import make
+from tests.released.format1.make import FOLDER, TABLES, answers
+
+STORED = json.loads((FOLDER / "answers.json").read_text())
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_it_gives_the_numbers_that_it_gave_also_once_saved_again(name, tmp_path):
+    model = lrl.load(FOLDER / f"{name}.lrl")
+    lrl.save(model, tmp_path / "again.lrl")
+    for each in (model, lrl.load(tmp_path / "again.lrl")):
+        np.testing.assert_allclose(answers(name, each), STORED[name], rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "known"), [("regressor", 8), ("classifier", 8), ("wide", 8), ("levels", 26)]
+)
+def test_it_learns_on(name, known):
+    model, (X, y) = lrl.load(FOLDER / f"{name}.lrl"), TABLES[name](8, 9)
+    before = model.score(X, y)
+    assert model.partial_fit(X, y).n_tasks_ == known + 9
+    assert model.score(X, y) > before
+
+
+@pytest.mark.parametrize("learner", make.LEARNERS)
+def test_a_checkpoint_of_learn_resumes_to_the_same_result(learner, tmp_path, monkeypatch):
+    path, solver = shutil.copy(FOLDER / f"{learner}.checkpoint", tmp_path), "lrl.Batch._run"
+    solved, run = [], lrl.Batch._run
+    monkeypatch.setattr(solver, lambda batch, *rest: solved.append(len(batch)) or run(batch, *rest))
+    found = make.learned(learner, make.tasks(60), path)
+    np.testing.assert_allclose(found, STORED[learner], rtol=0, atol=1e-7)
+    assert sum(solved) <= 35
+
+
+def test_a_checkpoint_of_the_command_line_resumes(tmp_path, monkeypatch):
+    stored = lrl.load(shutil.copy(FOLDER / "stream.lrl.checkpoint", tmp_path))
+    # The table's fingerprint depends on the version of Polars. The rest of the note must match.
+    digest = SimpleNamespace(update=len, hexdigest=lambda: stored.notes_["run"].split()[0])
+    monkeypatch.setattr("lrl.files.grouping.hashlib", SimpleNamespace(sha256=lambda _: digest))
+    result = make.streamed(tmp_path)
+    assert (result.exit_code, "Resuming" in result.stderr) == (0, True)
+    assert lrl.load(tmp_path / "stream.lrl").n_tasks_ == 30 > stored.n_tasks_

@@ -1,0 +1,46 @@
+"""Every call and every flag that a release accepted is still accepted, with the same defaults."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.released import interface
+
+RELEASED = json.loads(Path(__file__).with_name("interface.json").read_text())
+
+
+def accepts(now, released):
+    """Whether every call of the released parameters binds to those of today in the same way."""
+    by_position = [each for each in released if each[1] != "KEYWORD_ONLY"]
+    added = [each for each in now if each not in released]
+    kept = now[: len(by_position)] == by_position and all(each in now for each in released)
+    return kept and all(default is not None for _, _, default in added)
+
+
+def test_every_released_name_takes_the_calls_that_it_took():
+    now = interface.python()
+    assert not RELEASED["python"].keys() - now.keys()
+    released = {name: found for name, found in RELEASED["python"].items() if found is not None}
+    assert [name for name, found in released.items() if not accepts(now[name], found)] == []
+
+
+def test_every_released_flag_keeps_its_default():
+    now = interface.flags()
+    assert {flag: now.get(flag) for flag in RELEASED["flags"]} == RELEASED["flags"]
+    assert not [flag for flag in now.keys() - RELEASED["flags"].keys() if now[flag][2]]
+
+
+@pytest.mark.parametrize(
+    ("changed", "compatible"),
+    [
+        (lambda a, b=1, c=2, *, d=3: 0, True),
+        (lambda a, c=2, b=1: 0, False),
+        (lambda a, b=2: 0, False),
+        (lambda a, *, b=1: 0, False),
+        (lambda a, b=1, *, d: 0, False),
+    ],
+)
+def test_a_break_is_noticed(changed, compatible):
+    released = interface.parameters(lambda a, b=1: 0)
+    assert accepts(interface.parameters(changed), released) == compatible
