@@ -37,8 +37,8 @@ from .models.embedding import FewShotEmbedding as FewShotEmbedding
 from .models.evaluation import Evaluation as Evaluation
 from .models.evaluation import evaluate as evaluate
 from .models.regressor import MetaRegressor as MetaRegressor
-from .models.storage import load as load
-from .models.storage import save as save
+from .models.storage.files import load as load
+from .models.storage.files import save as save
 from .registry.discovery import plugins as plugins
 from .registry.hooks import hookimpl as hookimpl
 from .registry.lookup import component as component

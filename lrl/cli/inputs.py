@@ -16,7 +16,7 @@ from lrl.files.header import fold, listing, quote
 from lrl.files.options import MISSING, Reading
 from lrl.files.survey import Field
 from lrl.files.table import read_table
-from lrl.models.reading import MOST_CLASSES
+from lrl.models.targets import MOST_CLASSES
 from lrl.tables.ids import task_columns
 from lrl.tables.spelling import spell
 

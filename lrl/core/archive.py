@@ -14,7 +14,8 @@ import numpy as np
 from lrl.core.errors import ComponentError, InputError
 from lrl.core.files import atomic
 
-FORMAT = 1
+# The newest format of each kind of file, which is the one that is written.
+FORMATS = {"model": 2, "checkpoint": 1}
 LARGEST = 16 * 2**30
 LARGEST_HEADER = 256 * 2**20
 _HEADER = "header.json"
@@ -25,7 +26,7 @@ Arrays = Mapping[str, Any]
 
 def write(path: str | os.PathLike[str], kind: str, header: dict[str, Any], arrays: Arrays) -> None:
     """Write a file of this `kind`, atomically."""
-    text = json.dumps({"format": FORMAT, "kind": kind, **header}, default=_plain).encode()
+    text = json.dumps({"format": FORMATS[kind], "kind": kind, **header}, default=_plain).encode()
     _check_size(path, len(text), sum(np.asarray(array).nbytes for array in arrays.values()))
     with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), text)
@@ -53,13 +54,13 @@ def read(path: str | os.PathLike[str], kind: str) -> Iterator[tuple[dict[str, An
             sizes = archive.getinfo(_HEADER).file_size, sum(info.file_size for info in members)
             _check_size(path, *sizes)
             header = json.loads(archive.read(_HEADER))
-            if header["format"] > FORMAT:
-                raise _Refusal(
-                    f"{path} has format {header['format']}, and this lrl reads up to {FORMAT}. "
-                    "Upgrade lrl-toolkit."
-                )
             if header["kind"] != kind:
                 raise _Refusal(f"{path} holds a {header['kind']}. Give the path of a {kind}.")
+            if header["format"] > FORMATS[kind]:
+                raise _Refusal(
+                    f"{path} has format {header['format']}, and this lrl reads up to "
+                    f"{FORMATS[kind]}. Upgrade lrl-toolkit."
+                )
             yield header, {info.filename[:-4]: _array(archive, info) for info in members}
     except (_Refusal, ComponentError, MemoryError):
         raise

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, Matrix, is_sparse, stack
 from lrl.core.compiled import address, vectorized
-from lrl.core.kernels import Sparse, measure_batch
+from lrl.core.kernels import Sparse, measure_batch, row_dots
 from lrl.core.protocols import Loss
 from lrl.core.representation import Representation
 from lrl.core.results import Duals
@@ -149,9 +149,9 @@ def ranges(firsts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
 
 def dots(X: Matrix, starts: Indices, W: Array) -> Array:
     """Return each row's product with its own task's row of W."""
-    owners = np.repeat(np.arange(len(W)), np.diff(starts))
     if not is_sparse(X):
-        return np.einsum("ij,ij->i", X, W[owners])  # type: ignore[no-any-return]
+        return row_dots(_vector(X), starts, _vector(W))
+    owners = np.repeat(np.arange(len(W)), np.diff(starts))
     rows = np.repeat(np.arange(len(owners)), np.diff(X.indptr))
     return np.bincount(rows, X.data * W[owners[rows], X.indices], len(owners)).astype(np.float64)
 

@@ -8,6 +8,7 @@ addresses and, after them, the loss's parameters, which the methods receive as `
 import functools
 import inspect
 import math
+import os
 import threading
 from collections.abc import Callable
 from numbers import Real
@@ -23,7 +24,16 @@ from lrl.core.errors import ComponentError, InputError
 from lrl.core.kernels import METHODS, cached, evaluate
 from lrl.core.protocols import Loss
 
+
+def hold_across_forks(lock: threading.Lock) -> None:
+    """Make a fork wait for `lock`. A child could otherwise inherit it from a thread it lacks."""
+    if hasattr(os, "register_at_fork"):
+        release = lock.release
+        os.register_at_fork(before=lock.acquire, after_in_parent=release, after_in_child=release)
+
+
 _LOCK = threading.Lock()
+hold_across_forks(_LOCK)
 Parameters = tuple[tuple[str, str, Any], ...]
 
 

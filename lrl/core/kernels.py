@@ -234,6 +234,19 @@ def measure_batch(
 
 
 @kernel
+def row_dots(X: Array, starts: Indices, W: Array) -> Array:
+    """Return each row's product with its own task's row of W."""
+    out = np.empty(len(X))
+    for t in range(len(W)):
+        for i in range(starts[t], starts[t + 1]):
+            total = 0.0
+            for j in range(X.shape[1]):
+                total += X[i, j] * W[t, j]
+            out[i] = total
+    return out
+
+
+@kernel
 def evaluate(loss: int, method: int, x: Array, y: Array) -> Array:
     """Return a method, given by its place in METHODS, at each (x, y). `domain` clips x."""
     out = np.empty(len(x))

@@ -13,21 +13,25 @@ from sklearn.utils.validation import check_is_fitted
 
 from lrl.core.arrays import Array, dense, positive, whole
 from lrl.core.errors import ComponentError, InputError
-from lrl.core.protocols import DualSolver, EigenOracle, Loss, OnlineLearner
+from lrl.core.protocols import DualSolver, EigenOracle, Loss, OnlineLearner, SmoothLoss
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Reporter
+from lrl.mixed import fit as fitting
+from lrl.mixed.family import Family
+from lrl.mixed.model import Choice, Model
+from lrl.mixed.priors import Prior
+from lrl.mixed.screening import Schema
+from lrl.mixed.settings import Settings
 from lrl.models import summaries
 from lrl.models.fitted import Fitted
-from lrl.models.fitting import Fitting, Partition
-from lrl.models.reading import Labels, Numbers, Reader, Rows
-from lrl.models.tuning import Choice, Trainer
+from lrl.models.partitions import Partition, fit_on_cluster
+from lrl.models.reading import Reader, Rows
+from lrl.models.targets import Labels, Numbers
 from lrl.registry.lookup import resolve, resolve_pair, title
 from lrl.tables.encoder import Encoder
 from lrl.tables.frames import Name, as_table
 from lrl.tables.targets import row_weights
-from lrl.training.census import affordable_rank
 from lrl.training.passes import Threads, threads
-from lrl.training.shard import Objective
 
 
 @dataclass(repr=False, eq=False)
@@ -36,6 +40,10 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     Args:
         task: The column of X, or columns, that say which group a row is in. None is one group.
+        factors: Further groupings, crossed or nested, whose levels each get a shrunk effect. Each
+            is a column, or a list of columns whose combinations are its levels.
+        varying: The columns whose effects may differ by task, as the intercept always does. By
+            default all but those that are constant within every task, and large categories.
         loss: A registered name or an instance, as for every component.
         solver: By default "newton" for a smooth loss and "sdca" for any other.
         learner: The online rule of `partial_fit`.
@@ -52,6 +60,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     task: Name | Sequence[Name] | None = None
     _: KW_ONLY
+    factors: Sequence[Name | Sequence[Name]] | None = None
+    varying: Sequence[Name] | None = None
     loss: str | Loss = "squared"
     solver: str | DualSolver | None = None
     learner: str | OnlineLearner[Any] = "mmw"
@@ -69,9 +79,10 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self, X: Any, y: Any, sample_weight: Any = None, *, progress: Reporter | None = None
     ) -> Self:
         """Learn the mean and B from all groups, and fit each. Rows with no target are skipped."""
-        fitting = self._prepare(X, y, sample_weight, progress)
+        reader, rows = self._first_rows(X, y, sample_weight)
         with threads(self.n_jobs) as pool:
-            return self._become(fitting.here(pool))
+            model = _fit(self._settings(reader, progress), reader.schema(), rows, pool)
+        return self._set_fitted(Fitted(reader, model, len(rows.design.Y), rows.skipped))
 
     def fit_partitions(
         self,
@@ -87,20 +98,29 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
         X and y are a sample of whole groups, on which the encoding and the tuning are settled.
         Each of `partitions` is a function that returns (X, y, sample_weight) for some groups.
-        Together they hold every group once.
+        Together they hold every group once, and whole. Each is called more than once.
         """
-        fitting = self._prepare(X, y, sample_weight, progress)
+        reader, sample = self._first_rows(X, y, sample_weight)
+        settings = self._settings(reader, progress)
         with threads(self.n_jobs) as pool:
-            return self._become(fitting.on_cluster(partitions, client, pool))
+            return self._set_fitted(
+                fit_on_cluster(settings, reader, sample, partitions, client, pool)
+            )
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Return a new model that also knows these groups. B and this model stay as they are.
 
-        For a group that is already known, these rows replace the old ones.
+        For a group that is already known, these rows replace the old ones. A factor's new levels
+        are learned, and its known ones keep their effects.
         """
-        rows = self._rows(X, y, sample_weight)
+        reader, rows = self._rows(X, y, sample_weight)
         with threads(self.n_jobs) as pool:
-            return copy.copy(self)._become(self._fitted.adapted(rows, pool))
+            fitted = self._fitted.adapted(reader, rows, pool)
+        # Everything that can be changed in place is copied, such as what `set_output` keeps.
+        frozen = (self._fitted, self.loss, self.solver, self.learner, self.oracle)
+        twin, state = copy.copy(self), vars(self)
+        vars(twin).update(copy.deepcopy(state, {id(part): part for part in frozen}))
+        return twin._set_fitted(fitted)
 
     def transform(self, X: Any) -> Array:
         """Return the rows in B's leading directions, each scaled by the root of its weight."""
@@ -116,9 +136,11 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def knows(self, X: Any) -> np.ndarray:
         """Return, for each row, whether its group has coefficients of its own."""
         check_is_fitted(self)
-        _, keys, codes = self._fitted.reader.features(as_table(X), type(self).__name__)
+        table, reader = as_table(X), self._fitted.reader
+        reader.encoder.match(table, type(self).__name__)
+        keys, codes = reader.tasks(table)
         known = np.zeros(len(keys), bool)
-        for _, asked, _ in self._fitted.known.find(keys):
+        for _, asked, _ in self._fitted.model.effects.find(keys):
             known[asked] = True
         return known[codes]
 
@@ -131,6 +153,14 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Return a data frame of the coefficients that an unknown group gets."""
         check_is_fitted(self)
         return summaries.mean_coefficients(self._fitted)
+
+    def factor_effects(self, factor: Name | Sequence[Name]) -> Any:
+        """Return a data frame of what each level of a factor adds to the score.
+
+        The standard errors take the effects of other levels as known.
+        """
+        check_is_fitted(self)
+        return summaries.factor_effects(self._fitted, factor)
 
     def directions(self, k: int = 5) -> Any:
         """Return a data frame of the k leading ways in which groups' coefficients differ.
@@ -148,19 +178,29 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def optimum_(self) -> Optimum:
         """The certified optimum that `fit` found, before any refinement or `partial_fit`."""
-        return self._fitted.optimum
+        optimum, predictor = self._fitted.model.optimum, self._fitted.model.predictor
+        prior = predictor.layout.encoded_prior(
+            Prior(optimum.representation, 1.0), predictor.shared.coef
+        )
+        return attrs.evolve(optimum, representation=prior.representation)
 
     @property
     def certificate_(self) -> Certificate | None:
         """The certificate of `optimum_`, or None once `partial_fit` has moved on from it."""
-        return None if self._fitted.stream.state else self._fitted.optimum.certificate
+        return None if self._fitted.model.stream.state else self._fitted.model.optimum.certificate
 
     @property
     def choice_(self) -> Choice:
-        """The strength and the refinement that were chosen."""
-        choice, unit = self._fitted.choice, self._fitted.reader.unit
+        """The strength, the refinement and the varying columns that were chosen."""
+        choice, unit = self._fitted.model.choice, self._fitted.reader.weighting.unit
         strength, training = unit * choice.strength, unit * choice.training_strength
-        return attrs.evolve(choice, strength=strength, training_strength=training)
+        varying = summaries.varying(self._fitted)
+        return attrs.evolve(choice, strength=strength, training_strength=training, varying=varying)
+
+    @property
+    def factor_deviations_(self) -> dict[str, float]:
+        """The standard deviation of each factor's effects, by its columns joined with colons."""
+        return summaries.factor_deviations(self._fitted)
 
     @property
     def encoder_(self) -> Encoder:
@@ -175,7 +215,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def n_tasks_(self) -> int:
         """The number of known groups."""
-        return self._fitted.known.count
+        return self._fitted.model.effects.count
 
     @property
     def n_rows_(self) -> int:
@@ -198,75 +238,70 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _target(self, y: Any, weights: Array, classes: Any) -> Numbers | Labels:
         raise NotImplementedError
 
-    def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, progress: Reporter | None = None
-    ) -> Fitting:
-        """Read the table, and check every argument."""
-        reader = self._reader(X, y, sample_weight)
-        rows = reader.rows(as_table(X), y, sample_weight, type(self).__name__)
-        return self._fitting(reader, rows, progress)
-
     def _reader(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Reader:
         table = as_table(X)
         weights = row_weights(sample_weight, table.shape[0])
-        target = self._target(y, weights, classes)
-        return Reader.fit(table, y, weights, target, self.task, self.types)
+        return Reader.fit(table, y, weights, self._target(y, weights, classes), self)
 
-    def _fitting(self, reader: Reader, rows: Rows, progress: Reporter | None = None) -> Fitting:
-        loss, solver = resolve_pair(self.loss, self.solver)
-        if (loss.labels is None) != isinstance(reader.target, Numbers):
-            other = "MetaRegressor" if loss.labels is None else "MetaClassifier"
+    def _first_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Reader, Rows]:
+        reader = self._reader(X, y, sample_weight)
+        return reader.first_rows(as_table(X), y, sample_weight, type(self).__name__)
+
+    def _settings(self, reader: Reader, progress: Reporter | None = None) -> Settings:
+        """Check every argument, and build the components."""
+        family, d = Family.of(*resolve_pair(self.loss, self.solver)), reader.encoder.width
+        if family.classifies != isinstance(reader.target, Labels):
             raise ComponentError(
-                f"{type(self).__name__} cannot use the loss {title('loss', loss)}. "
-                f"Choose another, or use {other}."
+                f"{type(self).__name__} cannot use the loss {title('loss', family.loss)}. Choose "
+                f"another, or use {'MetaClassifier' if family.classifies else 'MetaRegressor'}."
             )
-        learner, oracle = resolve("learner", self.learner), resolve("oracle", self.oracle)
-        d, heads = reader.encoder.width, rows.groups.Y.shape[1]
         if self.n_components is not None and whole(self.n_components, "n_components") > d:
             raise InputError(f"n_components is {self.n_components}. Ask for at most {d}.")
-        trainer = Trainer(
-            Objective(loss, solver, 1.0),
-            np.zeros(d if heads == 1 else (heads, d)),
-            None if self.strength is None else positive(self.strength, "strength") / reader.unit,
-            bool(self.refine),
-            affordable_rank(self.rank, d),
-            positive(self.tol, "tol"),
-            progress,
-            reader.encoder.idle(),
+        unit = reader.weighting.unit
+        return Settings(
+            family=family,
+            learner=resolve("learner", self.learner),
+            oracle=resolve("oracle", self.oracle),
+            strength=None if self.strength is None else positive(self.strength, "strength") / unit,
+            refine=bool(self.refine),
+            rank=None if self.rank is None else whole(self.rank, "rank"),
+            tol=positive(self.tol, "tol"),
+            seed=int(check_random_state(self.random_state).randint(2**31)),
+            progress=progress,
         )
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        return Fitting(reader, rows, trainer, learner, oracle, seed)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         with threads(self.n_jobs) as pool:
             if self.__sklearn_is_fitted__():
-                fitted, early = self._continued(self._rows(X, y, sample_weight), pool)
-            else:
-                reader = self._reader(X, y, sample_weight, classes).keeping_constants()
-                early = rows = reader.rows(as_table(X), y, sample_weight, type(self).__name__)
-                fitted = self._started(reader, rows, pool)
-        return self._become(fitted.remembering(early))
+                return self._set_fitted(self._continued(*self._rows(X, y, sample_weight), pool))
+            reader = self._reader(X, y, sample_weight, classes).keeping_constants()
+            reader, rows = reader.first_rows(as_table(X), y, sample_weight, type(self).__name__)
+            model = _fit(self._settings(reader), reader.schema(), rows, pool)
+            fitted = Fitted(
+                reader, model.warmed(rows.design, pool), len(rows.design.Y), rows.skipped
+            )
+        return self._set_fitted(fitted.remembering(rows))
 
-    def _started(self, reader: Reader, rows: Rows, pool: Threads) -> Fitted:
-        fitted = self._fitting(reader, rows).here(pool)
-        # The fit stands for these groups; the learner sees them only so as not to start cold.
-        stream = attrs.evolve(fitted.stream.feed(rows.groups, pool), weight=0.0)
-        return attrs.evolve(fitted, stream=stream)
-
-    def _continued(self, rows: Rows, pool: Threads) -> tuple[Fitted, Rows | None]:
-        """Return the model after `rows`, and all of the stream's rows if it was still young."""
+    def _continued(self, reader: Reader, rows: Rows, pool: Threads) -> Fitted:
+        """Return the fit after `rows`. A young stream is fitted anew when its groups have doubled."""
         old = self._fitted
-        if old.early is None:
-            return old.streamed(rows, pool), None
-        early = old.early.followed_by(rows)
-        if len(early.keys).bit_length() == len(old.early.keys).bit_length():
-            return old.streamed(rows, pool), early
-        new = self._started(old.reader, early, pool)
-        (block,) = new.known.blocks
-        new = attrs.evolve(new, known=old.known, rows=old.rows, skipped=old.skipped)
-        return new.knowing(block, len(rows.groups.Y), rows.skipped), early
+        early = old.early and old.early.followed_by(rows)
+        if (
+            not (early and old.early)
+            or len(early.keys).bit_length() == len(old.early.keys).bit_length()
+        ):
+            return old.streamed(reader, rows, pool, early)
+        # Groups that `adapt` added have left no rows, so they stay, and with them their layout.
+        keeps = old.model.effects.count > len(old.early.keys)
+        schema = attrs.evolve(
+            reader.schema(), settled=old.model.predictor.layout if keeps else None
+        )
+        model = _fit(self._settings(reader), schema, early, pool).warmed(early.design, pool)
+        if keeps:
+            model = attrs.evolve(model, effects=old.model.effects.add(*model.effects.blocks))
+        return old.after(reader, model, rows, early)
 
-    def _become(self, fitted: Fitted) -> Self:
+    def _set_fitted(self, fitted: Fitted) -> Self:
         self._fitted: Fitted = fitted
         self.notes_: dict[str, Any] = dict(getattr(self, "notes_", {}))
         encoder = fitted.reader.encoder
@@ -276,7 +311,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(encoder.inputs, dtype=object)
         return self
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+    def _rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Reader, Rows]:
         check_is_fitted(self)
         return self._fitted.reader.rows(as_table(X), y, sample_weight, type(self).__name__)
 
@@ -287,11 +322,16 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def _smooth(self) -> bool:
-        fitted = self.__sklearn_is_fitted__()
-        loss = self._fitted.stream.objective.loss if fitted else resolve("loss", self.loss)
-        return hasattr(loss, "curvature")
+        if self.__sklearn_is_fitted__():
+            return self._fitted.model.predictor.family.smooth
+        return isinstance(resolve("loss", self.loss), SmoothLoss)
 
     @property
     def _components(self) -> int:
         d = self.encoder_.width
-        return min(self.n_components or self._fitted.stream.rank or d, d)
+        return min(self.n_components or self._fitted.model.stream.rank or d, d)
+
+
+def _fit(settings: Settings, schema: Schema, rows: Rows, pool: Threads) -> Model:
+    source = fitting.Source.local(rows.keys, rows.design, pool)
+    return fitting.fit(settings, schema, rows.design, source, pool)

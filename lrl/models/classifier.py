@@ -10,11 +10,11 @@ from sklearn.utils.metaestimators import available_if
 from lrl.core.arrays import Array
 from lrl.core.errors import InputError
 from lrl.core.protocols import Loss
+from lrl.mixed.calibration import calibrated, moderated, probabilities
 from lrl.models.base import MetaEstimator
-from lrl.models.calibration import calibrated, probabilities
-from lrl.models.holdout import moderated
-from lrl.models.reading import Labels
+from lrl.models.targets import Labels
 from lrl.tables import targets
+from lrl.tables.frames import check_alignment
 
 
 def _gives_probabilities(model: "MetaClassifier") -> bool:
@@ -60,7 +60,9 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
         With a smooth loss they are drawn towards 0 by as much as the group is uncertain, and then
         calibrated.
         """
-        scores = calibrated(moderated(*self._predict(X, self._smooth)), self.choice_.calibration)
+        scores = calibrated(
+            moderated(*self._predict(X, self._smooth)), self._fitted.model.choice.calibration
+        )
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
@@ -72,11 +74,12 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         """Return each class's probability, in the order of `classes_` for every group."""
-        return probabilities(self.decision_function(X), self._fitted.stream.objective.loss)
+        return probabilities(self.decision_function(X), self._fitted.model.predictor.family.loss)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy over the rows that have a label, which may be of any type."""
         predictions = self.predict(X)
+        check_alignment(X, y=y, sample_weight=sample_weight)
         given, found = (targets.spellings(labels, len(predictions)) for labels in (y, predictions))
         weights = targets.labelled_weights(sample_weight, given != "")
         return float(np.average(given == found, weights=weights))

@@ -14,7 +14,7 @@ from lrl.core.errors import InputError
 from lrl.core.representation import Representation
 from lrl.core.results import Progress, Reporter
 from lrl.datasets.episodes import pair_tasks
-from lrl.models.tuning import descend
+from lrl.mixed.selection import descend
 from lrl.training import optimizer
 from lrl.training.census import census
 from lrl.training.passes import Local, Threads

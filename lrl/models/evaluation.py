@@ -6,25 +6,36 @@ from typing import Any
 
 import attrs
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone
 
 from lrl.core.arrays import Array, Indices, whole
 from lrl.core.batch import ranges
 from lrl.core.errors import InputError
-from lrl.core.protocols import Loss
 from lrl.core.results import Progress, Reporter
+from lrl.mixed import holdout, planning
+from lrl.mixed.calibration import (
+    AS_IS,
+    Calibration,
+    by_class,
+    calibrated,
+    fit_calibration,
+    log_losses,
+)
+from lrl.mixed.chunks import chunks
+from lrl.mixed.design import Design, indicators
+from lrl.mixed.effects import Block
+from lrl.mixed.family import Family
+from lrl.mixed.fit import train
+from lrl.mixed.holdout import FOLDS, MOST_ROWS, Episodes
+from lrl.mixed.predictor import Predictor
+from lrl.mixed.priors import Prior
+from lrl.mixed.selection import descend
 from lrl.models.base import MetaEstimator
-from lrl.models.calibration import AS_IS, Line, by_class, calibrated, fit_line, log_losses
-from lrl.models.fitting import Fitting
-from lrl.models.groups import Groups
-from lrl.models.holdout import FOLDS, Episodes
-from lrl.models.known import Block
-from lrl.models.tuning import descend
+from lrl.models.reading import Reader
 from lrl.tables.frames import as_table
 from lrl.tables.targets import row_weights
-from lrl.training.passes import threads
-from lrl.training.refinement import Prior
-from lrl.training.shard import Objective
+from lrl.training.passes import Local, Threads, threads
 
 METHODS = ("shared", "pooled", "alone")
 _BASELINES = {"pooled": "one pooled model", "alone": "learning each task alone"}
@@ -91,29 +102,30 @@ def evaluate(
         raise InputError(f"Cannot evaluate {estimator!r}. Pass a MetaRegressor or MetaClassifier.")
     table, model = as_table(X), clone(estimator)
     weights = row_weights(sample_weight, table.shape[0])
-    whole_table = model._prepare(table, y, weights)
-    _, keys, codes = whole_table.reader.features(table, "the model")
+    reader, everything = model._first_rows(table, y, weights)
+    family, (keys, codes) = model._settings(reader).family, reader.tasks(table)
     place = {key: k for k, key in enumerate(keys)}
-    groups, codes_of = whole_table.rows.groups, np.array([place[k] for k in whole_table.rows.keys])
-    counts = _shots(shots, groups.sizes)
+    sizes, codes_of = everything.design.counts, np.array([place[k] for k in everything.keys])
+    counts = _shots(shots, sizes)
     rng = np.random.default_rng(whole(seed, "seed", 0))
-    order = rng.permutation(np.flatnonzero(groups.sizes > counts[-1]))
+    order = rng.permutation(np.flatnonzero(sizes > counts[-1]))
     if len(order) < 3:
         raise InputError(
-            f"{len(order)} of the {len(groups)} tasks have over {counts[-1]} labelled rows, and "
+            f"{len(order)} of the {len(sizes)} tasks have over {counts[-1]} labelled rows, and "
             "at least 3 must. Name the task's column, or ask for fewer shots."
         )
     n_folds = min(FOLDS, len(order), math.ceil(FOLDS * _HELD_OUT / len(order)))
     sums = []
     for fold in range(n_folds):
         held = np.sort(order[fold::FOLDS])
-        fitting = model._prepare(table, y, weights * ~np.isin(codes, codes_of[held]))
-        new = fitting.reader.rows(table, y, weights, "the model").groups.take(held)
-        sums.append(_fold(fitting, new, counts, rng, model.n_jobs))
+        reader, kept = model._first_rows(table, y, weights * ~np.isin(codes, codes_of[held]))
+        new = reader.rows(table, y, weights, "the model")[1].design.take(held)
+        with threads(model.n_jobs) as pool:
+            sums.append(_fold(model, reader, kept.design, new, counts, rng, pool))
         if progress:
             progress(Progress("evaluating", fold + 1, n_folds))
     errors, weight = (np.concatenate(parts, axis=-1) for parts in zip(*sums, strict=True))
-    return _summary(_metric(whole_table.trainer.objective.loss), counts, errors, weight)
+    return _summary(_metric(family), counts, errors, weight)
 
 
 def _shots(shots: Sequence[int] | None, sizes: Indices) -> tuple[int, ...]:
@@ -126,72 +138,101 @@ def _shots(shots: Sequence[int] | None, sizes: Indices) -> tuple[int, ...]:
     return tuple(2**k for k in range(most.bit_length()))
 
 
-def _metric(loss: Loss) -> str:
-    if loss.labels is None:
+def _metric(family: Family) -> str:
+    if not family.classifies:
         return "RMSE"
-    return "log loss" if hasattr(loss, "curvature") else "error rate"
+    return "log loss" if family.smooth else "error rate"
 
 
 def _fold(
-    fitting: Fitting, new: Groups, counts: tuple[int, ...], rng: np.random.Generator, n_jobs: Any
+    model: MetaEstimator,
+    reader: Reader,
+    kept: Design,
+    new: Design,
+    counts: tuple[int, ...],
+    rng: np.random.Generator,
+    pool: Threads,
 ) -> tuple[Array, Array]:
     """Return methods × shots × tasks sums of errors, and each task's weight."""
-    objective, train = fitting.trainer.objective, fitting.rows.groups
-    with threads(n_jobs) as pool:
-        shared, line = fitting.prior(pool)
-        pooled, pooled_line = _pooled(train, objective, fitting.trainer.mean, rng)
-        episodes, errors = _episodes(new, counts, rng), []
-        practice = _episodes(train, counts, rng, _TUNED_ON)
-        for episode, rehearsal in zip(episodes, practice, strict=True):
-            alone, alone_line = _alone(rehearsal, objective, fitting.trainer.mean)
-            scores = [
-                calibrated(episode.predict(objective, shared, False)[0], line),
-                calibrated(episode.query.X @ pooled.T, pooled_line),
-                calibrated(episode.predict(objective, alone, False)[0], alone_line),
-            ]
-            errors.append([_errors(s, episode.query, objective.loss) for s in scores])
+    schema = reader.schema()
+    settings, plan = planning.plan(model._settings(reader), schema, kept, pool)
+    passes, family = Local(chunks(plan.layout.apply(kept)), pool), settings.family
+    predictor = train(settings, schema, plan, kept, passes).predictor
+    pooled, pooled_calibration = _pooled(_with_levels(kept, len(kept.factors)), family, rng)
+    episodes, errors = _episodes(new, counts, rng), []
     query = episodes[0].query
-    weights, firsts = query.weights * fitting.reader.unit, query.starts[:-1]
+    pooled_scores = _with_levels(query, len(kept.factors)).X @ pooled.T
+    for episode, practice in zip(episodes, _episodes(kept, counts, rng, _TUNED_ON), strict=True):
+        alone, alone_calibration = _alone(practice, family)
+        scores = [
+            calibrated(_shared(predictor, episode, pool), plan.calibration),
+            calibrated(pooled_scores, pooled_calibration),
+            calibrated(episode.predict(family, alone)[0], alone_calibration),
+        ]
+        errors.append([_errors(s, query, family) for s in scores])
+    weights, firsts = query.weights * reader.weighting.unit, query.starts[:-1]
     by_task = np.add.reduceat(np.array(errors) * weights, firsts, axis=-1).swapaxes(0, 1)
-    return fitting.reader.target.scale**2 * by_task, np.add.reduceat(weights, firsts)
+    return reader.target.scale**2 * by_task, np.add.reduceat(weights, firsts)
 
 
 def _episodes(
-    groups: Groups, counts: tuple[int, ...], rng: np.random.Generator, most: int | None = None
+    design: Design, counts: tuple[int, ...], rng: np.random.Generator, most: int | None = None
 ) -> list[Episodes]:
     """Return one set of episodes for each of `counts`, with nested supports and one query."""
-    chosen = rng.permutation(np.flatnonzero(groups.sizes > counts[-1]))[:most]
+    chosen = rng.permutation(np.flatnonzero(design.counts > counts[-1]))[:most]
     largest = np.full(len(chosen), counts[-1])
-    support, query = groups.split(chosen, largest, groups.sizes[chosen] - largest, rng)
+    # Rows that count many times are scored on a sample of their copies.
+    scored = np.minimum(design.counts - counts[-1], np.maximum(design.sizes, MOST_ROWS // 10))
+    support, query = holdout.split(design, chosen, largest, scored[chosen], rng)
     cuts = (ranges(support.starts[:-1], np.full(len(chosen), count)) for count in counts)
     return [Episodes(support.select(*cut), query) for cut in cuts]
 
 
-def _pooled(
-    train: Groups, objective: Objective, zero: Array, rng: np.random.Generator
-) -> tuple[Array, Line]:
+def _shared(predictor: Predictor, episodes: Episodes, pool: Threads) -> Array:
+    """Return the query's scores once the predictor has been adapted to the support."""
+    layout = predictor.layout
+    support, query = layout.apply(episodes.support), layout.apply(episodes.query)
+    predictor = predictor.learning_levels(support, pool, all_shared=False)
+    doubt = predictor.shared.level_variances(layout, query.X, query.codes)
+    tasks = Episodes(predictor.task_term(support), predictor.task_term(query), doubt)
+    return tasks.predict(predictor.family, predictor.prior)[0]
+
+
+def _with_levels(design: Design, known: int) -> Design:
+    """Return the design with the first so many levels of its factors as features."""
+    if not known:
+        return design
+    levels = indicators(np.where(design.codes < known, design.codes, -1), known)
+    X = sparse.hstack([levels, sparse.csr_array(design.X)], format="csr")
+    return attrs.evolve(design, X=X, Z=X)
+
+
+def _pooled(kept: Design, family: Family, rng: np.random.Generator) -> tuple[Array, Calibration]:
     """Return heads × d coefficients of one model of all rows, its ridge tuned on held-out tasks."""
-    order = rng.permutation(len(train))[: 5 * _TUNED_ON]
-    parts = (train.take(part).merged() for part in np.split(order, [(4 * len(order)) // 5]))
-    prior, line = _alone(Episodes(*parts), objective, zero)
-    return Block.solve(train.merged(), objective, prior, evidence=False, tol=1e-6).coef[:, 0], line
+    order = rng.permutation(len(kept))[: 5 * _TUNED_ON]
+    parts = (kept.take(part).merged() for part in np.split(order, [(4 * len(order)) // 5]))
+    prior, calibration = _alone(Episodes(*parts), family)
+    return Block.solve(kept.merged(), family, prior, evidence=False, tol=1e-6).coef[
+        :, 0
+    ], calibration
 
 
-def _alone(practice: Episodes, objective: Objective, zero: Array) -> tuple[Prior, Line]:
+def _alone(practice: Episodes, family: Family) -> tuple[Prior, Calibration]:
     """Return the prior of a task that borrows only the strength and calibration that do best."""
-    B = Prior.plain(zero).representation
-    prior = Prior(B, descend(lambda k: practice.losses(objective, Prior(B, k)).sum(), 2.0))
-    if _metric(objective.loss) != "log loss":
+    query = practice.query
+    B = Prior.plain(query.zero_mean).representation
+    prior = Prior(B, descend(lambda k: practice.losses(family, Prior(B, k)).sum(), 2.0))
+    if not (family.classifies and family.smooth):
         return prior, AS_IS
-    scores, query = practice.predict(objective, prior, False)[0], practice.query
-    return prior, fit_line(scores, query.Y, query.weights, objective.loss)
+    scores = practice.predict(family, prior)[0]
+    return prior, fit_calibration(scores, query.Y, query.weights, family.loss)
 
 
-def _errors(scores: Array, query: Groups, loss: Loss) -> Array:
-    if loss.labels is None:
+def _errors(scores: Array, query: Design, family: Family) -> Array:
+    if not family.classifies:
         return np.asarray((scores - query.Y)[:, 0] ** 2)
-    if hasattr(loss, "curvature"):
-        return log_losses(scores, query.Y, loss)
+    if family.smooth:
+        return log_losses(scores, query.Y, family.loss)
     return np.asarray(by_class(scores).argmax(axis=1) != by_class(query.Y).argmax(axis=1), float)
 
 

@@ -7,78 +7,16 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array, Indices, Matrix, stack
+from lrl.core.arrays import Array, Indices, Matrix
 from lrl.core.errors import InputError, LrlWarning
-from lrl.models.groups import Groups
+from lrl.mixed.design import Design
+from lrl.mixed.ordering import is_frequency_table, sorted_design
+from lrl.mixed.screening import Schema
+from lrl.models.targets import Labels, Numbers
 from lrl.tables import frames, ids, targets
 from lrl.tables.encoder import Encoder
 from lrl.tables.frames import Name, Table
-
-MOST_CLASSES = 1000
-
-
-@attrs.frozen(eq=False)
-class Numbers:
-    """A regression target, which tasks see as (y − center) / scale."""
-
-    center: float
-    scale: float
-
-    @classmethod
-    def fit(cls, y: Any, weights: Array) -> Self:
-        values = targets.numbers(y, len(weights))
-        used = ~np.isnan(values) & (weights > 0)
-        if not used.any():
-            return cls(0.0, 1.0)
-        unit = np.abs(values[used]).max() or 1.0
-        values, weights = values[used] / unit, weights[used]
-        center = np.average(values, weights=weights)
-        deviation = np.sqrt(np.average((values - center) ** 2, weights=weights))
-        shares = weights * (values - center) ** 2
-        if len(shares) >= 50 and deviation > 1e-14 and shares.max() > shares.sum() / 2:
-            worst = int(shares.argmax())
-            message = (
-                f"One target, {values[worst] * unit:g} in row {np.flatnonzero(used)[worst]} "
-                "(counting from 0), holds over half of the variance of y, and will sway the fit. "
-                "Check it, or fit the logarithm, or use a robust loss such as the plugin 'huber'."
-            )
-            warnings.warn(message, LrlWarning, stacklevel=5)
-        return cls(float(center * unit), float((deviation if deviation > 1e-14 else 1.0) * unit))
-
-    def encode(self, y: Any, n: int) -> Array:
-        """Return n×1 targets, NaN where a row has none."""
-        return targets.standardised(y, n, self.center, self.scale)[:, None]
-
-
-@attrs.frozen(eq=False)
-class Labels:
-    """A target of classes: one task for two of them, and otherwise each against the rest."""
-
-    classes: np.ndarray
-    center = 0.0
-    scale = 1.0
-
-    @classmethod
-    def fit(cls, y: Any, n: int, classes: Any = None) -> Self:
-        found, _ = targets.labels(y, n, classes)
-        if len(found) < 2:
-            raise InputError(
-                f"y holds {len(found)} class{'' if len(found) == 1 else 'es'} "
-                f"({frames.listing(found.tolist())}). Give rows of at least two, or pass classes= "
-                "to partial_fit."
-            )
-        if len(found) > MOST_CLASSES:
-            raise InputError(
-                f"y holds {len(found):,} classes, and the limit is {MOST_CLASSES:,}. "
-                "Use MetaRegressor for a number, or FewShotEmbedding for many classes."
-            )
-        return cls(found)
-
-    def encode(self, y: Any, n: int) -> Array:
-        """Return n×heads labels of ±1, NaN where a row has none."""
-        codes = targets.labels(y, n, self.classes)[1][:, None]
-        heads = [1] if len(self.classes) == 2 else np.arange(len(self.classes))
-        return np.where(codes < 0, np.nan, np.where(codes == heads, 1.0, -1.0))
+from lrl.tables.levels import Levels
 
 
 @attrs.frozen(eq=False)
@@ -86,89 +24,163 @@ class Rows:
     """A labelled table, encoded: its groups with their keys, and how many rows had no target."""
 
     keys: list[str]
-    groups: Groups
+    design: Design
     skipped: int = 0
 
     def without(self, keys: Collection[str]) -> "Rows":
         """Return the rows of all other groups."""
         kept = np.flatnonzero([key not in keys for key in self.keys])
-        return Rows([self.keys[k] for k in kept], self.groups.take(kept))
+        return Rows([self.keys[k] for k in kept], self.design.take(kept))
 
     def followed_by(self, later: "Rows") -> "Rows":
         """Return the groups of both. Those of `later` replace any that are here."""
         earlier = self.without(set(later.keys))
-        a, b = earlier.groups, later.groups
-        starts = np.append(a.starts[:-1], a.starts[-1] + b.starts)
-        X, Y, weights = stack([a.X, b.X]), np.vstack([a.Y, b.Y]), np.append(a.weights, b.weights)
-        return Rows(earlier.keys + later.keys, Groups(X, Y, weights, starts))
+        return Rows(earlier.keys + later.keys, earlier.design.followed_by(later.design))
+
+
+@attrs.frozen
+class Weighting:
+    """What the training rows' weights meant.
+
+    Attributes:
+        unit: What weights are divided by. A row that is given no weight has this one.
+        mean: Their mean.
+        are_counts: Whether a weight of 30 is 30 observations, and not one precise one.
+    """
+
+    unit: float = 1.0
+    mean: float = 1.0
+    are_counts: bool = False
+
+    @classmethod
+    def of(cls, design: Design, classifies: bool, grouped: bool) -> Self:
+        mean, whole = float(design.weights.mean()), not (design.weights % 1).any()
+        are_counts = not grouped or (classifies and whole) or is_frequency_table(design)
+        # Elsewhere the noise and the strength are both estimated, so the unit means nothing.
+        return cls(min(mean, 1.0) if classifies or are_counts else mean, mean, are_counts)
+
+    def apply(self, design: Design) -> Design:
+        """Return the design with its weights in the unit, and with the copies that they count."""
+        weights = design.weights / self.unit
+        copies = np.clip(np.rint(weights), 1, 2**32) if self.are_counts else design.copies
+        return attrs.evolve(design, weights=weights, copies=copies.astype(np.int64))
 
 
 @attrs.frozen(eq=False)
 class Reader:
-    """The task's columns, the features' encoder and the target's.
+    """The columns that name tasks and levels, the features' encoder and the target's.
 
-    `whole_ids` says which task columns held integers, and `backend` which library the frame came
-    from, so that tables come back the way they went in. Tasks see weights divided by `unit`.
+    Attributes:
+        whole_ids: The columns of ids that held numbers, so that tables give numbers back.
+        backend: The library that the frame came from, likewise.
+        varying: The columns that the user lets vary by task, or None to have them chosen.
+        faint: The columns that vary so little, beside their size, that it may be rounding.
     """
 
     task: tuple[Name, ...]
     encoder: Encoder
     target: Numbers | Labels
     target_name: str | None
-    whole_ids: tuple[bool, ...]
+    whole_ids: tuple[Name, ...]
     backend: frames.Backend | None
-    unit: float
+    weighting: Weighting = Weighting()
+    levels: Levels = Levels()
+    varying: tuple[Name, ...] | None = None
+    faint: tuple[Name, ...] = ()
 
     @classmethod
     def fit(
-        cls,
-        table: Table,
-        y: Any,
-        weights: Array,
-        target: Numbers | Labels,
-        task: Name | Sequence[Name] | None,
-        types: Any,
+        cls, table: Table, y: Any, weights: Array, target: Numbers | Labels, roles: Any
     ) -> Self:
-        columns = tuple(frames.locate(table, ids.task_columns(task)))
+        """Settle the encoding. `roles` has an estimator's task, factors, varying and types."""
+        task = tuple(frames.locate(table, ids.task_columns(roles.task)))
+        levels = Levels.of(table, roles.factors, task)
+        grouping = list(dict.fromkeys(sum(levels.columns, task)))
         counted = weights * ~np.isnan(target.encode(y, len(weights))[:, 0])
-        encoder = Encoder.fit(table, exclude=columns, weights=counted, types=types)
-        whole = tuple(frames.cells(table, name).quantity == "number" for name in columns)
-        unit = float(counted[counted > 0].mean())
-        if isinstance(target, Labels) or not columns:
-            # Here weights count rows, unless they are too small to. Elsewhere the noise and the
-            # strength are both estimated, so the weights' own unit means nothing.
-            unit = min(unit, 1.0)
-        name, backend = targets.target_name(y), frames.backend(table)
-        return cls(columns, encoder, target, name, whole, backend, unit)
-
-    def features(self, table: Table, owner: str) -> tuple[Matrix, list[str], Indices]:
-        """Return the encoded rows, the keys of their tasks, and each row's place among those."""
-        X = self.encoder.transform(table, owner)
-        task: Sequence[Name] = self.task
-        if not (self.encoder.named and frames.backend(table)):
-            names = frames.column_names(table)
-            if not set(task) <= set(names):
-                task = [names[self.encoder.inputs.index(name)] for name in task]
-        return X, *ids.task_ids(table, task)
-
-    def rows(self, table: Table, y: Any, sample_weight: Any, owner: str) -> Rows:
-        """Return the rows that have a target and a weight above 0, by task."""
-        X, keys, codes = self.features(table, owner)
-        Y = self.target.encode(y, len(codes))
-        labelled = ~np.isnan(Y[:, 0])
-        weights = targets.labelled_weights(sample_weight, labelled) / self.unit
-        order = np.flatnonzero(weights)
-        order = order[np.argsort(codes[order], kind="stable")]
-        sizes = np.bincount(codes[order], minlength=len(keys))
-        starts = np.append(0, np.cumsum(sizes[sizes > 0]))
-        groups = Groups(X, Y, weights, starts)
-        if len(order) < len(codes) or (np.diff(order) < 0).any():
-            groups = groups.select(order, starts)
-        kept = [keys[k] for k in np.flatnonzero(sizes).tolist()]
-        return Rows(kept, groups, int(np.count_nonzero(~labelled)))
+        encoder = Encoder.fit(table, exclude=grouping, weights=counted, types=roles.types)
+        varying = None
+        if roles.varying is not None:
+            varying = tuple(frames.locate(table, ids.task_columns(roles.varying)))
+            if wrong := [name for name in varying if name in grouping]:
+                raise InputError(
+                    f"varying names {frames.listing(wrong)}, which groups the rows and is no feature. "
+                    "For an effect of each task and level, give a factor of both columns."
+                )
+        whole = tuple(name for name in grouping if frames.cells(table, name).quantity == "number")
+        name, backend, faint = targets.target_name(y), frames.backend(table), encoder.faint(table)
+        return cls(task, encoder, target, name, whole, backend, Weighting(), levels, varying, faint)
 
     def keeping_constants(self) -> Self:
         """Return a reader under which a feature that has not varied yet may still do so."""
         center, scale = self.encoder.center, self.encoder.scale
         scale = np.where(np.isinf(scale), np.maximum(np.abs(center), 1.0), scale)
         return attrs.evolve(self, encoder=attrs.evolve(self.encoder, scale=scale))
+
+    def schema(self) -> Schema:
+        """Return what the mixed model may know of the encoded features."""
+        encoder, columns = self.encoder, self.encoder.columns
+        widths = [*(column.width for column in columns), 1]
+
+        def features_of(names: Collection[Name]) -> Any:
+            return np.repeat([*(column.name in names for column in columns), False], widths)
+
+        centred = encoder.fill is None
+        numbers = {column.name for column in columns if centred and column.kind != "category"}
+        return Schema(
+            sources=np.repeat(np.arange(len(widths)), widths),
+            standardised=features_of(numbers),
+            missing_is_zero=centred,
+            faint=features_of(self.faint),
+            idle=encoder.idle(),
+            asked=None if self.varying is None else features_of(self.varying),
+        )
+
+    def tasks(self, table: Table) -> tuple[list[str], Indices]:
+        """Return the keys of a table's tasks, and each row's place among those."""
+        return ids.task_ids(table, self._names(table, self.task))
+
+    def features(self, table: Table, owner: str) -> tuple[Matrix, Indices]:
+        """Return the encoded rows, and the codes of their known levels."""
+        return self.encoder.transform(table, owner), self._levels(table, None)[1]
+
+    def rows(self, table: Table, y: Any, sample_weight: Any, owner: str) -> tuple[Self, Rows]:
+        """Return the rows that have a target and a weight, and the reader that knows their levels."""
+        X, (keys, owners) = self.encoder.transform(table, owner), self.tasks(table)
+        Y = self.target.encode(y, len(owners))
+        frames.check_alignment(table, y=y, sample_weight=sample_weight)
+        labelled = ~np.isnan(Y[:, 0])
+        weights = targets.labelled_weights(self._or_default(sample_weight), labelled)
+        levels, codes = self._levels(table, weights > 0)
+        whole = np.array([0, len(Y)])
+        design = Design(X=X, Y=Y, weights=weights, starts=whole, codes=codes, factors=levels.owners)
+        design, kept = sorted_design(design, owners)
+        skipped = int(np.count_nonzero(~labelled))
+        rows = Rows([keys[k] for k in kept.tolist()], self.weighting.apply(design), skipped)
+        return attrs.evolve(self, levels=levels), rows
+
+    def first_rows(self, table: Table, y: Any, sample_weight: Any, owner: str) -> tuple[Self, Rows]:
+        """Like `rows`, for the training rows, which settle what weights mean."""
+        reader, rows = self.rows(table, y, sample_weight, owner)
+        weighting = Weighting.of(rows.design, isinstance(self.target, Labels), bool(self.task))
+        weighted = attrs.evolve(rows, design=weighting.apply(rows.design))
+        return attrs.evolve(reader, weighting=weighting), weighted
+
+    def _or_default(self, sample_weight: Any) -> Any:
+        if sample_weight is None and self.weighting.mean > 3 * self.weighting.unit:
+            message = (
+                f"The model was fitted with a mean weight of {self.weighting.mean:.3g}. These rows "
+                "have no weights, so each counts once. Give weights to confirm or to change that."
+            )
+            warnings.warn(message, LrlWarning, stacklevel=5)
+        return self.weighting.unit if sample_weight is None else sample_weight
+
+    def _levels(self, table: Table, counted: Any) -> tuple[Levels, Indices]:
+        columns = [self._names(table, names) for names in self.levels.columns]
+        return self.levels.read(table, columns, counted)
+
+    def _names(self, table: Table, wanted: Sequence[Name]) -> Sequence[Name]:
+        """Return the table's own names for some columns: by name between frames, or by position."""
+        names = frames.column_names(table)
+        if (self.encoder.named and frames.backend(table)) or set(wanted) <= set(names):
+            return wanted
+        return [names[self.encoder.inputs.index(name)] for name in wanted]

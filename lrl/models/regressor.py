@@ -9,8 +9,9 @@ from sklearn.metrics import r2_score
 from lrl.core.arrays import Array
 from lrl.core.errors import ComponentError, InputError
 from lrl.models.base import MetaEstimator
-from lrl.models.reading import Numbers
+from lrl.models.targets import Numbers
 from lrl.tables import targets
+from lrl.tables.frames import check_alignment
 
 
 class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
@@ -44,11 +45,12 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
                 f"Row {row} has no interval: its task came from a stream or a cluster after the "
                 "256 MiB kept for intervals were full. Adapt the model to that task's rows first."
             )
-        return predictions, target.scale * np.sqrt(self._fitted.noise * (1 + variances[:, 0]))
+        return predictions, target.scale * np.sqrt(self._fitted.model.noise * (1 + variances[:, 0]))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² over the rows that have a target."""
         predictions = self.predict(X)
+        check_alignment(X, y=y, sample_weight=sample_weight)
         values = targets.numbers(y, len(predictions))
         weights = targets.labelled_weights(sample_weight, ~np.isnan(values))
         used = weights > 0

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from lrl.core.arrays import Array
+from lrl.core.errors import InputError
 from lrl.core.representation import Representation
+from lrl.mixed.effects import MOST_COEFFICIENTS
 from lrl.models.fitted import Fitted
-from lrl.models.reading import Labels, Reader
-from lrl.tables.frames import make_frame
-from lrl.tables.ids import split_key
+from lrl.models.reading import Reader
+from lrl.models.targets import Labels
+from lrl.tables.frames import Name, listing, make_frame
+from lrl.tables.ids import split_key, task_columns
 
 Columns = list[tuple[str, Any]]
 
@@ -23,42 +26,88 @@ def leading(B: Representation, k: int) -> Array:
 
 
 def coefficients(fitted: Fitted) -> Any:
-    blocks = fitted.known.current()
-    coef = np.concatenate([block.coef for block in blocks], axis=1).transpose(1, 0, 2)
-    keys = [key for block in blocks for key in block.keys]
-    # Keys are text, in which 10 comes before 2, so sort by the ids themselves.
-    ids = list(zip(*(column for _, column in _ids(fitted.reader, keys)), keys, strict=True))
-    order = sorted(range(len(keys)), key=ids.__getitem__)
-    keys = [keys[k] for k in order for _ in range(coef.shape[1])]
-    return _table(fitted.reader, _ids(fitted.reader, keys), coef[order].reshape(len(keys), -1))
+    reader, predictor = fitted.reader, fitted.model.predictor
+    keys, own = fitted.model.coefficients()
+    layout, heads = predictor.layout, len(own)
+    if (size := len(keys) * heads * layout.d) > MOST_COEFFICIENTS:
+        raise InputError(
+            f"This table would have {size:,} cells, and the limit is {MOST_COEFFICIENTS:,}. Make a "
+            "category of many levels a factor, or read its effects from mean_coefficients()."
+        )
+    order, ids = _sorted_ids(reader, reader.task, keys, heads)
+    shared = np.tile(predictor.shared.coef[:, : layout.d], (len(keys), 1))
+    coef = layout.encoded(shared, own[:, order].swapaxes(0, 1).reshape(len(shared), -1))
+    return _in_units(reader, _with_classes(reader, ids, len(coef)), coef, reader.target.center)
 
 
 def mean_coefficients(fitted: Fitted) -> Any:
-    return _table(fitted.reader, [], np.atleast_2d(fitted.prior.mean))
+    reader, predictor = fitted.reader, fitted.model.predictor
+    mean = predictor.layout.encoded(predictor.shared.coef, np.atleast_2d(predictor.prior.mean))
+    return _in_units(reader, _with_classes(reader, [], len(mean)), mean, reader.target.center)
 
 
 def directions(fitted: Fitted, k: int) -> Any:
-    reader, B = fitted.reader, fitted.prior.representation
-    M = leading(B, min(k, B.d))
-    noise = 1.0 if isinstance(reader.target, Labels) else fitted.noise
+    prior = fitted.prior
+    M = leading(prior.representation, min(k, prior.representation.d))
     columns = [("(direction)", np.arange(1, M.shape[1] + 1)), ("(share)", (M * M).sum(axis=0))]
-    return _frame(reader, columns, M.T * np.sqrt(noise / fitted.prior.strength), 0.0)
+    return _in_units(fitted.reader, columns, M.T * np.sqrt(fitted.model.noise / prior.strength), 0)
 
 
-def _table(reader: Reader, columns: Columns, coef: Array) -> Any:
+def factor_effects(fitted: Fitted, factor: Name | Sequence[Name]) -> Any:
+    reader, shared = fitted.reader, fitted.model.predictor.shared
+    levels, wanted = reader.levels, {_column(reader, name) for name in task_columns(factor)}
+    if wanted not in (known := [set(columns) for columns in levels.columns]):
+        names = listing(c[0] if len(c) == 1 else list(c) for c in levels.columns)
+        remedy = f"The factors are {names}." if names else "Name it in factors=, and fit again."
+        raise InputError(f"{factor!r} is not a factor of this model. {remedy}")
+    number, heads = known.index(wanted), len(shared.coef)
+    order, ids = _sorted_ids(reader, levels.columns[number], levels.keys_of(number), heads)
+    places = reader.encoder.width + np.flatnonzero(levels.owners == number)[order]
+    effects, precision = (values[:, places].T.ravel() for values in (shared.coef, shared.precision))
+    errors, scale = np.sqrt(fitted.model.noise / precision), reader.target.scale
+    columns = [("(effect)", scale * effects), ("(standard error)", scale * errors)]
+    return _frame(reader, _with_classes(reader, ids, len(effects)) + columns)
+
+
+def factor_deviations(fitted: Fitted) -> dict[str, float]:
+    columns, variances = fitted.reader.levels.columns, fitted.model.predictor.shared.variances
+    deviations = np.sqrt(fitted.model.noise * variances[len(variances) - len(columns) :])
+    names = (":".join(map(str, names)) for names in columns)
+    return dict(zip(names, (fitted.reader.target.scale * deviations).tolist(), strict=True))
+
+
+def varying(fitted: Fitted) -> tuple[Name, ...]:
+    columns = fitted.reader.encoder.columns
+    sources = np.repeat(np.arange(len(columns)), [column.width for column in columns])
+    chosen = np.unique(sources[fitted.model.predictor.layout.varying[:-1]])
+    return tuple(columns[k].name for k in chosen)
+
+
+def _column(reader: Reader, name: Name) -> Name:
+    """Return the training table's name for a column that may be given by its position."""
+    inputs = reader.encoder.inputs
+    by_position = name not in inputs and isinstance(name, int) and abs(name + 0.5) < len(inputs)
+    return inputs[int(name)] if by_position else name
+
+
+def _with_classes(reader: Reader, columns: Columns, rows: int) -> Columns:
     if isinstance(reader.target, Labels) and len(classes := reader.target.classes) > 2:
-        columns = [*columns, ("(class)", np.resize(classes, len(coef)))]
-    return _frame(reader, columns, coef, reader.target.center)
+        return [*columns, ("(class)", np.resize(classes, rows))]
+    return columns
 
 
-def _frame(reader: Reader, columns: Columns, coef: Array, shift: float) -> Any:
+def _in_units(reader: Reader, columns: Columns, coef: Array, shift: float) -> Any:
     """Return `columns`, then `coef` in the user's units, with `shift` added to the intercept."""
     encoder, scale = reader.encoder, reader.target.scale
     slopes = coef[:, :-1] / encoder.scale * scale
     intercept = coef[:, -1] * scale - slopes @ encoder.center + shift
-    named: dict[str, Any] = {}
     features = zip(encoder.names, slopes.T, strict=True)
-    for name, values in (*columns, ("(intercept)", intercept), *features):
+    return _frame(reader, [*columns, ("(intercept)", intercept), *features])
+
+
+def _frame(reader: Reader, columns: Columns) -> Any:
+    named: dict[str, Any] = {}
+    for name, values in columns:
         # A column "colour=red" may stand beside a column "colour" that has the level "red".
         while name in named:
             name += "_"
@@ -66,14 +115,20 @@ def _frame(reader: Reader, columns: Columns, coef: Array, shift: float) -> Any:
     return make_frame(named, reader.backend)
 
 
-def _ids(reader: Reader, keys: Sequence[str]) -> Columns:
-    """Return the columns that name these tasks."""
-    parts = zip(*(split_key(key, len(reader.task)) for key in keys), strict=True)
-    columns: Columns = []
-    for name, whole, texts in zip(reader.task, reader.whole_ids, parts, strict=True):
-        ids = map(int, texts) if whole and all(map(_is_integer, texts)) else texts
-        columns.append((str(name) if reader.encoder.named else f"x{name}", list(ids)))
-    return columns
+def _sorted_ids(
+    reader: Reader, names: Sequence[Name], keys: Sequence[str], heads: int
+) -> tuple[list[int], Columns]:
+    """Return the order of these keys, and the columns of their ids in it, each once a head."""
+    parts, values = [split_key(key, len(names)) for key in keys], []
+    for k, name in enumerate(names):
+        texts = [part[k] for part in parts]
+        whole = name in reader.whole_ids and all(map(_is_integer, texts))
+        values.append(list(map(int, texts)) if whole else texts)
+    # Keys are text, in which 10 comes before 2, so sort by the ids themselves.
+    order = sorted(range(len(keys)), key=list(zip(*values, keys, strict=True)).__getitem__)
+    titles = [str(name) if reader.encoder.named else f"x{name}" for name in names]
+    columns = [[ids[k] for k in order for _ in range(heads)] for ids in values]
+    return order, list(zip(titles, columns, strict=True))
 
 
 def _is_integer(text: str) -> bool:

@@ -71,10 +71,9 @@ def loadings(model: MetaEstimator, vectors: Array) -> tuple[list[str], Array]:
 
 def positions(model: MetaEstimator, vectors: Array) -> tuple[Array, list[str]]:
     """Return heads × tasks × k departures from the mean along `vectors`, and the tasks' keys."""
-    blocks = model._fitted.known.current()
-    points = np.concatenate([block.coef @ vectors for block in blocks], axis=1)
-    centre = np.atleast_2d(model._fitted.prior.mean) @ vectors
-    return points - centre[:, None], [key for block in blocks for key in block.keys]
+    predictor, (keys, own) = model._fitted.model.predictor, model._fitted.model.coefficients()
+    departures = own - np.atleast_2d(predictor.prior.mean)[:, None]
+    return departures @ (predictor.layout.embedding.T @ vectors), keys
 
 
 def task_name(model: MetaEstimator, key: str) -> str:

@@ -13,7 +13,6 @@ from lrl.core.results import Status
 from lrl.models.base import MetaEstimator
 from lrl.models.evaluation import Evaluation
 from lrl.report import facts, plots
-from lrl.training.refinement import NONE
 
 # Text stays text, so that the browser finds a font for any script. The salt fixes the SVG's ids.
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "lrl"}
@@ -47,10 +46,10 @@ def html(model: MetaEstimator, evaluation: Evaluation) -> str:
         images=images,
         facts=facts,
         task=model._fitted.reader.task,
-        heads=len(np.atleast_2d(model._fitted.prior.mean)),
+        heads=model._fitted.reader.target.heads,
         shares=shares,
         needed=int(np.searchsorted(np.cumsum(shares), 0.9)) + 1,
-        refined=model.choice_.refinement != NONE,
+        refined=model._fitted.model.stream.refined,
         converged=model.optimum_.status is Status.CONVERGED,
     )
 

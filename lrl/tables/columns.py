@@ -114,7 +114,7 @@ def _levels(cells: Cells, weights: Floats) -> tuple[set[str], int]:
     if len(levels) > MAX_LEVELS:
         raise InputError(
             f"There are over {MAX_LEVELS:,} different values in {cells.title}, the limit for a "
-            "category. Drop the column, or merge its rare values."
+            "category. Name it in factors=, or drop it, or merge its rare values."
         )
     return levels, sum(count for _, count in seen)
 

@@ -129,9 +129,20 @@ class Encoder:
             idle[first:end, k] = (end - first) ** -0.5
         return idle
 
+    def faint(self, table: Table) -> tuple[Name, ...]:
+        """The columns of fractions that vary only from their fifth digit on, as rounding might."""
+        firsts = np.cumsum([0, *(column.width for column in self.columns)])
+        return tuple(
+            column.name
+            for column, first in zip(self.columns, firsts, strict=False)
+            if column.kind == "number"
+            and self.scale[first] < 1e-5 * abs(self.center[first])
+            and np.nan_to_num(column.numbers(cells(table, column.name)) % 1).any()
+        )
+
     def transform(self, table: Table, owner: str = "the model") -> "Floats | Sparse":
         """A new matrix of `width` columns. Whether it is sparse was settled by `fit`."""
-        names = self._match(table, owner)
+        names = self.match(table, owner)
         if self.fill is not None:
             return self._transform_wide(table, names, self.fill)
         if isinstance(table, sparse.csr_array):
@@ -140,7 +151,7 @@ class Encoder:
             return self._transform_many_levels(table, names)
         return self._transform_dense(table, names)
 
-    def _match(self, table: Table, owner: str) -> list[Name]:
+    def match(self, table: Table, owner: str) -> list[Name]:
         """The table's name for each column: by name between frames, and else by position."""
         wanted = [column.name for column in self.columns]
         if self.named and backend(table):

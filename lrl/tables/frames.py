@@ -1,5 +1,6 @@
 """Frames, arrays and sparse matrices behind one small set of operations."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from lrl.core.errors import InputError
+from lrl.core.errors import InputError, LrlWarning
 from lrl.tables.cells import Cells
 
 Table: TypeAlias = "nw.DataFrame[Any] | NDArray[Any] | sparse.csr_array[Any, tuple[int, int]]"
@@ -158,6 +159,32 @@ def make_frame(columns: Mapping[str, Any], backend: Backend | None) -> Any:
     return pl.DataFrame(listed, strict=False)
 
 
+def check_alignment(X: Any, **beside: Any) -> None:
+    """Give a notice if pandas' indexes show that values beside X are not in the order of its rows."""
+    index = _index(X)
+    for name, values in beside.items():
+        other = _index(values)
+        if index is None or other is None or len(index) != len(other) or index.equals(other):
+            continue
+        # Labels that are all different say nothing, and nor does a reset index beside a subset's.
+        common, counting = index.isin(other), np.arange(len(index))
+        is_reset = any(np.array_equal(labels, counting) for labels in (index, other))
+        if common.all() or (common.any() and not is_reset):
+            message = (
+                f"X and {name} are paired by position, but their pandas indexes are in different "
+                f"orders. If the indexes are right, pass {name}.loc[X.index], and otherwise "
+                f"{name}.to_numpy()."
+            )
+            warnings.warn(message, LrlWarning, stacklevel=4)
+
+
+def _index(values: Any) -> Any:
+    values = values.to_native() if isinstance(values, nw.DataFrame) else values
+    libraries = nw.dependencies
+    is_pandas = libraries.is_pandas_dataframe(values) or libraries.is_pandas_series(values)
+    return values.index if is_pandas else None
+
+
 def listing(items: Iterable[object], limit: int = 20) -> str:
     """Some names or values for a message."""
     items = list(items)
@@ -181,6 +208,7 @@ def stack_targets(X: Any, Y: Any, *, task: str = "task") -> tuple[Any, NDArray[A
         raise InputError(
             f"X has {features.shape[0]} rows but Y has {targets.shape[0]}. Give Y a row for each."
         )
+    check_alignment(X, Y=Y)
     if sparse.issparse(targets):
         raise InputError("A sparse Y cannot tell a hole from 0. Pass it dense, with NaN for holes.")
     frame = _named(features, backend(targets))

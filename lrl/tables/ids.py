@@ -19,17 +19,22 @@ def task_columns(task: Name | Sequence[Name] | None) -> list[Name]:
     return [task] if isinstance(task, str | int | Integral) else list(task)
 
 
-def task_ids(table: Table, task: Name | Sequence[Name] | None) -> tuple[list[str], Codes]:
+def task_ids(
+    table: Table, task: Name | Sequence[Name] | None, optional: bool = False
+) -> tuple[list[str], Codes]:
     """The sorted keys of a table's tasks, and each row's place among them.
 
     The key is "" for no column, the id's canonical text for one, and a JSON list for several.
+    If ids are `optional`, a row that lacks one has the place -1, and is otherwise refused.
     """
-    columns = [_ids(table, name) for name in locate(table, task_columns(task))]
+    columns = [_ids(table, name, optional) for name in locate(table, task_columns(task))]
     if len(columns) == 1:
         return columns[0]
-    codes = np.zeros(table.shape[0], dtype=np.int64)
+    places = np.zeros(table.shape[0], dtype=np.int64)
     if not columns:
-        return [""], codes
+        return [""], places
+    present = np.all([part >= 0 for _, part in columns], axis=0)
+    columns, codes = [(levels, part[present]) for levels, part in columns], places[present]
     for levels, part in columns:
         # Renumbering after each column keeps the product within 64 bits.
         distinct, codes = renumber(codes * len(levels) + part)
@@ -38,7 +43,8 @@ def task_ids(table: Table, task: Name | Sequence[Name] | None) -> tuple[list[str
     parts = [[levels[code] for code in part[example].tolist()] for levels, part in columns]
     keys = [_join(ids) for ids in zip(*parts, strict=True)]
     order = sorted(range(len(keys)), key=keys.__getitem__)
-    return [keys[i] for i in order], np.argsort(order)[codes]
+    places[present], places[~present] = np.argsort(order)[codes], -1
+    return [keys[i] for i in order], places
 
 
 def split_key(key: str, n_columns: int) -> list[str]:
@@ -46,11 +52,11 @@ def split_key(key: str, n_columns: int) -> list[str]:
     return list(json.loads(key)) if n_columns > 1 else [key] * n_columns
 
 
-def _ids(table: Table, name: Name) -> tuple[list[str], Codes]:
+def _ids(table: Table, name: Name, optional: bool) -> tuple[list[str], Codes]:
     column = cells(table, name)
     levels, codes = column.levels()
     remedy = "Fill it in, or drop the row."
     if backend(table) == "pandas":
         remedy += " pandas reads the id NA as missing unless given keep_default_na=False."
-    column.refuse_any(codes < 0, f"is a missing task id. {remedy}")
+    column.refuse_any((codes < 0) & (not optional), f"is a missing task id. {remedy}")
     return levels, codes

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from lrl.tables.cells import Codes, Floats
 
-_ROUNDING = 4 * np.finfo(np.float64).eps
+_EPSILON = float(np.finfo(np.float64).eps)
 
 
 def center_and_scale(values: NDArray[Any], weights: Floats) -> tuple[float, float]:
@@ -23,7 +23,7 @@ def center_and_scale(values: NDArray[Any], weights: Floats) -> tuple[float, floa
         return 0.0, np.inf
     low, high = float(values.min()), float(values.max())
     largest = max(-low, high)
-    if high - low <= _ROUNDING * largest:
+    if _is_rounding(values, high - low, largest):
         return low, np.inf
     unit, total = _unit(largest), weights.sum()
     scaled = np.divide(values, unit, dtype=np.float64)
@@ -31,6 +31,20 @@ def center_and_scale(values: NDArray[Any], weights: Floats) -> tuple[float, floa
     scaled -= mean
     scaled *= scaled
     return float(mean * unit), float(np.sqrt(scaled @ weights / total) * unit) or np.inf
+
+
+def _is_rounding(values: NDArray[Any], span: float, largest: float) -> bool:
+    """Whether the values differ by no more than the error of a few operations on floats."""
+    if span <= 4 * _EPSILON * largest:
+        return True
+    if values.dtype.kind != "f":
+        return False
+    if span <= 64 * float(np.finfo(values.dtype).eps) * largest and values.itemsize > 2:
+        return bool((values % 1).any())
+    # Where the terms of a sum cancel, what is left is a small multiple of a small power of two.
+    return (
+        largest < 2**-12 and not (np.divide(values, _unit(largest), dtype=float) * 2**16 % 1).any()
+    )
 
 
 def frequencies(codes: Codes, n_levels: int, weights: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Bounds on the optimum over all representations, from whatever duals the shards hold.
 
     upper = Σ ωₜ primalₜ + γ/2·‖μ‖²
-    lower = Σ ωₜ Σᵢ −pᵢ ℓ*(bᵢ, yᵢ) − λ_max(S) − ‖g‖²/(2γ)
+    lower = Σ ωₜ Σᵢ pᵢ(bᵢ·offsetᵢ − ℓ*(bᵢ, yᵢ)) − λ_max(S) − ‖g‖²/(2γ)
 
 with S = Σ ωₜ(λₜ/2)uₜuₜᵀ and g = Σ ωₜλₜuₜ. Nothing here trusts a solver or an oracle: the duals are
 clipped to their domain, the values are recomputed, and λ_max is bounded from above.
@@ -68,9 +68,8 @@ def _terms(
     loss, batch = objective.loss, shard.pose(objective.lam, at)
     shard.slopes = vectorized(loss, "domain", shard.slopes, batch.y)
     upper = float(shard.omega @ batch.duals(batch.warm, at, loss, 0.0).primal)
-    conjugates = -batch.per_task(
-        batch.shares * vectorized(loss, "conjugate", shard.slopes, batch.y)
-    )
+    conjugate = vectorized(loss, "conjugate", shard.slopes, batch.y)
+    conjugates = batch.per_task(batch.shares * (shard.slopes * shard.batch.offsets - conjugate))
     W = shard.gradient_rows(objective.lam)
     S = dense(W.T @ W) if form == "d×d" else [W] if form == "T×T" else 0
     trace = float((W * W).sum())

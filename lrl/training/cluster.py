@@ -11,10 +11,10 @@ from typing import Any
 import attrs
 
 from lrl.core.errors import InputError
-from lrl.training.passes import Local, Sums, add, threads
+from lrl.training.passes import Held, Local, Sums, add, threads
 from lrl.training.shard import Shard
 
-Loader = Callable[[], list[Shard]]
+Loader = Callable[[], Sequence[Held]]
 # A partition's place, with the address of its worker and the future of its work.
 _Job = tuple[int, tuple[str | None, Any]]
 
@@ -89,6 +89,13 @@ def cluster(client: Any, loaders: Sequence[Loader]) -> Iterator[Cluster]:
             partition.release()
 
 
+def run_each(client: Any, functions: Sequence[Callable[[], Any]]) -> list[Any]:
+    """Have the workers call each function once, and return the results."""
+    with _large_graphs():
+        jobs = [client.submit(function, key=_key("call")) for function in functions]
+    return list(client.gather(jobs))
+
+
 def deal(shards: list[Shard], client: Any) -> list[Loader]:
     """Return loaders that share out `shards` in order, one for each thread of the cluster."""
     count = max(1, min(len(shards), sum(client.nthreads().values())))
@@ -115,7 +122,7 @@ class _Load:
 class _Partition(Local):
     def __sizeof__(self) -> int:
         """Tell Dask how much of a worker's memory this takes."""
-        return sum(8 * (shard.batch.X.size + 5 * len(shard.slopes)) for shard in self.shards)
+        return sum(shard.nbytes for shard in self.shards)
 
 
 def _key(name: str) -> str:

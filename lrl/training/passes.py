@@ -2,9 +2,10 @@
 
 import functools
 import operator
+import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from numbers import Integral
@@ -13,12 +14,20 @@ from typing import Any, Protocol, TypeVar
 import attrs
 from threadpoolctl import ThreadpoolController
 
+from lrl.core.compiled import hold_across_forks
 from lrl.core.errors import InputError
-from lrl.training.shard import Shard
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Sums = TypeVar("Sums", bound=tuple[Any, ...])
+
+
+class Held(Protocol):
+    """A share of the stored tasks, such as a `Shard`."""
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory it takes."""
 
 
 class Passes(Protocol):
@@ -61,7 +70,7 @@ class Threads:
 class Local:
     """Shards in this process's memory."""
 
-    shards: list[Shard]
+    shards: Sequence[Held]
     threads: Threads = Threads()
 
     def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
@@ -89,17 +98,37 @@ def threads(n_jobs: int | None) -> Iterator[Threads]:
 
 _controller = functools.cache(ThreadpoolController)
 _lock = threading.Lock()
+# The limit is the whole process's, and callers in several threads may leave in any order.
+_callers: list[int] = []
 _limits: list[Any] = []
 
 
 @contextmanager
 def _single_threaded_blas() -> Iterator[None]:
-    # The limit is the whole process's, and callers in several threads may leave in any order.
+    caller = threading.get_ident()
     with _lock:
-        _limits.append(None if _limits else _controller().limit(limits=1, user_api="blas"))
+        if not _callers:
+            _limits.append(_controller().limit(limits=1, user_api="blas"))
+        _callers.append(caller)
     try:
         yield
     finally:
         with _lock:
-            if first := _limits.pop():
-                first.restore_original_limits()
+            _callers.remove(caller)
+            _lift_unless_needed()
+
+
+def _lift_unless_needed() -> None:
+    if _limits and not _callers:
+        _limits.pop().restore_original_limits()
+
+
+def _after_fork_in_child() -> None:
+    """Forget the other threads' calls, since only the thread that forked lives on."""
+    _callers[:] = [caller for caller in _callers if caller == threading.get_ident()]
+    _lift_unless_needed()
+
+
+hold_across_forks(_lock)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -60,10 +60,16 @@ class Shard:
             batch, omega = attrs.evolve(batch, lam=1 / m), omega * m
         return cls(batch, omega)
 
+    @property
+    def nbytes(self) -> int:
+        return 8 * (int(self.batch.X.size) + 5 * len(self.slopes))
+
     def pose(self, lam: float, representation: Representation, smoothing: float = 0.0) -> Batch:
         """Return the tasks as a solver sees them: with λ, the mean's offsets and warm duals."""
         batch, mean = self.batch, representation.mean
-        offsets = batch.offsets if mean is None else batch.X @ np.atleast_2d(mean)[self.head]
+        offsets = batch.offsets
+        if mean is not None:
+            offsets = offsets + batch.X @ np.atleast_2d(mean)[self.head]
         warm = batch.alpha(self.slopes) / lam
         return attrs.evolve(
             batch, lam=lam * batch.lam, offsets=offsets, smoothing=smoothing, warm=warm

@@ -14,12 +14,13 @@ import numpy as np
 from lrl.core.protocols import EigenOracle, OnlineLearner, Setup
 from lrl.core.representation import Representation
 from lrl.core.symmetric import Symmetric
-from lrl.models.groups import Groups
-from lrl.models.holdout import few_shots
+from lrl.mixed.design import Design
+from lrl.mixed.family import Family
+from lrl.mixed.holdout import few_shots
+from lrl.mixed.priors import Prior
 from lrl.training.online import Online, State
 from lrl.training.passes import Threads
-from lrl.training.refinement import Prior
-from lrl.training.shard import Objective, Shard
+from lrl.training.shard import Shard
 
 _DISCOUNTS = (1.0, 0.1, 0.01, 1e-4)
 # The most groups of one call that the discounts are scored on.
@@ -28,13 +29,21 @@ _SCORED = 200
 
 @attrs.frozen(eq=False)
 class Stream:
-    """The learner's side of a model. Its state is None until it has seen a task."""
+    """The learner's side of a model. Its state is None until it has seen a task.
 
-    objective: Objective
+    Attributes:
+        refined: Whether `base` is anything but the paper's optimum.
+        base: The prior that `fit` found, from rows of the total weight `base_weight`.
+        costs: The held-out loss so far under each discount.
+    """
+
+    family: Family
     learner: OnlineLearner[Any]
     oracle: EigenOracle
     rank: int | None
     seed: int
+    mean_ridge: float
+    refined: bool
     base: Prior
     base_weight: float
     weight: float = 0.0
@@ -42,13 +51,13 @@ class Stream:
     state: State | None = None
 
     def online(self, horizon: int) -> Online:
-        B = self.base.representation
-        setup = Setup(B.d, self.objective.lam, self.rank, horizon, self.oracle, self.seed)
-        return Online(self.objective, self.learner, setup, 1e-4)
+        d, strength = self.base.representation.d, self.base.strength
+        setup = Setup(d, strength, self.rank, horizon, self.oracle, self.seed)
+        return Online(self.family.objective(strength, self.mean_ridge), self.learner, setup, 1e-4)
 
-    def feed(self, groups: Groups, threads: Threads) -> "Stream":
+    def feed(self, groups: Design, threads: Threads) -> "Stream":
         """Return the stream after `groups`, which it takes in random order."""
-        heads = groups.Y.shape[1]
+        heads = groups.heads
         online = self.online(self.state.horizon if self.state else heads * len(groups))
         state = self.state or online.start(self.base.mean)
         order = np.random.default_rng([self.seed, state.tasks]).permutation(heads * len(groups))
@@ -57,26 +66,26 @@ class Stream:
             state = online.absorb(state, _shards(groups, taken), threads)
         return attrs.evolve(self, state=state, weight=self.weight + groups.weights.sum())
 
-    def learn(self, groups: Groups, refine: bool, threads: Threads) -> tuple["Stream", Prior]:
+    def learn(self, groups: Design, threads: Threads) -> tuple["Stream", Prior]:
         """Return the stream after `groups`, and the blend that has predicted best so far."""
         rng = np.random.default_rng([self.seed, self.state.tasks if self.state else 0, 1])
         order = rng.permutation(len(groups))
         held, rest = np.split(order, [min(-(-len(order) // 3), _SCORED)])
         stream = self.feed(groups.take(np.sort(rest)), threads) if len(rest) else self
-        if stream.state and len(scorable := held[groups.sizes[held] > 1]):
-            episodes, blend = few_shots(groups, scorable, rng), stream._blender(refine)
-            losses = [episodes.losses(self.objective, blend(k)).sum() for k in _DISCOUNTS]
+        if stream.state and len(scorable := held[groups.counts[held] > 1]):
+            episodes, blend = few_shots(groups, scorable, rng), stream._blender()
+            losses = [episodes.losses(self.family, blend(k)).sum() for k in _DISCOUNTS]
             stream = attrs.evolve(stream, costs=np.add(stream.costs, losses).tolist())
         stream = stream.feed(groups.take(np.sort(held)), threads)
-        return stream, stream._blender(refine)(_DISCOUNTS[int(np.argmin(stream.costs))])
+        return stream, stream._blender()(_DISCOUNTS[int(np.argmin(stream.costs))])
 
-    def _blender(self, refine: bool) -> Callable[[float], Prior]:
+    def _blender(self) -> Callable[[float], Prior]:
         """Return the function that blends, given a discount on the learner's share."""
         assert self.state
         learned = self.online(self.state.horizon).result(self.state).representation
         share = self.weight / (self.weight + self.base_weight)
         shift = Prior(learned, 1.0).mean - self.base.mean
-        if refine:
+        if self.refined:
             # The optimum is the square root of the coefficients' covariance, and a prior should
             # be that covariance itself.
             values, vectors = learned.spectrum()
@@ -91,7 +100,7 @@ class Stream:
         return blend
 
 
-def _shards(groups: Groups, tasks: np.ndarray) -> list[Shard]:
+def _shards(groups: Design, tasks: np.ndarray) -> list[Shard]:
     """Return the tasks at these positions, which count through each group's heads in turn."""
-    chosen, heads = np.divmod(tasks, groups.Y.shape[1])
-    return [groups.take(chosen[heads == k]).head(k) for k in np.unique(heads).tolist()]
+    chosen, heads = np.divmod(tasks, groups.heads)
+    return [groups.take(chosen[heads == k]).shard(k) for k in np.unique(heads).tolist()]

@@ -10,10 +10,15 @@ from lrl.core.arrays import Array
 from lrl.core.compiled import vectorized
 from lrl.core.protocols import Loss
 
-Line = tuple[float, float]  # a slope and a shift
+Calibration = tuple[float, float]  # a slope and a shift
 AS_IS = (1.0, 0.0)
 # The most scores that a calibration is fitted on.
 _SCORES = 2**16
+
+
+def moderated(scores: Array, variances: Array) -> Array:
+    """Shrink logits so that their sigmoid is about its mean over the posterior (MacKay, 1992)."""
+    return scores / np.sqrt(1 + np.pi / 8 * np.nan_to_num(variances))
 
 
 def probabilities(scores: Array, loss: Loss) -> Array:
@@ -34,11 +39,11 @@ def log_losses(scores: Array, Y: Array, loss: Loss) -> Array:
     return -np.log(np.maximum(given, 1e-15))  # type: ignore[no-any-return]
 
 
-def calibrated(scores: Array, line: Line) -> Array:
-    return line[0] * scores + line[1]
+def calibrated(scores: Array, calibration: Calibration) -> Array:
+    return calibration[0] * scores + calibration[1]
 
 
-def fit_line(scores: Array, Y: Array, weights: Array, loss: Loss) -> Line:
+def fit_calibration(scores: Array, Y: Array, weights: Array, loss: Loss) -> Calibration:
     """Return the slope and the shift of the scores that minimise the log loss (Platt, 1999).
 
     Sigmoids of each class against the rest are too flat, and moderation inflates a rare class. The

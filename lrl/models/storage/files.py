@@ -1,6 +1,7 @@
 """The model file: the estimator's arguments and its `Fitted`, as JSON and arrays."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from lrl.core import archive
 from lrl.core.errors import InputError
 from lrl.models.classifier import MetaClassifier
 from lrl.models.embedding import FewShotEmbedding
-from lrl.models.packing import Header, built, pack, unpack
 from lrl.models.regressor import MetaRegressor
+from lrl.models.storage import format1
+from lrl.models.storage.format2 import Header, built, pack, unpack
 from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import recipe
 
@@ -55,7 +57,10 @@ def load(path: str | os.PathLike[str]) -> Any:
         if isinstance(model, FewShotEmbedding):
             model._restore(header, arrays)
         else:
-            model._become(unpack(header, arrays))
+            current = (
+                format1.upgraded(header, arrays) if header["format"] == 1 else (header, arrays)
+            )
+            model._set_fitted(unpack(*current))
         model.notes_ = header["notes"]
     return model
 
@@ -68,6 +73,14 @@ def _arguments(model: Model) -> Header:
     if arguments.get("types"):
         # As pairs, since JSON would turn a column's position into text.
         arguments["types"] = list(arguments["types"].items())
+    for name in {"task", "factors", "varying"} & arguments.keys():
+        arguments[name] = _listed(arguments[name])
     if isinstance(arguments["random_state"], np.random.RandomState):
         arguments["random_state"] = None
     return arguments
+
+
+def _listed(columns: Any) -> Any:
+    """Return names of columns with each collection among them as a list, which JSON can hold."""
+    is_one = isinstance(columns, str) or not isinstance(columns, Iterable)
+    return columns if is_one else [_listed(part) for part in columns]

@@ -1,0 +1,84 @@
+"""Whole groups as the unit of a pass, on a thread or on a worker of a cluster."""
+
+import uuid
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import attrs
+
+from lrl.core.arrays import DENSE_LIMIT
+from lrl.mixed.design import Design
+from lrl.mixed.family import Family
+from lrl.mixed.layout import Layout
+from lrl.mixed.shared import Shared
+from lrl.training.passes import Passes, Sums, add
+from lrl.training.shard import Shard, shard_entries
+
+Value = TypeVar("Value")
+
+
+@attrs.define(eq=False)
+class Chunk:
+    """Groups, and what passes have worked out from them. Losing the latter costs only time."""
+
+    design: Design
+    _kept: dict[str, tuple[object, Any]] = attrs.Factory(dict)
+
+    def kept(self, name: str, version: object, build: Callable[[], Value]) -> Value:
+        """Return the value of this name, built anew unless it is of this version."""
+        if name not in self._kept or self._kept[name][0] != version:
+            self._kept.pop(name, None)
+            self._kept[name] = version, build()
+        return self._kept[name][1]  # type: ignore[no-any-return]
+
+    def forget(self) -> tuple[()]:
+        self._kept.clear()
+        return ()
+
+    @property
+    def nbytes(self) -> int:
+        return 24 * (self.design.entries + self.design.Z.size)
+
+
+def chunks(design: Design) -> list[Chunk]:
+    """Cut a design by its size alone. Each chunk returns sums over the columns of A and of Z."""
+    (n, d), q = design.X.shape, design.Z.shape[1]
+    square = min(q, DENSE_LIMIT) ** 2
+    size = max(design.entries, design.Z.size, n * min(d, 32))
+    count = size // shard_entries(d + len(design.factors) + square)
+    return [Chunk(piece) for piece in design.pieces(count)]
+
+
+@attrs.frozen(eq=False)
+class Tasks:
+    """The chunks as the toolkit's shards: the paper's problem, with `shared` as its offsets."""
+
+    passes: Passes
+    family: Family
+    shared: Shared | None = None
+    version: uuid.UUID = attrs.field(init=False, factory=uuid.uuid4)
+
+    def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
+        task = self.family, self.shared, self.version
+        return self.passes.sum(_over_shards, *task, function, *arguments)
+
+
+def _over_shards(
+    chunk: Chunk,
+    family: Family,
+    shared: Shared | None,
+    version: uuid.UUID,
+    function: Callable[..., Sums],
+    *arguments: Any,
+) -> Sums:
+    def build() -> list[Shard]:
+        design = chunk.design
+        design = design.given(shared.scores(design.X, design.codes)) if shared else design
+        return (design.condensed() if family.quadratic else design).shards()
+
+    return add(function(shard, *arguments) for shard in chunk.kept("shards", version, build))
+
+
+def has_shared(layout: Layout, design: Design) -> bool:
+    """Whether the model has any part beside the task term."""
+    return len(layout.varying) < layout.d or design.codes.shape[1] > 0

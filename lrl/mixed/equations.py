@@ -1,0 +1,76 @@
+"""The normal equations of the shared coefficients, with each group's own integrated out.
+
+They are (AᵀSA + Λ)δ = g. Only a small block of AᵀSA is ever formed, so nothing is levels × levels.
+"""
+
+from collections.abc import Callable
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array, Indices
+
+_MOST_STEPS = 200
+
+
+@attrs.frozen(eq=False)
+class NormalEquations:
+    """One system for each head. Vectors are heads × columns × any number of right-hand sides.
+
+    Attributes:
+        exact: The columns whose block of AᵀSA is known.
+        block: That block, heads × exact × exact.
+        diagonal: The diagonal of AᵀSA.
+        penalty: The diagonal Λ.
+        product: Multiplies by AᵀSA, in one pass over the rows.
+    """
+
+    exact: Indices
+    block: Array
+    diagonal: Array
+    penalty: Array
+    product: Callable[[Array], Array]
+    inverse: Array = attrs.field(init=False)
+
+    @inverse.default
+    def _invert(self) -> Array:
+        H = self.block + self.penalty[:, self.exact, None] * np.eye(len(self.exact))
+        scale = 1 / np.sqrt(self.diagonal + self.penalty)[:, self.exact, None]
+        # The small ridge stands above the rounding error of dependent columns.
+        unit = scale * H * scale.mT + 1e-13 * np.eye(len(self.exact))
+        return scale * np.linalg.inv(unit) * scale.mT  # type: ignore[no-any-return]
+
+    def solve(self, rhs: Array, tol: float) -> Array:
+        """Solve by conjugate gradients, preconditioned by the exact block and the diagonal.
+
+        It stops once every residual has fallen by the factor `tol`.
+        """
+        x = self._preconditioned(rhs)
+        if len(self.exact) == rhs.shape[1]:
+            return x
+        residual = rhs - self._times(x)
+        direction = self._preconditioned(residual)
+        size = _dots(residual, direction)
+        goal = np.maximum(tol**2 * np.minimum(size, _dots(rhs, x)), 1e-20)
+        for _ in range(_MOST_STEPS):
+            if not (active := size > goal).any():
+                break
+            image = self._times(direction)
+            length = active * size / np.maximum(_dots(direction, image), 1e-300)
+            x, residual = x + length * direction, residual - length * image
+            scaled = self._preconditioned(residual)
+            before, size = size, _dots(residual, scaled)
+            direction = scaled + active * size / np.maximum(before, 1e-300) * direction
+        return x
+
+    def _times(self, V: Array) -> Array:
+        return self.product(V) + self.penalty[:, :, None] * V
+
+    def _preconditioned(self, V: Array) -> Array:
+        out = V / (self.diagonal + self.penalty)[:, :, None]
+        out[:, self.exact] = self.inverse @ V[:, self.exact]
+        return out
+
+
+def _dots(U: Array, V: Array) -> Array:
+    return np.einsum("hjk,hjk->hk", U, V)[:, None]  # type: ignore[no-any-return]

@@ -1,0 +1,174 @@
+"""The loss to second order about the tasks' solutions, which makes every family a Gaussian one.
+
+The `DualSolver` finds the solutions, and the `Loss` gives the slopes and curvatures there. The
+expansion of a quadratic loss is the same about any point, so that one needs no solve.
+"""
+
+import uuid
+from functools import partial
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array, Indices, Matrix, dense
+from lrl.core.batch import dots
+from lrl.core.compiled import vectorized
+from lrl.mixed.chunks import Chunk
+from lrl.mixed.design import Design, indicators
+from lrl.mixed.equations import NormalEquations
+from lrl.mixed.family import Family
+from lrl.mixed.layout import Layout
+from lrl.mixed.posterior import MarginalPrecision, scaled_rows
+from lrl.mixed.priors import Prior
+from lrl.mixed.shared import Shared
+from lrl.training.passes import Passes
+from lrl.training.shard import Shard
+
+
+@attrs.frozen(eq=False)
+class Estimate:
+    """All parameters but the groups' own coefficients.
+
+    Attributes:
+        noise: The variance φ of a target about its score. It is 1 unless the family is dispersed.
+        freedom: The degrees of freedom that the shared coefficients use.
+        deviance: −2 log likelihood, up to a constant, before the latest step.
+    """
+
+    family: Family
+    layout: Layout
+    shared: Shared
+    prior: Prior
+    noise: float = 1.0
+    freedom: float = 0.0
+    deviance: float = np.inf
+    version: uuid.UUID = attrs.field(init=False, factory=uuid.uuid4)
+
+    @property
+    def coef(self) -> Array:
+        """The shared coefficients with the prior's mean among them: heads × columns of A."""
+        coef = self.shared.coef.copy()
+        coef[:, self.layout.varying] = self.prior.mean
+        return coef
+
+    def split(self, coef: Array, layout: Layout) -> tuple[Shared, Array]:
+        """Return `coef` as the shared part of `layout`, and the mean of its varying features."""
+        mean, rest = coef[:, layout.varying], coef.copy()
+        rest[:, layout.varying] = 0.0
+        return attrs.evolve(self.shared, coef=rest), mean if len(mean) > 1 else mean[0]
+
+
+@attrs.frozen(eq=False)
+class Expansion:
+    """One head of a chunk, as least squares in which row i is multiplied by roots[i].
+
+    Attributes:
+        residuals: The working targets less the scores of a group that has no rows.
+        primal: The sum of the tasks' objectives. It is left at 0 for a quadratic loss.
+        misses: The sum of the squared distances from score to target, likewise.
+    """
+
+    design: Design
+    levels: Matrix
+    roots: Array
+    residuals: Array
+    S: MarginalPrecision
+    primal: float
+    misses: float
+
+    def times(self, V: Array) -> Array:
+        """Return AV."""
+        X = self.design.X
+        product = X @ V[: X.shape[1]]
+        return self.roots[:, None] * (
+            product + self.levels @ V[X.shape[1] :] if len(V) > X.shape[1] else product
+        )  # type: ignore[no-any-return]
+
+    def transposed_times(self, U: Array) -> Array:
+        """Return AᵀU."""
+        U = self.roots[:, None] * U
+        return np.vstack([self.design.X.T @ U, self.levels.T @ U])
+
+    def by_task(self, u: Array) -> Array:
+        """Return Zᵀu for each task."""
+        return self.design.summing(self.roots * u) @ self.design.Z  # type: ignore[no-any-return]
+
+
+def expansions(chunk: Chunk, at: Estimate) -> list[Expansion]:
+    """Return the chunk's expansion for each head."""
+
+    def arrange() -> tuple[Design, Matrix, list[Shard]]:
+        design = chunk.design.condensed() if at.family.quadratic else chunk.design
+        if design is not chunk.design or design.Z.shape[1] != len(at.layout.varying):
+            design = at.layout.arranged(design)
+        shards = [] if at.family.quadratic else design.shards()
+        return design, indicators(design.codes, len(design.factors)), shards
+
+    def expand() -> list[Expansion]:
+        design, levels, shards = chunk.kept("rows", len(at.layout.varying), arrange)
+        offsets = design.offsets + at.shared.scores(design.X, design.codes)
+        found = []
+        for head, mean in enumerate(np.atleast_2d(at.prior.mean)):
+            y, start = design.Y[:, head], offsets[:, head] + design.Z @ mean
+            if at.family.quadratic:
+                curvature, working, sums = at.family.curvature(start, y, 0.0), y, (0.0, 0.0)
+            else:
+                curvature, working, sums = _solved(shards[head], offsets[:, head], start, at)
+            roots = np.sqrt(design.weights * curvature)
+            Phi = design.Z @ at.prior.root
+            Phi *= roots[:, None]
+            S = MarginalPrecision.of(Phi, design.starts)
+            found.append(Expansion(design, levels, roots, roots * (working - start), S, *sums))
+        return found
+
+    return chunk.kept("expansions", at.version, expand)
+
+
+def _solved(
+    shard: Shard, offsets: Array, start: Array, at: Estimate
+) -> tuple[Array, Array, tuple[float, float]]:
+    """Solve the tasks, and return the curvatures, the working targets and two sums."""
+    family, prior, smoothing = at.family, at.prior, at.shared.smoothing
+    shard.batch = batch = attrs.evolve(shard.batch, offsets=offsets)
+    objective, B = family.objective(prior.strength), prior.representation
+    duals = shard.solve(objective, B, 1e-4, 0.0 if family.smooth else smoothing)
+    scores = start + dots(batch.X, batch.starts, B.times(shard.directions(prior.strength)))
+    slopes = (
+        vectorized(family.loss, "derivative", scores, batch.y) if family.smooth else shard.slopes
+    )
+    curvature = family.curvature(scores, batch.y, smoothing)
+    misses = float(shard.omega @ batch.per_task(batch.shares * (scores - batch.y) ** 2))
+    return curvature, scores - slopes / curvature, (float(shard.omega @ duals.primal), misses)
+
+
+def normal_equations(passes: Passes, at: Estimate, penalty: Array) -> tuple[NormalEquations, Array]:
+    """Return the equations at an estimate, and the AᵀSr of its residuals."""
+    exact = at.layout.exact
+    block, diagonal, gradient = passes.sum(_terms, at, exact)
+    return NormalEquations(exact, block, diagonal, penalty, partial(_product, passes, at)), gradient
+
+
+def _terms(chunk: Chunk, at: Estimate, exact: Indices) -> tuple[Array, ...]:
+    d, terms = at.layout.d, []
+    others = np.delete(np.arange(d), exact)
+    for each in expansions(chunk, at):
+        X, diagonal = each.design.X, np.zeros(len(at.shared.blocks))
+        A = each.roots[:, None] * dense(X[:, exact] if len(others) else X)
+        block = A.T @ (each.S @ A)
+        diagonal[exact] = np.maximum(np.diag(block), 0.0)
+        if len(others):
+            diagonal[others] = each.S.diagonal(scaled_rows(X[:, others], each.roots))
+        if len(diagonal) > d:
+            diagonal[d:] = each.S.diagonal(scaled_rows(each.levels, each.roots))
+        gradient = each.transposed_times(each.S @ each.residuals[:, None])[:, 0]
+        terms.append(((block + block.T) / 2, diagonal, gradient))
+    return tuple(map(np.array, zip(*terms, strict=True)))
+
+
+def _product(passes: Passes, at: Estimate, V: Array) -> Array:
+    return passes.sum(_chunk_product, at, V)[0]
+
+
+def _chunk_product(chunk: Chunk, at: Estimate, V: Array) -> tuple[Array]:
+    pairs = zip(expansions(chunk, at), V, strict=True)
+    return (np.array([each.transposed_times(each.S @ each.times(v)) for each, v in pairs]),)

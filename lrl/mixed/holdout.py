@@ -1,0 +1,135 @@
+"""Held-out tasks, cut into labelled rows and scored rows, on which priors are compared.
+
+What is drawn is observations, so a row that counts 30 times may fall on both sides.
+"""
+
+import math
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array, Indices
+from lrl.core.batch import ranges
+from lrl.core.compiled import vectorized
+from lrl.mixed.calibration import moderated
+from lrl.mixed.design import Design
+from lrl.mixed.effects import Block
+from lrl.mixed.family import Family
+from lrl.mixed.priors import Prior
+
+FOLDS = 5
+# Tuning sees at most this many groups, entries of X, and rows of one group.
+_GROUPS, _ENTRIES, MOST_ROWS = 2000, 2**22, 5000
+# Folds are run until about this many tasks have been held out, each in this many episodes in all.
+_HELD_OUT, _EPISODES = 600, 800
+
+
+@attrs.frozen(eq=False)
+class Episodes:
+    """Groups that are fitted on `support` and scored on `query`.
+
+    `level_variances` is the doubt about the query's offsets.
+    """
+
+    support: Design
+    query: Design
+    level_variances: Array | float = 0.0
+
+    def predict(self, family: Family, prior: Prior, spread: bool = False) -> tuple[Array, Array]:
+        """Return the query's scores as an estimator would give them, and their variances."""
+        evidence, query = spread or family.classifies, self.query
+        block = Block.solve(self.support, family, prior, evidence=evidence, tol=1e-4)
+        scores = query.offsets + block.scores(query.Z, query.starts)
+        variances = self.level_variances + block.variances(prior, query.Z, query.starts)
+        return moderated(scores, variances) if family.classifies else scores, variances
+
+    def losses(self, family: Family, prior: Prior) -> Array:
+        """Return each group's weighted sum of the loss on its query."""
+        scores, query = self.predict(family, prior)[0], self.query
+        values = vectorized(family.loss, "value", scores.ravel(), query.Y.ravel())
+        by_row = query.weights * values.reshape(scores.shape).sum(axis=1)
+        return np.add.reduceat(by_row, query.starts[:-1])
+
+
+@attrs.frozen(eq=False)
+class Fold:
+    """Groups to train on, and episodes of the others: `repeats` of each, one after another."""
+
+    train: Design
+    episodes: Episodes
+    repeats: int
+
+
+def can_hold_out(design: Design) -> bool:
+    return len(design) > 1 and bool(design.counts.max() > 1)
+
+
+def sample(design: Design, rng: np.random.Generator) -> Design:
+    """Return the groups that tuning looks at."""
+    sizes = np.minimum(design.sizes, MOST_ROWS)
+    per_group = design.entries / len(design.Y) * sizes.mean()
+    count = min(len(design), _GROUPS, max(int(_ENTRIES / per_group), 50))
+    if count == len(design) and (sizes == design.sizes).all():
+        return design
+    chosen = rng.choice(len(design), count, replace=False)
+    if design.counts[chosen].max() == 1:
+        chosen[0] = design.counts.argmax()
+    rows, starts = _draw(design.starts[chosen], design.sizes[chosen], sizes[chosen], rng)
+    return design.select(rows, starts)
+
+
+def folds(design: Design, rng: np.random.Generator) -> list[Fold]:
+    """Return the folds to tune on."""
+    T, counts, everyone = len(design), design.counts, np.arange(len(design))
+    if T < FOLDS:
+        # Too few groups to spare one, so hold out rows instead.
+        made, counts, scored = [], np.minimum(counts, MOST_ROWS), np.flatnonzero(counts > 1)
+        for _ in range(FOLDS):
+            kept = np.maximum(2 * counts // 3, 1)
+            train, rest = split(design, everyone, kept, counts - kept, rng)
+            made.append(Fold(train, Episodes(train.take(scored), rest.take(scored)), 1))
+        return made
+    count = min(FOLDS, math.ceil(FOLDS * _HELD_OUT / T), max(2**23 // design.entries, 2))
+    # Three folds do where they already score thousands of rows.
+    count = min(count, 3) if counts.sum() > 8000 else count
+    repeats = min(math.ceil(_EPISODES * FOLDS / (count * T)), 8)
+    # Groups that can be scored are dealt first, so that the first fold has some.
+    order = rng.permutation(T)
+    order = order[np.argsort(counts[order] == 1, kind="stable")]
+    made = []
+    for held in (order[k::FOLDS] for k in range(count)):
+        scored = np.repeat(held[counts[held] > 1], repeats)
+        if len(scored):
+            train = design.take(np.delete(everyone, held))
+            made.append(Fold(train, few_shots(design, scored, rng), repeats))
+    return made
+
+
+def few_shots(design: Design, chosen: Indices, rng: np.random.Generator) -> Episodes:
+    # The user's new tasks may have any few rows, so cover the range evenly on a log scale.
+    counts = design.counts[chosen]
+    most = np.minimum(0.75 * counts, 128)
+    shots = np.clip(np.rint(most * 8 ** -rng.random(len(counts))), 1, counts - 1).astype(np.int64)
+    return Episodes(*split(design, chosen, shots, np.minimum(counts - shots, 256), rng))
+
+
+def split(
+    design: Design, groups: Indices, first: Indices, second: Indices, rng: np.random.Generator
+) -> tuple[Design, Design]:
+    """Draw two sets of observations, of these sizes, from each of `groups`."""
+    ends = np.append(0, np.cumsum(design.copies))
+    drawn, starts = _draw(ends[design.starts[groups]], design.counts[groups], first + second, rng)
+    rows = np.searchsorted(ends, drawn, side="right") - 1
+    single = attrs.evolve(
+        design, weights=design.weights / design.copies, copies=0 * design.copies + 1
+    )
+    head, tail = ranges(starts[:-1], first), ranges(starts[:-1] + first, second)
+    return single.select(rows[head[0]], head[1]), single.select(rows[tail[0]], tail[1])
+
+
+def _draw(
+    firsts: Indices, sizes: Indices, wanted: Indices, rng: np.random.Generator
+) -> tuple[Indices, Indices]:
+    """Return so many distinct positions from each run, in random order, and where each starts."""
+    drawn = [rng.choice(n, k, replace=False) for n, k in zip(sizes, wanted, strict=True)]
+    return np.repeat(firsts, wanted) + np.concatenate(drawn), np.append(0, np.cumsum(wanted))

@@ -1,0 +1,97 @@
+"""The part that each encoded feature plays in the model."""
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from lrl.core.arrays import DENSE_LIMIT, Array, Indices, Matrix, dense, is_sparse
+from lrl.mixed.design import Design
+from lrl.mixed.priors import Prior
+
+# The blocks of shared coefficients, each with a prior variance of its own. Each category of many
+# levels has one from LEVELS on, and the factors' blocks come after those.
+CONSTANT, FEATURES, DESCRIPTORS, LEVELS = range(4)
+# Up to this many sparse columns are as quick to handle when dense.
+FEW_COLUMNS = 128
+
+
+@attrs.frozen(eq=False)
+class Layout:
+    """Which features vary by group, how their shared effects are shrunk, and in what basis.
+
+    Attributes:
+        varying: The features that make up Z. The last is the constant.
+        blocks: Each feature's block.
+        is_dense: Whether Z is dense.
+        basis: A sparse d×d matrix that encoded rows are multiplied by, or None for the identity.
+    """
+
+    varying: Indices
+    blocks: Indices
+    is_dense: bool
+    basis: Matrix | None = None
+
+    @property
+    def d(self) -> int:
+        return len(self.blocks)
+
+    @property
+    def is_shared(self) -> NDArray[np.bool_]:
+        """Whether each feature has one effect for all groups."""
+        return np.bincount(self.varying, minlength=self.d) == 0
+
+    @property
+    def exact(self) -> Indices:
+        """The features whose block of the normal equations is formed and inverted."""
+        chosen = ~self.is_shared | (self.blocks < LEVELS) | (self.d <= FEW_COLUMNS)
+        return np.flatnonzero(chosen) if chosen.sum() <= DENSE_LIMIT else self.varying
+
+    def only_intercept(self) -> "Layout":
+        return attrs.evolve(self, varying=self.varying[-1:], is_dense=True)
+
+    def rebased(self, X: Matrix) -> Matrix:
+        """Return encoded rows in the model's basis."""
+        if self.basis is None:
+            return X
+        return X @ self.basis if is_sparse(X) else np.ascontiguousarray(X @ self.basis)
+
+    def Z(self, X: Matrix) -> Matrix:  # noqa: N802
+        """Return the varying features of rows that are in the model's basis."""
+        if len(self.varying) < self.d:
+            X = X[:, self.varying] if is_sparse(X) else X.take(self.varying, axis=1)
+        return dense(X) if self.is_dense and is_sparse(X) else X
+
+    def arranged(self, design: Design) -> Design:
+        """Return a design that is already in the model's basis, with this layout's Z."""
+        Z = self.Z(design.X)
+        return attrs.evolve(design, X=Z if len(self.varying) == self.d else design.X, Z=Z)
+
+    def apply(self, design: Design) -> Design:
+        """Return a design of encoded rows as the model sees it."""
+        return self.arranged(attrs.evolve(design, X=self.rebased(design.X)))
+
+    @property
+    def embedding(self) -> Matrix:
+        """The sparse matrix that turns coefficients of Z into those of the encoded features."""
+        basis = sparse.eye_array(self.d, format="csr") if self.basis is None else self.basis
+        return basis[:, self.varying]
+
+    def encoded(self, shared: Array, own: Array) -> Array:
+        """Return heads×d coefficients of the encoded features, from the shared ones and Z's."""
+        total = shared[:, : self.d].copy()
+        total[:, self.varying] += own
+        return total if self.basis is None else total @ self.basis.T
+
+    def encoded_prior(self, prior: Prior, shared: Array) -> Prior:
+        """Return a prior on Z's coefficients as one on those of all the encoded features."""
+        B, q = prior.representation, len(self.varying)
+        if q == self.d and self.basis is None:
+            return prior
+        mean = self.encoded(shared, np.atleast_2d(prior.mean)).reshape(*prior.mean.shape[:-1], -1)
+        if not B.c or q <= DENSE_LIMIT:
+            return Prior.from_root(self.embedding @ prior.root, mean)
+        # B's floor has no thin factor, so here it is spread over the other features as well.
+        F = self.embedding @ B.F
+        trace = B.c * self.d + float(np.vdot(F, F))
+        return Prior(type(B)(B.c / trace, F / np.sqrt(trace), mean), prior.strength / trace)

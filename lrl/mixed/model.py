@@ -1,0 +1,152 @@
+"""A fitted mixed model as a frozen value. Learning more makes a new one."""
+
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array, Indices, Matrix
+from lrl.core.batch import ranges
+from lrl.core.errors import ConvergenceWarning
+from lrl.core.results import Optimum, Status
+from lrl.mixed.calibration import AS_IS, Calibration
+from lrl.mixed.chunks import chunks
+from lrl.mixed.design import Design
+from lrl.mixed.effects import Block, Effects, check_size
+from lrl.mixed.predictor import Predictor
+from lrl.mixed.stream import Stream
+from lrl.training.passes import Local, Threads
+
+_BLOCK_ENTRIES = 2**22
+
+
+def _pair(values: Sequence[float]) -> Calibration:
+    slope, shift = values
+    return float(slope), float(shift)
+
+
+@attrs.frozen
+class Choice:
+    """What `fit` chose.
+
+    Attributes:
+        strength: The κ that tasks are solved with, where λₜ = κ/mₜ.
+        refinement: How B was made. Unless it is "none", B is not the one that is certified.
+        training_strength: The κ of the certified objective.
+        mean_ridge: The γ of the penalty on its mean, where that is not held fixed.
+        calibration: The slope and the shift that a classifier applies to its scores.
+        varying: The columns whose effects differ by task.
+    """
+
+    strength: float
+    refinement: str
+    training_strength: float
+    mean_ridge: float
+    calibration: Calibration = attrs.field(default=AS_IS, converter=_pair)
+    varying: tuple[str | int, ...] = ()
+
+
+@attrs.frozen(eq=False)
+class Model:
+    """A predictor, the groups that it knows, and the record of how it was fitted.
+
+    Attributes:
+        noise: The variance of a scaled target about its true score.
+    """
+
+    predictor: Predictor
+    noise: float
+    optimum: Optimum
+    choice: Choice
+    stream: Stream
+    effects: Effects = attrs.Factory(Effects)
+
+    def knowing(self, keys: Sequence[str], blocks: list[Block]) -> "Model":
+        """Return the model that also knows the groups of `blocks`, which have these keys."""
+        if short := sum(block.short for block in blocks):
+            message = f"On {short} of {len(keys)} tasks: {Status.STOPPED_SHORT.value}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        effects, first = self.effects, 0
+        for _, alike in itertools.groupby(blocks, lambda block: bool(block.evidence)):
+            block = Block.join(list(alike))
+            own = keys[first : (first := first + block.coef.shape[1])]
+            effects = effects.add(attrs.evolve(block, keys=own))
+        return attrs.evolve(self, effects=effects)
+
+    def adapted(self, keys: Sequence[str], design: Design, threads: Threads) -> "Model":
+        """Return the model that also knows these groups, and any level that is new with them."""
+        design = self.predictor.layout.apply(design)
+        predictor = self.predictor.learning_levels(design, threads, all_shared=False)
+        return attrs.evolve(self, predictor=predictor)._solved(keys, design, threads, np.inf)
+
+    def streamed(
+        self, keys: Sequence[str], design: Design, threads: Threads, evidence_budget: float
+    ) -> "Model":
+        """Return the model whose every part has learned from these groups, and that knows them."""
+        design = self.predictor.layout.apply(design)
+        predictor = self.predictor.learning_levels(design, threads, all_shared=True)
+        stream, prior = self.stream.learn(predictor.task_term(design), threads)
+        model = attrs.evolve(self, stream=stream, predictor=attrs.evolve(predictor, prior=prior))
+        left = evidence_budget - sum(block.evidence_size for block in self.effects.blocks)
+        affordable = design.Z.size * design.heads <= left
+        return model._solved(keys, design, threads, np.inf if affordable else 0)
+
+    def warmed(self, design: Design, threads: Threads) -> "Model":
+        """Return the model whose learner has seen the groups of the fit, so as not to start cold."""
+        tasks = self.predictor.task_term(self.predictor.layout.apply(design))
+        return attrs.evolve(self, stream=attrs.evolve(self.stream.feed(tasks, threads), weight=0.0))
+
+    def _solved(
+        self, keys: Sequence[str], design: Design, threads: Threads, budget: float
+    ) -> "Model":
+        check_size(len(design), design.heads, design.Z.shape[1])
+        return self.knowing(keys, self.predictor.solve(Local(chunks(design), threads), budget))
+
+    def coefficients(self) -> tuple[list[str], Array]:
+        """Return the known groups' keys, and their heads × groups × Z coefficients."""
+        blocks = [block.under(self.predictor.shared.coef) for block in self.effects.current()]
+        keys = [key for block in blocks for key in block.keys]
+        return keys, np.concatenate([block.coef for block in blocks], axis=1)
+
+    def predict(
+        self, X: Matrix, codes: Indices, keys: list[str], owners: Indices, spread: bool
+    ) -> tuple[Array, Array]:
+        """Return rows × heads scores and, if `spread`, their variances in units of the noise.
+
+        Row i has the group keys[owners[i]]. A variance is NaN where the evidence was not kept.
+        """
+        layout, shared = self.predictor.layout, self.predictor.shared
+        X = layout.rebased(X)
+        Z, scores = layout.Z(X), shared.scores(X, codes)
+        variances = (
+            shared.level_variances(layout, X, codes) if spread else np.full_like(scores, np.nan)
+        )
+        for block, rows, starts in self._blocks(keys, owners):
+            asked = Z[rows]
+            scores[rows] += block.scores(asked, starts)
+            if spread:
+                variances[rows] += block.variances(self.predictor.prior, asked, starts)
+        return scores, variances
+
+    def _blocks(self, keys: list[str], owners: Indices) -> Iterator[tuple[Block, Indices, Indices]]:
+        """Yield solved groups, the rows that are theirs, and where each group's rows start."""
+        order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners, minlength=len(keys))
+        firsts, unknown = np.cumsum(sizes) - sizes, np.ones(len(keys), bool)
+        for block, asked, places in self.effects.find(keys):
+            unknown[asked] = False
+            # A piece at a time, so that copies of coefficients and evidence stay small.
+            size = (block.coef.size + block.evidence_size) * len(asked) // len(block.keys)
+            for part in np.array_split(
+                np.arange(len(asked)), min(1 + size // _BLOCK_ENTRIES, len(asked))
+            ):
+                rows, starts = ranges(firsts[asked[part]], sizes[asked[part]])
+                yield (
+                    block.take(places[part]).under(self.predictor.shared.coef),
+                    order[rows],
+                    starts,
+                )
+        if len(rows := np.flatnonzero(unknown[owners])):
+            block = Block.unknown(self.predictor.prior, self.predictor.layout.is_dense)
+            yield block, rows, np.array([0, len(rows)])

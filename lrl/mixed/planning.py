@@ -1,0 +1,86 @@
+"""From encoded rows to a `Plan`: lay the features out, fit a sample, and search on its folds."""
+
+import math
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import DENSE_LIMIT
+from lrl.mixed import holdout, likelihood, screening
+from lrl.mixed.calibration import AS_IS
+from lrl.mixed.chunks import chunks, has_shared
+from lrl.mixed.design import Design
+from lrl.mixed.expansion import Estimate
+from lrl.mixed.layout import Layout
+from lrl.mixed.priors import AS_CERTIFIED, LEAST, POOLED
+from lrl.mixed.screening import Schema
+from lrl.mixed.selection import Plan, Search
+from lrl.mixed.settings import Settings
+from lrl.training.census import affordable_rank
+from lrl.training.passes import Local, Threads
+
+# The likelihood factors a matrix a task, whose side is the lesser of its rows and Z's columns.
+_LARGEST_SIDE = 256
+
+
+def plan(
+    settings: Settings, schema: Schema, design: Design, threads: Threads
+) -> tuple[Settings, Plan]:
+    """Return the settings with a rank that is affordable, and the plan that predicts best."""
+    family, rng = settings.family, np.random.default_rng(settings.seed)
+    sample = holdout.sample(design, rng)
+    layout = schema.settled or screening.lay_out(schema, design, sample)
+    sample = attrs.evolve(sample, X=(X := layout.rebased(sample.X)), Z=X)
+    if not holdout.can_hold_out(design):
+        return _affordable(settings, layout), _pooled(settings, layout, design)
+
+    likely, start = settings.refine and family.likelihood, None
+    if likely or has_shared(layout, design):
+        start = _first_fit(settings, layout, sample, threads)
+    if start and schema.asked is None and not schema.settled:
+        wider = screening.widened(layout, design, start.layout.arranged(sample), start)
+        if wider is not layout and _is_narrow(wider, sample):
+            start = _first_fit(settings, wider, sample, threads)
+        layout = wider
+
+    settings, folds, plans = _affordable(settings, layout), holdout.folds(sample, rng), []
+    if start and likely and (start.layout is layout or not schema.settled):
+        search = Search(settings, start.layout, start, folds, threads)
+        plans.append(search.by_likelihood(schema.idle_within(start.layout)))
+    if not (likely and _is_narrow(layout, sample)):
+        start = start if has_shared(layout, design) else None
+        plans.append(Search(settings, layout, start, folds, threads).by_optimum())
+    return settings, min(plans, key=lambda found: found.cost)
+
+
+def _affordable(settings: Settings, layout: Layout) -> Settings:
+    return attrs.evolve(settings, rank=affordable_rank(settings.rank, len(layout.varying)))
+
+
+def _is_narrow(layout: Layout, sample: Design) -> bool:
+    q = len(layout.varying)
+    side = np.average(np.minimum(sample.sizes, q), weights=sample.sizes)
+    return layout.is_dense and q <= DENSE_LIMIT and bool(side <= _LARGEST_SIDE)
+
+
+def _first_fit(settings: Settings, layout: Layout, sample: Design, threads: Threads) -> Estimate:
+    """Fit the sample by likelihood, with only the intercept varying if Z is too wide for that."""
+    layout = layout if _is_narrow(layout, sample) else layout.only_intercept()
+    passes = Local(chunks(layout.arranged(sample)), threads)
+    return likelihood.first_fit(passes, settings.family, layout, sample)
+
+
+def _pooled(settings: Settings, layout: Layout, design: Design) -> Plan:
+    """Return the plan for one group, or groups of one row, where the data show only the mean."""
+    needed = has_shared(layout, design) or (settings.refine and settings.family.likelihood)
+    start = likelihood.start(settings.family, layout.only_intercept(), design, LEAST**2)
+    # This mean already averages over the groups, so undo the moderation for the prior's variance.
+    averaged = settings.refine and len(design) > 1
+    return Plan(
+        layout=layout,
+        start=start if needed else None,
+        form=POOLED,
+        reshaping=None if settings.refine else AS_CERTIFIED,
+        training_strength=settings.strength or 1e3,
+        calibration=(math.sqrt(1 + math.pi / 8), 0.0) if averaged else AS_IS,
+    )

@@ -1,0 +1,163 @@
+"""The prior on a group's coefficients, and the two kinds of candidate for it.
+
+The paper's objective is in-sample, so its optimum gives weight to noise. A `Reshaping` changes that
+optimum's spectrum, and needs nothing of the loss. A `Covariance` is fitted by marginal likelihood,
+which charges for each direction.
+"""
+
+import enum
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array, Matrix
+from lrl.core.representation import Representation
+from lrl.core.symmetric import Symmetric
+
+# Variances stay within this range, in units of the noise, for features of unit scale.
+LEAST, MOST = 1e-7, 1e7
+
+
+@attrs.frozen(eq=False)
+class Prior:
+    """All that a new task borrows: B with its mean, and the κ of λₜ = κ/mₜ.
+
+    For a likelihood with the noise variance φ, it is N(μ, φC) with C = B/κ.
+    """
+
+    representation: Representation
+    strength: float
+
+    @classmethod
+    def plain(cls, mean: Array) -> "Prior":
+        """Return what to assume unseen: half of B on the last feature, which is the constant."""
+        d = mean.shape[-1]
+        return cls(Representation(0.5 / d, np.sqrt(0.5) * np.eye(d, 1, 1 - d), mean), 1.0)
+
+    @classmethod
+    def from_root(cls, L: Array, mean: Array) -> "Prior":
+        """Return the prior with C = LLᵀ."""
+        return cls(Representation.from_factor(L).with_mean(mean), 1 / float(np.vdot(L, L)))
+
+    @property
+    def mean(self) -> Array:
+        assert self.representation.mean is not None
+        return self.representation.mean
+
+    @property
+    def root(self) -> Array:
+        """An L with C = LLᵀ."""
+        return self.representation.factor() / np.sqrt(self.strength)  # type: ignore[no-any-return]
+
+    @property
+    def covariance(self) -> Array:
+        return self.representation.matrix() / self.strength
+
+    def features(self, Z: Matrix) -> Matrix:
+        """Return a Φ with ΦΦᵀ = ZCZᵀ."""
+        return self.representation.features(Z) / np.sqrt(self.strength)
+
+    def with_mean(self, mean: Array) -> "Prior":
+        shaped = np.reshape(mean, self.mean.shape)
+        return Prior(self.representation.with_mean(shaped), self.strength)
+
+    def confined(self, idle: Array, rank: int | None) -> "Prior":
+        """Return the prior within `rank`, and without the orthonormal directions `idle`."""
+        L = self.root
+        L = L - idle @ (idle.T @ L)
+        B = Symmetric.gram(L).normalize(rank)
+        return Prior(B.with_mean(self.mean), 1 / float(np.vdot(L, L)))
+
+
+@attrs.frozen
+class Reshaping:
+    """A sharper or a flatter version of the paper's optimum. The default leaves it as it is."""
+
+    power: float = 1.0
+    cut: int | None = None
+    spread: float = 0.0
+
+    def __str__(self) -> str:
+        if self.power != 1:
+            return f"eigenvalues to the power {self.power:g}"
+        if self.cut:
+            return f"cut to rank {self.cut}"
+        return f"{self.spread:.0%} spread over all directions" if self.spread else "none"
+
+    def apply(self, B: Representation, rank: int | None) -> Representation:
+        if self.power != 1:
+            values, vectors = B.spectrum()
+            sharp = Representation.from_spectrum(values**self.power, vectors, B.c**self.power)
+            return sharp.with_mean(B.mean)
+        if self.spread:
+            plain = Symmetric.of(Prior.plain(np.zeros(B.d)).representation)
+            flat = (1 - self.spread) * Symmetric.of(B) + self.spread * plain
+            return flat.normalize(rank).with_mean(B.mean)
+        return B.truncate(self.cut) if self.cut and self.cut < B.F.shape[1] else B
+
+
+AS_CERTIFIED = Reshaping()
+# From few tasks the optimum gives no weight to directions that the next task will need.
+RESHAPINGS = (
+    AS_CERTIFIED,
+    *(Reshaping(power=power) for power in (1.5, 2, 3)),
+    *(Reshaping(cut=cut) for cut in (1, 2, 3, 4, 6, 8, 12, 16)),
+    *(Reshaping(spread=spread) for spread in (0.1, 0.5, 0.9)),
+)
+
+
+class Structure(enum.Enum):
+    FIXED = "a default, as there is no task to hold out"
+    COMMON = "marginal likelihood, one variance for all slopes"
+    DIAGONAL = "marginal likelihood, independent slopes"
+    FULL = "marginal likelihood, correlated slopes (shrinkage {:g})"
+
+
+@attrs.frozen
+class Covariance:
+    """A structure for C, drawn towards a target as if by `shrinkage` fully observed tasks."""
+
+    structure: Structure
+    shrinkage: float = 0.0
+
+    def __str__(self) -> str:
+        return self.structure.value.format(self.shrinkage)
+
+    def step(self, L: Array, P: Array, W: Array, target: Array) -> tuple[Array, float]:
+        """Return the next root of C, and about how much the step changes the log-likelihood.
+
+        In coordinates where C = I, let W be the sum of the tasks' wwᵀ/φ and P that of ΦᵀSΦ. The
+        likelihood is stationary where they are equal. MacKay's update moves C by their ratio, and
+        gets there in far fewer steps than EM. Unless the structure is FULL, L is diagonal.
+        """
+        if self.structure is Structure.FIXED:
+            return L, 0.0
+        if self.structure is Structure.FULL:
+            inverse, identity = np.linalg.inv(L), np.eye(len(L))
+            W = W + self.shrinkage * inverse @ target @ inverse.T
+            # With RRᵀ = P, this is the positive definite G for which GPG = W.
+            R = np.linalg.cholesky(P + self.shrinkage * identity)
+            back = np.linalg.inv(R)
+            G = back.T @ square_root(R.T @ W @ R, 0.0, np.inf) @ back
+            root = square_root((L @ G) @ (L @ G).T)
+            moved = (inverse @ root) @ (inverse @ root).T - identity
+            return root, float(np.vdot(moved @ P, moved))
+        old = np.diag(L) ** 2
+        seen = np.diag(W) + self.shrinkage * np.diag(target) / old
+        expected = np.diag(P) + self.shrinkage
+        if self.structure is Structure.COMMON and len(L) > 1:
+            seen[:-1], expected[:-1] = seen[:-1].sum(), expected[:-1].sum()
+        new = np.clip(old * seen / expected, LEAST, MOST)
+        return np.diag(np.sqrt(new)), float(np.diag(P) @ (new / old - 1) ** 2)
+
+
+POOLED = Covariance(Structure.FIXED)
+COMMON = Covariance(Structure.COMMON, 0.25)
+DIAGONAL = Covariance(Structure.DIAGONAL, 2.0)
+CORRELATED = tuple(Covariance(Structure.FULL, pull) for pull in (256, 64, 16, 2, 0.25))
+
+
+def square_root(A: Array, least: float = LEAST, most: float = MOST) -> Array:
+    """Return the symmetric root of A, with its eigenvalues first clipped to this range."""
+    values, vectors = np.linalg.eigh(A)
+    return (vectors * np.sqrt(np.clip(values, least, most))) @ vectors.T  # type: ignore[no-any-return]

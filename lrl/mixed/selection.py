@@ -1,0 +1,271 @@
+"""Chooses the refinement and the strength on held-out tasks of a sample."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array
+from lrl.core.representation import Representation
+from lrl.core.results import Progress
+from lrl.mixed import likelihood
+from lrl.mixed.calibration import AS_IS, Calibration, covering_noise, fit_calibration
+from lrl.mixed.chunks import Tasks, chunks
+from lrl.mixed.expansion import Estimate
+from lrl.mixed.holdout import Episodes, Fold
+from lrl.mixed.layout import Layout
+from lrl.mixed.priors import (
+    AS_CERTIFIED,
+    COMMON,
+    CORRELATED,
+    DIAGONAL,
+    RESHAPINGS,
+    Covariance,
+    Prior,
+    Reshaping,
+    Structure,
+    square_root,
+)
+from lrl.mixed.settings import Settings
+from lrl.mixed.shared import Shared
+from lrl.training.passes import Local, Threads
+
+# Correlations are tried for at most this many columns of Z.
+_MOST_CORRELATED = 256
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Plan:
+    """What was decided on a sample, in terms that carry over to all groups.
+
+    Attributes:
+        start: Where the likelihood's loop starts, or None if the model has no use for the loop.
+        form: The covariance that the loop fits.
+        target: What that is drawn towards.
+        reshaping: If given, the prior is the paper's optimum in this shape, and not the loop's.
+        multiple: Of the prior's own strength.
+        training_strength: The κ of the paper's problem.
+        mean_penalty: Its ridge, against a sum of losses, and times κ where that is below 1.
+        noise: The noise variance under which intervals covered the held-out rows.
+        trust: How much that counts beside the noise that the training rows show.
+        cost: The held-out loss.
+    """
+
+    layout: Layout
+    start: Estimate | None
+    form: Covariance = COMMON
+    target: Array | None = None
+    reshaping: Reshaping | None = None
+    multiple: float = 1.0
+    training_strength: float
+    mean_penalty: float = 0.1
+    noise: float = 1.0
+    trust: float = 0.0
+    calibration: Calibration = AS_IS
+    cost: float = 0.0
+
+    def mean_ridge(self, weight: float) -> float:
+        """Return γ for rows of this total weight."""
+        # Below 10⁻⁶ the ridge changes no prediction, and only slows the certificate.
+        return min(self.training_strength, 1.0) * max(self.mean_penalty / weight, 1e-6)
+
+
+@attrs.frozen(eq=False)
+class _Candidate:
+    """A prior for each fold, and the loss of each held-out task under it."""
+
+    priors: Sequence[Prior]
+    losses: Array
+    plan: Plan
+
+    @property
+    def cost(self) -> float:
+        return float(self.losses.sum())
+
+
+class Search:
+    """The folds as the task term sees them: each with a shared part that has not seen its tasks."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        layout: Layout,
+        start: Estimate | None,
+        folds: list[Fold],
+        threads: Threads,
+    ) -> None:
+        self.settings, self.layout, self.start, self.threads = settings, layout, start, threads
+        prepared = list(threads.map(self._prepared, folds))
+        self.folds, self.estimates = [fold for fold, _ in prepared], [at for _, at in prepared]
+        self.scored = 0
+
+    def _prepared(self, fold: Fold) -> tuple[Fold, Estimate | None]:
+        layout, at = self.layout, self.start
+        train, support, query = map(
+            layout.arranged, (fold.train, fold.episodes.support, fold.episodes.query)
+        )
+        shared = Shared.blank(layout, train)
+        if at:
+            plain = Prior.plain(at.prior.mean).covariance
+            at = likelihood.maximize(Local(chunks(train)), at, COMMON, plain, 3)
+            shared = at.split(at.coef, layout)[0]
+        doubt = shared.level_variances(layout, query.X, query.codes)
+        train, support, query = (
+            design.given(shared.scores(design.X, design.codes))
+            for design in (train, support, query)
+        )
+        return Fold(train, Episodes(support, query, doubt), fold.repeats), at
+
+    def by_likelihood(self, idle: Array) -> Plan:
+        """Fit ever freer covariances in all folds at once, until they have twice got worse."""
+        assert self.start
+        paths, seen = [self._path(k) for k in range(len(self.folds))], []
+        while all(steps := list(self.threads.map(lambda path: next(path, None), paths))):
+            forms, estimates, targets = zip(*steps, strict=True)
+            priors = [at.prior.confined(idle, self.settings.rank) for at in estimates]
+            C = np.mean([at.prior.covariance for at in estimates], axis=0)
+            root = square_root(C) if forms[0].structure is Structure.FULL else np.sqrt(C)
+            start = attrs.evolve(self.start, prior=Prior.from_root(root, self.start.prior.mean))
+            plan = Plan(
+                layout=self.layout,
+                start=start,
+                form=forms[0],
+                target=np.mean(targets, axis=0),
+                training_strength=self.settings.strength or start.prior.strength,
+            )
+            seen.append(self._candidate(plan, priors))
+            costs = [candidate.cost for candidate in seen[1:][-3:]]
+            if len(costs) == 3 and costs == sorted(costs):
+                break
+        # Prefer the simplest covariance unless it loses by half a standard error, and the
+        # likelihood's own strength unless it loses by two.
+        best = min(seen, key=_COST)
+        best = best if _clearly_less(best.losses, seen[0].losses, 0.5) else seen[0]
+        # A held-out task's new levels are not fitted here, so they would pass for noise.
+        if max(np.mean(fold.episodes.level_variances) for fold in self.folds) < 0.1:
+            rescaled = self._rescaled(best, math.sqrt(2))
+            best = rescaled if _clearly_less(rescaled.losses, best.losses, 2.0) else best
+        return self._calibrated(best)
+
+    def _path(self, k: int) -> Iterator[tuple[Covariance, Estimate, Array]]:
+        """Yield one fold's fits with their forms and targets. Each starts from the one before."""
+        at, design = self.estimates[k], self.folds[k].train
+        assert at
+        yield COMMON, at, Prior.plain(at.prior.mean).covariance
+        blocks, q = self.layout.blocks[self.layout.varying], len(self.layout.varying)
+        layout, passes = Layout(np.arange(q), blocks, True), Local(chunks(design))
+        shared = attrs.evolve(Shared.blank(layout, design), variances=at.shared.variances)
+        at, target = attrs.evolve(at, layout=layout, shared=shared), at.prior.covariance
+        for form in () if q == 1 else (DIAGONAL, *CORRELATED * (q <= _MOST_CORRELATED)):
+            at = likelihood.maximize(passes, at, form, target, 8)
+            yield form, at, target
+            target = at.prior.covariance if form is DIAGONAL else target
+
+    def by_optimum(self) -> Plan:
+        """Find the paper's optimum that predicts best, and then the best shape for it."""
+        settings, first = self.settings, self.folds[0].train
+        q = first.Z.shape[1]
+        blank = Representation.identity(q).with_mean(first.zero_mean)
+        tasks = [Tasks(Local(chunks(fold.train)), settings.family) for fold in self.folds]
+        latest = [blank] * len(tasks)
+
+        @functools.cache
+        def optima(strength: float, penalty: float) -> _Candidate:
+            plan = Plan(
+                layout=self.layout,
+                start=self.start,
+                reshaping=AS_CERTIFIED,
+                training_strength=strength,
+                mean_penalty=penalty,
+            )
+
+            def optimum(k: int) -> Representation:
+                ridge = plan.mean_ridge(float(self.folds[k].train.weights.sum()))
+                return settings.optimum(tasks[k], latest[k], strength, ridge, True).representation
+
+            latest[:] = list(self.threads.map(optimum, range(len(tasks))))
+            return self._candidate(plan, [Prior(B, strength) for B in latest])
+
+        strength, penalty = (
+            settings.strength or float(first.weights.sum() / first.copies.sum()),
+            0.1,
+        )
+        if 12 * q > first.copies.sum():
+            penalty = descend(lambda value: optima(strength, value).cost, 10.0, penalty)
+        if settings.strength is None:
+            strength = descend(lambda value: optima(value, penalty).cost, 4.0, strength)
+        best = optima(strength, penalty)
+        return self._calibrated(self._reshaped(best) if settings.refine else best)
+
+    def _reshaped(self, optimum: _Candidate) -> _Candidate:
+        """Return the best reshaping, once the leading few are each at their best strength."""
+        candidates, rank = [], self.settings.rank
+        columns = min(prior.representation.F.shape[1] for prior in optimum.priors)
+        for shape in (shape for shape in RESHAPINGS if (shape.cut or 0) < max(columns, 1)):
+            priors = [
+                Prior(shape.apply(p.representation, rank), p.strength) for p in optimum.priors
+            ]
+            candidates.append(self._candidate(attrs.evolve(optimum.plan, reshaping=shape), priors))
+        return min((self._rescaled(c, 2.0) for c in sorted(candidates, key=_COST)[:3]), key=_COST)
+
+    def _rescaled(self, first: _Candidate, ratio: float) -> _Candidate:
+        @functools.cache
+        def at(multiple: float) -> _Candidate:
+            plan = attrs.evolve(first.plan, multiple=multiple)
+            return first if multiple == 1 else self._candidate(plan, first.priors)
+
+        return first if self.settings.strength else at(descend(lambda m: at(m).cost, ratio))
+
+    def _candidate(self, plan: Plan, priors: Sequence[Prior]) -> _Candidate:
+        scaled = [self.settings.scaled(prior, plan.multiple) for prior in priors]
+
+        def losses(k: int) -> Array:
+            found = self.folds[k].episodes.losses(self.settings.family, scaled[k])
+            return found.reshape(-1, self.folds[k].repeats).sum(axis=1)  # type: ignore[no-any-return]
+
+        self.scored += 1
+        if self.settings.progress:
+            self.settings.progress(Progress("tuning", self.scored))
+        by_fold = list(self.threads.map(losses, range(len(scaled))))
+        return _Candidate(scaled, np.concatenate(by_fold), plan)
+
+    def _calibrated(self, best: _Candidate) -> Plan:
+        """Return the plan with the noise, or the calibration of scores, that held-out rows show."""
+        family, plan = self.settings.family, attrs.evolve(best.plan, cost=best.cost)
+        if not family.smooth or (family.classifies and not self.settings.refine):
+            return plan
+        parts = [
+            (*fold.episodes.predict(family, prior, True), query.Y, query.weights / fold.repeats)
+            for fold, prior in zip(self.folds, best.priors, strict=True)
+            for query in [fold.episodes.query]
+        ]
+        scores, variances, Y, weights = map(np.concatenate, zip(*parts, strict=True))
+        if family.classifies:
+            return attrs.evolve(plan, calibration=fit_calibration(scores, Y, weights, family.loss))
+        noise = covering_noise((scores - Y)[:, 0], variances[:, 0], weights)
+        # A quantile needs some hundred distinct rows to be worth more than the model's own noise.
+        rows = sum(len(fold.episodes.query.Y) / fold.repeats for fold in self.folds)
+        return attrs.evolve(plan, noise=noise, trust=rows / (rows + 100))
+
+
+_COST = operator.attrgetter("cost")
+
+
+def descend(cost: Callable[[float], float], ratio: float, start: float = 1.0) -> float:
+    """Step from `start` by powers of `ratio`, up or else down, while `cost` falls noticeably."""
+    best, least = start, cost(start)
+    for factor in (ratio, 1 / ratio):
+        while 1e-7 < best * factor < 1e7 and (now := cost(best * factor)) < least * (1 - 1e-5):
+            best, least = best * factor, now
+        if best != start:
+            break
+    return best
+
+
+def _clearly_less(first: Array, second: Array, errors: float) -> bool:
+    """Whether paired losses favour `first` by so many standard errors, and more if they are few."""
+    gains, n = second - first, len(first)
+    return n > 1 and bool(gains.mean() > errors * (1 + 5 / n) * gains.std(ddof=1) / math.sqrt(n))

@@ -1,0 +1,46 @@
+"""An estimator's arguments, resolved, and the paper's optimum under them."""
+
+from typing import Any
+
+import attrs
+
+from lrl.core.protocols import EigenOracle, OnlineLearner
+from lrl.core.representation import Representation
+from lrl.core.results import Optimum, Reporter
+from lrl.mixed.family import Family
+from lrl.mixed.priors import Prior
+from lrl.training import optimizer
+from lrl.training.census import census
+from lrl.training.passes import Passes
+
+
+@attrs.frozen(eq=False)
+class Settings:
+    family: Family
+    learner: OnlineLearner[Any]
+    oracle: EigenOracle
+    strength: float | None
+    refine: bool
+    rank: int | None
+    tol: float
+    seed: int
+    progress: Reporter | None = None
+
+    def scaled(self, prior: Prior, multiple: float) -> Prior:
+        """Return `prior` with a multiple of its strength, unless the user has given one."""
+        return Prior(prior.representation, self.strength or multiple * prior.strength)
+
+    def optimum(
+        self, tasks: Passes, start: Representation, strength: float, ridge: float, rough: bool
+    ) -> Optimum:
+        """Return the paper's optimum, over the mean too if `start` has one."""
+        return optimizer.optimize(
+            tasks,
+            census(tasks),
+            self.family.objective(strength, ridge),
+            start,
+            tol=max(self.tol, 0.01) if rough else self.tol,
+            rank=self.rank,
+            max_passes=15 if rough else 1000,
+            progress=None if rough else self.progress,
+        )

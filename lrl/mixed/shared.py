@@ -1,0 +1,81 @@
+"""What all groups have in common: one coefficient for each shared feature and each factor's level.
+
+Both are columns of one matrix A = [X | levels], and differ only in the block that shrinks them.
+Nesting needs no code: it is a pattern of A.
+"""
+
+from typing import Self
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array, Indices, Matrix
+from lrl.mixed.design import Design
+from lrl.mixed.layout import LEVELS, Layout
+
+
+@attrs.frozen(eq=False)
+class Shared:
+    """The posterior of A's coefficients, in units of the noise variance.
+
+    Attributes:
+        coef: heads × columns. It is 0 for the features in Z, whose mean is the prior's.
+        precision: The diagonal of the posterior's precision, likewise.
+        blocks: Each column's block.
+        variances: Each block's prior variance.
+        smoothing: What a kinked loss was smoothed by, which sets the unit of the precision.
+    """
+
+    coef: Array
+    precision: Array
+    blocks: Indices
+    variances: Array
+    smoothing: float = 1.0
+
+    @classmethod
+    def blank(cls, layout: Layout, design: Design) -> Self:
+        """Return the prior, before any row is seen."""
+        variances = np.ones(max(layout.blocks.max() + 1, LEVELS) + design.codes.shape[1])
+        shape = (design.heads, layout.d)
+        return cls(np.zeros(shape), np.ones(shape), layout.blocks, variances).extended(design)
+
+    @property
+    def penalty(self) -> Array:
+        """The prior's precision for each coefficient."""
+        return np.broadcast_to(1 / self.variances[self.blocks], self.coef.shape)
+
+    def extended(self, design: Design) -> Self:
+        """Return the posterior with the prior for each level that it does not yet have."""
+        factors = design.factors[len(self.blocks) - design.X.shape[1] :]
+        if not len(factors):
+            return self
+        blocks = len(self.variances) - design.codes.shape[1] + factors
+        precision = np.tile(1 / self.variances[blocks], (len(self.coef), 1))
+        return attrs.evolve(
+            self,
+            coef=np.hstack([self.coef, 0 * precision]),
+            precision=np.hstack([self.precision, precision]),
+            blocks=np.append(self.blocks, blocks),
+        )
+
+    def scores(self, X: Matrix, codes: Indices) -> Array:
+        """Return rows × heads scores. A level that was never seen, or is missing, adds nothing."""
+        d = X.shape[1]
+        scores = np.zeros((len(codes), len(self.coef)))
+        if self.coef[:, :d].any():
+            scores += X @ self.coef[:, :d].T
+        for column in codes.T:
+            scores += np.where(column >= 0, self.coef[:, d + column], 0.0).T
+        return scores
+
+    def level_variances(self, layout: Layout, X: Matrix, codes: Indices) -> Array:
+        """Return the variance of the levels' part of `scores`. An unknown level has the prior's."""
+        total = np.zeros((len(codes), len(self.coef)))
+        for factor, column in enumerate(codes.T, -codes.shape[1]):
+            known = 1 / self.precision[:, layout.d + column]
+            total += np.where(column >= 0, known, self.variances[factor]).T
+        for block in np.unique(layout.blocks[layout.is_shared & (layout.blocks >= LEVELS)]):
+            columns = np.flatnonzero(layout.blocks == block)
+            known = X[:, columns] ** 2 @ (1 / self.precision[:, columns].T)
+            total += np.where(known > 0, known, self.variances[block])
+        return total

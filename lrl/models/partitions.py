@@ -1,0 +1,89 @@
+"""A fit whose groups are read, and stay, on the workers of a Dask cluster."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import attrs
+
+from lrl.core.errors import InputError
+from lrl.mixed.chunks import Chunk, chunks
+from lrl.mixed.fit import Source, fit
+from lrl.mixed.layout import Layout
+from lrl.mixed.settings import Settings
+from lrl.models.fitted import EVIDENCE_BUDGET, Fitted
+from lrl.models.reading import Reader, Rows
+from lrl.tables.frames import as_table, listing
+from lrl.tables.ids import split_key
+from lrl.training.cluster import cluster, run_each
+from lrl.training.passes import Threads
+
+Partition = Callable[[], tuple[Any, Any, Any]]
+
+
+def fit_on_cluster(
+    settings: Settings,
+    reader: Reader,
+    sample: Rows,
+    partitions: Sequence[Partition],
+    client: Any,
+    threads: Threads,
+) -> Fitted:
+    """Plan on the sample, and train on `partitions`."""
+    found = run_each(client, [partial(_contents, reader, partition) for partition in partitions])
+    homes: dict[str, int] = {}
+    for number, contents in enumerate(found):
+        for key in contents.keys:
+            if homes.setdefault(key, number) != number:
+                raise InputError(
+                    f"The task {listing(split_key(key, len(reader.task)) or ['of all rows'])} has rows "
+                    f"in partitions {homes[key]} and {number}. Partition the rows by task."
+                )
+    levels = reader.levels
+    for factor in range(len(levels.columns)):
+        new = set().union(*(contents.levels[factor] for contents in found if contents.levels))
+        levels = levels.extended(factor, sorted(new))
+    reader, design = (
+        attrs.evolve(reader, levels=levels),
+        attrs.evolve(sample.design, factors=levels.owners),
+    )
+
+    def held(layout: Layout) -> Any:
+        return cluster(client, [partial(_chunks, reader, layout, each) for each in partitions])
+
+    model = fit(
+        settings, reader.schema(), design, Source(list(homes), held, EVIDENCE_BUDGET), threads
+    )
+    return Fitted(reader, model, sum(c.rows for c in found), sum(c.skipped for c in found))
+
+
+@attrs.frozen
+class _Contents:
+    """A partition's tasks, each factor's levels, and its counts of rows."""
+
+    keys: Sequence[str] = ()
+    levels: Sequence[list[str]] = ()
+    rows: int = 0
+    skipped: int = 0
+
+
+def _read(reader: Reader, partition: Partition) -> tuple[Reader, Rows] | None:
+    X, y, sample_weight = partition()
+    return reader.rows(as_table(X), y, sample_weight, "the model") if X.shape[0] else None
+
+
+def _contents(reader: Reader, partition: Partition) -> _Contents:
+    blank = attrs.evolve(reader, levels=type(reader.levels)(reader.levels.columns))
+    if not (read := _read(blank, partition)):
+        return _Contents()
+    levels, rows = read[0].levels, read[1]
+    keys = [levels.keys_of(factor) for factor in range(len(levels.columns))]
+    return _Contents(rows.keys, keys, len(rows.design.Y), rows.skipped)
+
+
+def _chunks(reader: Reader, layout: Layout, partition: Partition) -> list[Chunk]:
+    if not (read := _read(reader, partition)):
+        return []
+    if read[0].levels is not reader.levels:
+        raise InputError("A partition gave other rows when read again. Make it give the same.")
+    return chunks(layout.apply(read[1].design))

@@ -1,0 +1,1 @@
+"""Model files: `save` and `load`, the format that is written, and the earlier one."""

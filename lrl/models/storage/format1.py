@@ -1,0 +1,72 @@
+"""Reads format 1, by renaming its fields to those of format 2.
+
+This file is frozen. It imports nothing of the model, so no change there can alter what it means.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+def upgraded(
+    old: Mapping[str, Any], stored: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the header and the arrays of the same estimator in format 2.
+
+    In format 1 every feature varies by group, and there is no factor.
+    """
+    task, target_name, whole_ids, backend, unit = old["reader"]
+    rank, seed, base_weight, weight, costs = old["stream"]
+    noise, rows, skipped = old["counts"]
+    header = dict(old) | {
+        "reader": {
+            "task": task,
+            "target_name": target_name,
+            "whole_ids": [name for name, whole in zip(task, whole_ids, strict=True) if whole],
+            "backend": backend,
+            "weighting": {"unit": unit, "mean": unit, "are_counts": not task},
+            "factors": [],
+            "varying": None,
+            "faint": [],
+        },
+        "history": [
+            {"passes": passes, "upper": upper, "lower": lower, "probabilistic": probabilistic}
+            for passes, upper, lower, probabilistic in old["history"]
+        ],
+        "stream": {
+            "rank": rank,
+            "seed": seed,
+            "refined": old["choice"]["refinement"] != "none",
+            "base_weight": base_weight,
+            "weight": weight,
+            "costs": costs,
+        },
+        "noise": noise,
+        "rows": rows,
+        "skipped": skipped,
+        "smoothing": 1.0,
+        "dense": not _is_sparse(old["encoder"]),
+    }
+    if "target" in old:
+        header["target"] = dict(zip(("center", "scale"), old["target"], strict=True))
+    shape = np.atleast_2d(stored["prior.representation.mean"]).shape
+    arrays = dict(stored) | {
+        "varying": np.arange(shape[1]),
+        "shared.coef": np.zeros(shape),
+        "shared.precision": np.ones(shape),
+        "shared.blocks": np.append(np.ones(shape[1] - 1, np.int64), 0),
+        "shared.variances": np.ones(3),
+        "levels.keys": np.frombuffer(b"[]", np.uint8),
+        "levels.factors": np.zeros(0, np.int64),
+    }
+    if "early" in old:
+        n = len(stored["early.weights"])
+        arrays |= {"early.copies": np.ones(n, np.int64), "early.codes": np.zeros((n, 0), np.int64)}
+    return header, arrays
+
+
+def _is_sparse(encoder: Mapping[str, Any]) -> bool:
+    return (
+        encoder["fill"] is not None or sum(len(levels) for _, _, levels in encoder["columns"]) > 128
+    )

@@ -1,0 +1,232 @@
+"""Format 2: a `Fitted` as named JSON values and arrays, and back.
+
+The names are spelled out here, so renaming a class or a field changes no file. The one exception
+is the online learner's state, which is stored by field as in a checkpoint, since plugins define it.
+"""
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lrl.core import archive
+from lrl.core.archive import Arrays
+from lrl.core.representation import Representation
+from lrl.core.results import Certificate, Optimum, Status
+from lrl.mixed.design import Design
+from lrl.mixed.effects import Block, Effects
+from lrl.mixed.family import Family
+from lrl.mixed.layout import Layout
+from lrl.mixed.model import Choice, Model
+from lrl.mixed.posterior import Evidence
+from lrl.mixed.predictor import Predictor
+from lrl.mixed.priors import Prior
+from lrl.mixed.shared import Shared
+from lrl.mixed.stream import Stream
+from lrl.models.fitted import Fitted
+from lrl.models.reading import Reader, Rows, Weighting
+from lrl.models.storage import values
+from lrl.models.storage.values import indices, numbers, require
+from lrl.models.targets import Labels, Numbers
+from lrl.registry.hooks import KINDS
+from lrl.registry.lookup import component, recipe
+from lrl.tables.encoder import Encoder
+from lrl.tables.levels import Levels
+
+Header = dict[str, Any]
+_CHOICE = ("strength", "refinement", "training_strength", "mean_ridge", "calibration")
+_STREAM = ("rank", "seed", "refined", "base_weight", "weight", "costs")
+_WEIGHTING = ("unit", "mean", "are_counts")
+_BOUNDS = ("upper", "lower", "probabilistic")
+
+
+def built(kind: str, made: Header) -> Any:
+    """Return the component of a `recipe`."""
+    return component(kind, made["name"], **made["parameters"])
+
+
+def pack(fitted: Fitted) -> tuple[Header, Header]:
+    """Return the JSON values and the arrays of a model file."""
+    header, arrays = _of_reader(fitted.reader)
+    model, stream, blocks = fitted.model, fitted.model.stream, fitted.model.effects.current()
+    layout, shared = model.predictor.layout, model.predictor.shared
+    parts = (stream.family.loss, stream.family.solver, stream.learner, stream.oracle)
+    header |= {
+        "components": {kind: recipe(kind, part) for kind, part in zip(KINDS, parts, strict=True)},
+        "choice": _fields(model.choice, _CHOICE),
+        "status": model.optimum.status.name,
+        "history": [{"passes": n, **_fields(c, _BOUNDS)} for n, c in model.optimum.history],
+        "stream": _fields(stream, _STREAM),
+        "noise": model.noise,
+        "rows": fitted.rows,
+        "skipped": fitted.skipped,
+        "smoothing": shared.smoothing,
+        "dense": layout.is_dense,
+        "blocks": [len(block.evidence) for block in blocks],
+    }
+    arrays |= {
+        "varying": layout.varying,
+        "shared.coef": shared.coef,
+        "shared.precision": shared.precision,
+        "shared.blocks": shared.blocks,
+        "shared.variances": shared.variances,
+    }
+    arrays |= values.of_matrix("basis", layout.basis) | archive.flatten(stream.state, "state")
+    arrays |= _of_prior("prior", model.predictor.prior) | _of_prior("base", stream.base)
+    arrays |= _of_representation("optimum", model.optimum.representation)
+    for k, block in enumerate(blocks):
+        arrays |= {f"block{k}.keys": values.of_texts(block.keys), f"block{k}.coef": block.coef}
+        arrays |= values.of_matrix(f"block{k}.exposure", block.exposure)
+        for head, evidence in enumerate(block.evidence):
+            arrays |= values.of_rows(f"block{k}.evidence{head}", evidence.rows, evidence.starts)
+    if fitted.early:
+        early, header["early"] = fitted.early.design, fitted.early.keys
+        arrays |= values.of_rows("early", early.X, early.starts)
+        arrays |= {"early.Y": early.Y, "early.weights": early.weights}
+        arrays |= {"early.copies": early.copies, "early.codes": early.codes}
+    return header, arrays
+
+
+def unpack(header: Header, arrays: Arrays) -> Fitted:
+    """Undo `pack`."""
+    reader = _reader(header, arrays)
+    loss, solver, learner, oracle = (built(kind, header["components"][kind]) for kind in KINDS)
+    predictor = _predictor(Family.of(loss, solver), reader, header, arrays)
+    shape = predictor.prior.mean.shape
+    choice, base = (
+        Choice(*(header["choice"][name] for name in _CHOICE)),
+        _prior("base", shape, arrays),
+    )
+    history = tuple((h["passes"], Certificate(*(h[n] for n in _BOUNDS))) for h in header["history"])
+    best = _representation("optimum", shape, arrays)
+    optimum = Optimum(best, history[-1][1], Status[header["status"]], history)
+    rank, seed, refined, *weights = (header["stream"][name] for name in _STREAM)
+    online = predictor.family, learner, oracle, rank, seed
+    stream = Stream(*online, choice.mean_ridge, refined, base, *weights)
+    if "state.steps" in arrays:
+        template = stream.online(1).start(base.mean)
+        stream = attrs.evolve(stream, state=archive.unflatten(template, "state", arrays))
+    blocks = [_block(f"block{k}", n, predictor, arrays) for k, n in enumerate(header["blocks"])]
+    effects = Effects(tuple(blocks), sum(len(block.keys) for block in blocks))
+    require(0 <= header["noise"] < np.inf, "the noise")
+    model = Model(predictor, header["noise"], optimum, choice, stream, effects)
+    early = _early(header["early"], reader, predictor, arrays) if "early" in header else None
+    return Fitted(reader, model, header["rows"], header["skipped"], early)
+
+
+def _fields(value: object, names: tuple[str, ...]) -> Header:
+    return {name: getattr(value, name) for name in names}
+
+
+def _of_reader(reader: Reader) -> tuple[Header, Header]:
+    names = ("task", "target_name", "whole_ids", "backend", "varying", "faint")
+    more = {"weighting": _fields(reader.weighting, _WEIGHTING), "factors": reader.levels.columns}
+    header = {"reader": _fields(reader, names) | more, "encoder": reader.encoder.to_json()}
+    arrays = {
+        "levels.keys": values.of_texts(reader.levels.keys),
+        "levels.factors": reader.levels.owners,
+    }
+    if isinstance(reader.target, Numbers):
+        return header | {"target": _fields(reader.target, ("center", "scale"))}, arrays
+    if reader.target.classes.dtype == object:
+        return header | {"classes": list(map(values.of_label, reader.target.classes))}, arrays
+    return header, arrays | {"classes": reader.target.classes}
+
+
+def _reader(header: Header, arrays: Arrays) -> Reader:
+    stored, keys = header["reader"], values.texts(arrays, "levels.keys")
+    owners = indices(arrays, "levels.factors", len(stored["factors"]))
+    weighting, target = (
+        Weighting(*(stored["weighting"][n] for n in _WEIGHTING)),
+        _target(header, arrays),
+    )
+    require(owners.shape == (len(keys),), "levels.factors")
+    require(weighting.unit > 0 and target.scale > 0, "a scale")
+    return Reader(
+        task=tuple(stored["task"]),
+        encoder=Encoder.from_json(header["encoder"]),
+        target=target,
+        target_name=stored["target_name"],
+        whole_ids=tuple(stored["whole_ids"]),
+        backend=stored["backend"],
+        weighting=weighting,
+        levels=Levels(tuple(map(tuple, stored["factors"])), keys, owners),
+        varying=None if stored["varying"] is None else tuple(stored["varying"]),
+        faint=tuple(stored["faint"]),
+    )
+
+
+def _target(header: Header, arrays: Arrays) -> Numbers | Labels:
+    if "target" in header:
+        return Numbers(header["target"]["center"], header["target"]["scale"])
+    if "classes" in arrays:
+        return Labels(arrays["classes"])
+    return Labels(np.fromiter(map(values.label, header["classes"]), object))
+
+
+def _predictor(family: Family, reader: Reader, header: Header, arrays: Arrays) -> Predictor:
+    d, heads = reader.encoder.width, reader.target.heads
+    shape, varying = (heads, d + len(reader.levels.keys)), indices(arrays, "varying", d)
+    variances = numbers(arrays, "shared.variances", (arrays["shared.variances"].size,), 0)
+    blocks = indices(arrays, "shared.blocks", len(variances))
+    require(blocks.shape == shape[1:] and len(variances) > len(reader.levels.columns), "shared")
+    require(
+        varying[-1] == d - 1 and (np.diff(varying) > 0).all() and header["smoothing"] > 0, "varying"
+    )
+    basis = values.matrix(arrays, "basis", (d, d)) if "basis.data" in arrays else None
+    coef, precision = (
+        numbers(arrays, "shared.coef", shape),
+        numbers(arrays, "shared.precision", shape, 0),
+    )
+    return Predictor(
+        family,
+        Layout(varying, blocks[:d], bool(header["dense"]), basis),
+        Shared(coef, precision, blocks, variances, header["smoothing"]),
+        _prior("prior", (len(varying),) if heads == 1 else (heads, len(varying)), arrays),
+    )
+
+
+def _of_representation(name: str, B: Representation) -> Header:
+    return {f"{name}.c": B.c, f"{name}.F": B.F, f"{name}.mean": B.mean}
+
+
+def _representation(name: str, shape: tuple[int, ...], arrays: Arrays) -> Representation:
+    return Representation(
+        arrays[f"{name}.c"], arrays[f"{name}.F"], numbers(arrays, f"{name}.mean", shape)
+    )
+
+
+def _of_prior(name: str, prior: Prior) -> Header:
+    B = _of_representation(f"{name}.representation", prior.representation)
+    return B | {f"{name}.strength": float(prior.strength)}
+
+
+def _prior(name: str, shape: tuple[int, ...], arrays: Arrays) -> Prior:
+    require(0 < (strength := float(arrays[f"{name}.strength"])) < np.inf, f"{name}.strength")
+    return Prior(_representation(f"{name}.representation", shape, arrays), strength)
+
+
+def _block(name: str, with_evidence: int, predictor: Predictor, arrays: Arrays) -> Block:
+    keys, q = values.texts(arrays, f"{name}.keys"), len(predictor.layout.varying)
+    (heads, columns), exposure = predictor.shared.coef.shape, None
+    coef = numbers(arrays, f"{name}.coef", (heads, len(keys), q))
+    require(with_evidence in (0, heads), name)
+    parts = (values.rows(arrays, f"{name}.evidence{k}", len(keys), q) for k in range(with_evidence))
+    if f"{name}.exposure.data" in arrays:
+        exposure = values.matrix(arrays, f"{name}.exposure", (len(keys), columns))
+    return Block(coef, tuple(Evidence(*part) for part in parts), keys, exposure)
+
+
+def _early(keys: list[str], reader: Reader, predictor: Predictor, arrays: Arrays) -> Rows:
+    X, starts = values.rows(arrays, "early", len(keys), predictor.layout.d)
+    n, levels = int(starts[-1]), reader.levels
+    design = Design(
+        X=X,
+        Y=numbers(arrays, "early.Y", (n, reader.target.heads)),
+        weights=numbers(arrays, "early.weights", (n,), 0),
+        starts=starts,
+        copies=indices(arrays, "early.copies", np.inf, 1).reshape(n),
+        codes=indices(arrays, "early.codes", len(levels.keys), -1).reshape(n, len(levels.columns)),
+        factors=levels.owners,
+    )
+    return Rows(keys, design)
