@@ -148,14 +148,15 @@ class Effects:
     blocks: tuple[Block, ...] = ()
     count: int = 0
 
-    def add(self, block: Block) -> "Effects":
-        """Return the groups of both. Those of `block` replace any that were known."""
-        replaced = sum(len(asked) for _, asked, _ in self.find(block.keys))
-        blocks = [*self.blocks, block]
+    def add(self, *added: Block) -> "Effects":
+        """Return these groups too, which all differ. They replace any that were known."""
+        keys = [key for block in added for key in block.keys]
+        replaced = sum(len(asked) for _, asked, _ in self.find(keys))
+        blocks = [*self.blocks, *added]
         # Merging neighbours of like size keeps the blocks few, at a logarithmic cost.
         while len(blocks) > 1 and _mergeable(*blocks[-2:]):
             blocks[-2:] = [Block.join(Effects(tuple(blocks[-2:])).current())]
-        return Effects(tuple(blocks), self.count + len(block.keys) - replaced)
+        return Effects(tuple(blocks), self.count + len(keys) - replaced)
 
     def find(self, keys: Sequence[str]) -> Iterator[tuple[Block, Indices, Indices]]:
         """Yield each block that holds some of `keys`, their positions, and their places in it."""
@@ -169,12 +170,13 @@ class Effects:
     def current(self) -> list[Block]:
         """Return the blocks without the groups that were replaced."""
         blocks: list[Block] = []
-        for age, block in enumerate(self.blocks, 1):
-            stale = [asked for _, asked, _ in Effects(self.blocks[age:]).find(block.keys)]
-            if stale:
-                block = block.take(np.delete(np.arange(len(block.keys)), np.concatenate(stale)))
+        newer: set[str] = set()
+        for block in reversed(self.blocks):
+            if not newer.isdisjoint(block.keys):
+                block = block.take(np.flatnonzero([key not in newer for key in block.keys]))
+            newer.update(block.keys)
             blocks.append(block)
-        return [block for block in blocks if block.keys]
+        return [block for block in reversed(blocks) if block.keys]
 
 
 def _mergeable(older: Block, newer: Block) -> bool:

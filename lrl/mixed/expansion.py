@@ -154,14 +154,14 @@ def _terms(chunk: Chunk, at: Estimate, exact: Indices) -> tuple[Array, ...]:
     for each in expansions(chunk, at):
         X, diagonal = each.design.X, np.zeros(len(at.shared.blocks))
         A = each.roots[:, None] * dense(X[:, exact] if len(others) else X)
-        block = A.T @ (each.S @ A)
+        block = each.S.gram(A)
         diagonal[exact] = np.maximum(np.diag(block), 0.0)
         if len(others):
             diagonal[others] = each.S.diagonal(scaled_rows(X[:, others], each.roots))
         if len(diagonal) > d:
             diagonal[d:] = each.S.diagonal(scaled_rows(each.levels, each.roots))
         gradient = each.transposed_times(each.S @ each.residuals[:, None])[:, 0]
-        terms.append(((block + block.T) / 2, diagonal, gradient))
+        terms.append((block, diagonal, gradient))
     return tuple(map(np.array, zip(*terms, strict=True)))
 
 

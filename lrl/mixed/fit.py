@@ -11,10 +11,11 @@ from lrl.core.arrays import Array
 from lrl.core.errors import ConvergenceWarning
 from lrl.core.representation import Representation
 from lrl.core.results import Optimum, Status
-from lrl.mixed import likelihood, planning
+from lrl.mixed import holdout, likelihood, planning
 from lrl.mixed.chunks import Chunk, Tasks, chunks
 from lrl.mixed.design import Design
 from lrl.mixed.effects import Block, check_size
+from lrl.mixed.expansion import Estimate
 from lrl.mixed.layout import LEVELS, Layout
 from lrl.mixed.model import Choice, Model
 from lrl.mixed.predictor import Predictor
@@ -27,6 +28,9 @@ from lrl.mixed.stream import Stream
 from lrl.training.census import census
 from lrl.training.certificate import solve_all
 from lrl.training.passes import Local, Passes, Threads
+
+# Of very many groups, so many lead most of the way to a fit for a small share of the work.
+_LEADING_GROUPS = (1000, 8000)
 
 
 @attrs.frozen(eq=False)
@@ -56,7 +60,7 @@ def fit(
     check_size(len(source.keys), design.heads, len(plan.layout.varying))
     with source.chunks(plan.layout) as passes:
         trained = train(settings, schema, plan, design, passes)
-        optimum = trained.optimum or _certified(settings, plan, passes, trained.predictor)
+        optimum = trained.optimum or _certified(settings, plan, passes, trained.predictor, design)
         noise = _noise(plan, passes, trained, design)
         passes.sum(Chunk.forget)
         blocks = _solved(plan, passes, trained.predictor, source)
@@ -90,17 +94,13 @@ def train(
     mean = np.zeros(q if design.heads == 1 else (design.heads, q))
     weight, count = passes.sum(_totals)
     if at := plan.start:
-        target = Prior.plain(at.prior.mean).covariance if plan.target is None else plan.target
-        # Parts that can stand in for each other settle slowly.
-        patient = plan.form is POOLED or design.codes.size or not family.likelihood
-        at = likelihood.maximize(passes, at, plan.form, target, *((40, 1e-4) if patient else (8,)))
-        at = likelihood.settled(passes, at) if len(at.layout.exact) < len(shared.blocks) else at
+        at = _likeliest(plan, at, design, passes)
         shared, mean = at.split(at.coef, layout)
         passes.sum(Chunk.forget)
     if plan.reshaping:
         tasks, start = Tasks(passes, family, shared), Representation.identity(q).with_mean(0 * mean)
         optimum = settings.optimum(
-            tasks, start, plan.training_strength, plan.mean_ridge(weight), False
+            tasks, start, plan.training_strength, plan.mean_ridge(weight)
         )
         B = plan.reshaping.apply(optimum.representation, settings.rank)
         prior = Prior(B, plan.training_strength)
@@ -116,6 +116,21 @@ def train(
     return Trained(predictor, weight, noise, optimum)
 
 
+def _likeliest(plan: Plan, at: Estimate, design: Design, passes: Passes) -> Estimate:
+    """Return the estimate that maximises the likelihood of all groups."""
+    target = Prior.plain(at.prior.mean).covariance if plan.target is None else plan.target
+    if plan.form is POOLED or design.codes.size or not at.family.likelihood:
+        # Parts that can stand in for each other settle slowly.
+        at = likelihood.maximize(passes, at, plan.form, target, 40, 1e-4)
+    elif few := holdout.spaced(design, _LEADING_GROUPS[-1]):
+        at = likelihood.maximize(Local(chunks(plan.layout.apply(few))), at, plan.form, target, 8)
+        at = likelihood.maximize(passes, at, plan.form, target, 8, 0.1)
+    else:
+        at = likelihood.maximize(passes, at, plan.form, target, plan.rounds)
+    exact = len(at.layout.exact) == len(at.shared.blocks)
+    return at if exact else likelihood.settled(passes, at)
+
+
 def _totals(chunk: Chunk) -> tuple[float, int]:
     return float(chunk.design.weights.sum()), int(chunk.design.copies.sum())
 
@@ -127,13 +142,20 @@ def _ridge(settings: Settings, design: Design, shared: Shared) -> Array:
     return Block.solve(rows, settings.family, prior, evidence=False).coef[:, 0]
 
 
-def _certified(settings: Settings, plan: Plan, passes: Passes, predictor: Predictor) -> Optimum:
-    """Return the paper's optimum for the task term, with the shared part and the mean held fixed."""
-    prior, coef = predictor.prior, predictor.shared.coef.copy()
+def _certified(
+    settings: Settings, plan: Plan, passes: Passes, predictor: Predictor, design: Design
+) -> Optimum:
+    """Return the paper's optimum for the task term, with all that is shared held fixed."""
+    family, prior, coef = settings.family, predictor.prior, predictor.shared.coef.copy()
     coef[:, plan.layout.varying] = prior.mean
-    tasks = Tasks(passes, settings.family, attrs.evolve(predictor.shared, coef=coef))
-    start = prior.representation.with_mean(None)
-    found = settings.optimum(tasks, start, plan.training_strength, 1.0, False)
+    fixed, strength = attrs.evolve(predictor.shared, coef=coef), plan.training_strength
+    start, quiet = prior.representation.with_mean(None), attrs.evolve(settings, progress=None)
+    near = False
+    for groups in _LEADING_GROUPS if family.smooth else ():
+        if few := holdout.spaced(design, groups):
+            tasks = Tasks(Local(chunks(plan.layout.apply(few))), family, fixed)
+            start, near = quiet.optimum(tasks, start, strength, 1.0, near=near).representation, True
+    found = settings.optimum(Tasks(passes, family, fixed), start, strength, 1.0, near=near)
     return attrs.evolve(found, representation=found.representation.with_mean(prior.mean))
 
 

@@ -15,6 +15,7 @@ from lrl.mixed.calibration import moderated
 from lrl.mixed.design import Design
 from lrl.mixed.effects import Block
 from lrl.mixed.family import Family
+from lrl.mixed.layout import Layout
 from lrl.mixed.priors import Prior
 
 FOLDS = 5
@@ -22,6 +23,8 @@ FOLDS = 5
 _GROUPS, _ENTRIES, MOST_ROWS = 2000, 2**22, 5000
 # Folds are run until about this many tasks have been held out, each in this many episodes in all.
 _HELD_OUT, _EPISODES = 600, 800
+# The rows times the squared width of Z that a step of the likelihood may cost in tuning.
+_WORK = 2**27
 
 
 @attrs.frozen(eq=False)
@@ -78,7 +81,31 @@ def sample(design: Design, rng: np.random.Generator) -> Design:
     return design.select(rows, starts)
 
 
-def folds(design: Design, rng: np.random.Generator) -> list[Fold]:
+def thinned(design: Design) -> Design:
+    """Return fewer rows of each group if Z is so wide that fitting them all, often, is slow."""
+    q = design.Z.shape[1]
+    most = max(_WORK // (len(design) * q * q), 64)
+    if most >= min(q, design.sizes.max()):
+        return design
+    wanted, rng = np.minimum(design.sizes, most), np.random.default_rng(0)
+    return design.select(*_draw(design.starts[:-1], design.sizes, wanted, rng))
+
+
+def affordable_rounds(design: Design, least: int = 2) -> int:
+    """Return how many rounds of the likelihood one candidate may take on these rows."""
+    return int(np.clip(2 * _WORK // (design.Z.size * design.Z.shape[1]), least, 8))
+
+
+def spaced(design: Design, groups: int) -> Design | None:
+    """Return about so many evenly spaced groups, or None if that would save little.
+
+    Of very short groups it takes more, since each tells less.
+    """
+    stride = min(len(design) // groups, len(design.Y) // (16 * groups))
+    return design.take(np.arange(0, len(design), stride)) if stride > 2 else None
+
+
+def folds(design: Design, layout: Layout, rng: np.random.Generator) -> list[Fold]:
     """Return the folds to tune on."""
     T, counts, everyone = len(design), design.counts, np.arange(len(design))
     if T < FOLDS:
@@ -89,7 +116,8 @@ def folds(design: Design, rng: np.random.Generator) -> list[Fold]:
             train, rest = split(design, everyone, kept, counts - kept, rng)
             made.append(Fold(train, Episodes(train.take(scored), rest.take(scored)), 1))
         return made
-    count = min(FOLDS, math.ceil(FOLDS * _HELD_OUT / T), max(2**23 // design.entries, 2))
+    size = max(design.entries, layout.is_dense * len(design.Y) * len(layout.varying))
+    count = min(FOLDS, math.ceil(FOLDS * _HELD_OUT / T), max(2**23 // size, 2))
     # Three folds do where they already score thousands of rows.
     count = min(count, 3) if counts.sum() > 8000 else count
     repeats = min(math.ceil(_EPISODES * FOLDS / (count * T)), 8)

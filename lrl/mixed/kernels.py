@@ -24,30 +24,37 @@ def _cholesky(A: Array) -> None:
 
 
 @tight
-def _forward(L: Array, M: Array, triangular: bool) -> None:
-    """Overwrite M with L⁻¹M. `triangular` says that M is lower triangular too."""
-    for i in range(len(M)):
-        row = M[i]
-        for k in range(i):
-            share, other = L[i, k], M[k]
-            for j in range(k + 1 if triangular else len(row)):
-                row[j] -= share * other[j]
-        scale = 1.0 / L[i, i] if L[i, i] else 0.0
-        for j in range(len(row)):
-            row[j] *= scale
+def _whiten(G: Array, N: Array) -> float:
+    """Fill the zeros of N with the inverse of I + G's Cholesky factor, and return log det(I + G).
 
-
-@kernel
-def _factor(rows: Array) -> tuple[Array, float]:
-    """Return the Cholesky factor of I + rows·rowsᵀ, and that matrix's log-determinant."""
-    K = np.dot(rows, rows.T)
-    for i in range(len(K)):
-        K[i, i] += 1.0
-    _cholesky(K)
+    Each row of N follows from those above it. Taking four of them at once halves the time.
+    """
     volume = 0.0
-    for i in range(len(K)):
-        volume += 2 * np.log(max(K[i, i], 1.0))
-    return K, volume
+    for i in range(len(G)):
+        g, new, pivot = G[i], N[i], 1.0 + G[i, i]
+        for r in range(0, i - 3, 4):
+            u0, u1, u2, u3 = N[r], N[r + 1], N[r + 2], N[r + 3]
+            a0 = a1 = a2 = a3 = 0.0
+            for j in range(r + 4):
+                a0, a1 = a0 + u0[j] * g[j], a1 + u1[j] * g[j]
+                a2, a3 = a2 + u2[j] * g[j], a3 + u3[j] * g[j]
+            pivot -= a0 * a0 + a1 * a1 + a2 * a2 + a3 * a3
+            for j in range(r + 4):
+                new[j] -= a0 * u0[j] + a1 * u1[j] + a2 * u2[j] + a3 * u3[j]
+        for r in range(i - i % 4, i):
+            a0 = 0.0
+            for j in range(r + 1):
+                a0 += N[r, j] * g[j]
+            pivot -= a0 * a0
+            for j in range(r + 1):
+                new[j] -= a0 * N[r, j]
+        # The true pivot is at least 1, and anything below the last term is rounding error.
+        pivot = max(pivot, 1.0, 1e-13 * g[i])
+        new[i], scale = 1.0, 1 / np.sqrt(pivot)
+        for j in range(i + 1):
+            new[j] *= scale
+        volume += np.log(pivot)
+    return volume
 
 
 @kernel
@@ -82,16 +89,12 @@ def factor_inverses(Phi: Array, starts: Indices, places: Indices) -> tuple[Array
     for t in range(len(starts) - 1):
         own = Phi[starts[t] : starts[t + 1]]
         N = flat[places[t] : places[t + 1]].reshape((-1, len(own)))
-        square = len(N) == len(own)
-        for i in range(len(own)):
-            if square:
-                N[i, i] = 1.0
-            else:
-                for j in range(len(N)):
-                    N[j, i] = own[i, j]
-        L, part = _factor(own if square else N)
-        _forward(L, N, square)
-        volume += part
+        if len(N) == len(own):
+            volume += _whiten(np.dot(own, own.T), N)
+        else:
+            inverse = np.zeros((len(N), len(N)))
+            volume += _whiten(np.dot(own.T, own), inverse)
+            np.dot(inverse, own.T, N)
     return flat, volume
 
 
@@ -113,6 +116,22 @@ def times_inverses(flat: Array, starts: Indices, places: Indices, M: Array) -> A
     return out
 
 
+@kernel
+def split_inverses(flat: Array, starts: Indices, places: Indices, M: Array) -> tuple[Array, Array]:
+    """Return a U and a V for which UᵀU − VᵀV is the sum of the tasks' Mᵀ(I + ΦΦᵀ)⁻¹M."""
+    U, V, filled = np.empty_like(M), np.empty_like(M), 0
+    for t in range(len(starts) - 1):
+        own, result = M[starts[t] : starts[t + 1]], U[starts[t] : starts[t + 1]]
+        N = flat[places[t] : places[t + 1]].reshape((-1, len(own)))
+        if len(N) < len(own):
+            for i in range(len(own)):
+                for j in range(M.shape[1]):
+                    result[i, j] = own[i, j]
+            result, filled = V[filled : filled + len(N)], filled + len(N)
+        np.dot(N, own, result)
+    return U, V[:filled]
+
+
 @tight
 def _add_projection(N: Array, M: Array, out: Array) -> None:
     """Add NᵀNM to `out`. For small N this takes less time than a call into BLAS."""
@@ -127,23 +146,35 @@ def _add_projection(N: Array, M: Array, out: Array) -> None:
 
 @kernel
 def posterior_variances(R: Array, own: Indices, Z: Array, asked: Indices) -> Array:
-    """Return zᵀ(I + RᵀR)⁻¹z for each row of Z, with the R of its task. R is overwritten."""
-    out = np.empty(len(Z))
+    """Return zᵀ(I + RᵀR)⁻¹z for each row of Z, with the R of its task."""
+    out = np.zeros(len(Z))
+    for i in range(len(Z)):
+        for j in range(Z.shape[1]):
+            out[i] += Z[i, j] ** 2
     for t in range(len(own) - 1):
-        Y = R[own[t] : own[t + 1]]
-        if len(Y):
-            _forward(_factor(Y)[0], Y, False)
-        for row in range(asked[t], asked[t + 1]):
-            variance = 0.0
-            for j in range(Z.shape[1]):
-                variance += Z[row, j] ** 2
-            for i in range(len(Y)):
-                seen = 0.0
-                for j in range(Z.shape[1]):
-                    seen += Y[i, j] * Z[row, j]
-                variance -= seen**2
-            out[row] = max(variance, 0.0)
+        rows, first = R[own[t] : own[t + 1]], asked[t]
+        if len(rows) and asked[t + 1] > first:
+            N = np.zeros((len(rows), len(rows)))
+            _whiten(np.dot(rows, rows.T), N)
+            seen = np.dot(np.dot(Z[first : asked[t + 1]], rows.T), N.T)
+            for i in range(len(seen)):
+                for j in range(len(rows)):
+                    out[first + i] = max(out[first + i] - seen[i, j] ** 2, 0.0)
     return out
+
+
+@kernel
+def permute_rows(X: Array, order: Indices) -> None:
+    """Overwrite X with X[order], by following the cycles of that permutation."""
+    placed = np.zeros(len(X), np.bool_)
+    for first in range(len(X)):
+        i = first
+        while not placed[i]:
+            placed[i], source = True, order[i]
+            if source != first:
+                for j in range(X.shape[1]):
+                    X[i, j], X[source, j] = X[source, j], X[i, j]
+            i = source
 
 
 @kernel

@@ -51,7 +51,7 @@ def start(family: Family, layout: Layout, design: Design, variance: float = 1.0)
     return Estimate(family, layout, Shared.blank(layout, design), Prior.from_root(root, plain.mean))
 
 
-def first_fit(passes: Passes, family: Family, layout: Layout, design: Design) -> Estimate:
+def first_fit(passes: Passes, family: Family, layout: Layout, design: Design, rounds: int) -> Estimate:
     """Return the fit with one variance for all slopes.
 
     Where a feature's effect within groups differs from its effect between them, the likelihood has
@@ -60,12 +60,12 @@ def first_fit(passes: Passes, family: Family, layout: Layout, design: Design) ->
     tight = start(family, layout, design)
     target = tight.prior.covariance
     loose = start(family, layout, design, 30.0 if family.classifies else 1e3)
-    tight = maximize(passes, tight, COMMON, target, 8 if family.likelihood else 30)
+    tight = maximize(passes, tight, COMMON, target, rounds if family.likelihood else 30)
     if family.likelihood:
-        loose = maximize(passes, loose, COMMON, target, 3)
+        loose = maximize(passes, loose, COMMON, target, min(rounds, 3))
     # Short tasks leave the likelihood flat all the way to no noise, so a tie goes to the tight one.
     return (
-        maximize(passes, loose, COMMON, target, 8) if loose.deviance < tight.deviance - 8 else tight
+        maximize(passes, loose, COMMON, target, rounds) if loose.deviance < tight.deviance - 8 else tight
     )
 
 
@@ -120,10 +120,10 @@ class Step:
         probed = np.ones(penalty.shape[1], bool)
         probed[at.layout.varying] = False
         # Many columns average out a probe's luck by themselves.
-        count = 0 if not probed.any() else 4 if probed.sum() < 20_000 else 1
+        count = (0, 4, 2, 1)[np.searchsorted([0, 128, 20_000], probed.sum())]
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(probed), count)) * probed[:, None]
         roots = np.sqrt(penalty)[:, :, None]
-        solved = equations.solve(np.dstack([gradient, roots * signs]), 0.01)
+        solved = equations.solve(np.dstack([gradient, roots * signs]), 0.05)
         change, left = _damped(solved[:, :, 0], at), solved[:, :, 1:]
         used = 1 - (signs * roots * left).sum(axis=2) / max(count, 1)
         used[:, exact] = 1 - penalty[:, exact] * np.einsum("hjj->hj", equations.inverse)
@@ -166,6 +166,7 @@ class Remainder:
     W: Array
     squares: float
     count: int
+    tasks: int
     deviance: float
     smoothing: float
 
@@ -174,7 +175,7 @@ class Remainder:
         cls, passes: Passes, at: Estimate, equations: NormalEquations, step: Step
     ) -> "Remainder":
         V = np.dstack([step.change, step.left, step.right])
-        W, taken, squares, count, volume, primal, misses, weight = passes.sum(_sums, at, V)
+        W, taken, squares, count, tasks, volume, primal, misses, weight = passes.sum(_sums, at, V)
         L, z = at.prior.root, np.searchsorted(equations.exact, at.layout.varying)
         P, W = L.T @ equations.block.sum(axis=0)[np.ix_(z, z)] @ L, L.T @ W @ L
         if step.left.size:
@@ -184,7 +185,7 @@ class Remainder:
         deviance = volume + (count * np.log(misfit) if at.family.dispersed else 2 * primal)
         # A kink is smoothed over about the width of the residuals.
         smoothing = float(np.clip(np.sqrt(misses / weight), 1e-3, 1.0)) if misses else 1.0
-        return cls(P, W, squares, count, float(deviance), smoothing)
+        return cls(P, W, squares, count, tasks, float(deviance), smoothing)
 
     def noise(self, shared_freedom: float) -> float:
         spare = max(self.count - np.trace(self.P) - shared_freedom, 1e-3 * self.count)
@@ -203,7 +204,7 @@ def _less(P: Array, taken: Array) -> Array:
 
 def _sums(
     chunk: Chunk, at: Estimate, V: Array
-) -> tuple[Array, Array, float, int, float, float, float, float]:
+) -> tuple[Array, Array, float, int, int, float, float, float, float]:
     q, probes, design = len(at.layout.varying), V.shape[2] // 2, chunk.design
     W, taken, squares = np.zeros((q, q)), np.zeros((q, q)), 0.0
     found = expansions(chunk, at)
@@ -217,4 +218,4 @@ def _sums(
             taken += each.by_task(left).T @ each.by_task(right)
     volume, primal, misses = np.sum([(e.S.log_determinant, e.primal, e.misses) for e in found], 0)
     count, weight = design.heads * int(design.copies.sum()), design.heads * design.weights.sum()
-    return W, taken, squares, count, volume, primal, misses, weight
+    return W, taken, squares, count, design.heads * len(design), volume, primal, misses, weight

@@ -68,12 +68,12 @@ class Model:
         if short := sum(block.short for block in blocks):
             message = f"On {short} of {len(keys)} tasks: {Status.STOPPED_SHORT.value}"
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
-        effects, first = self.effects, 0
-        for _, alike in itertools.groupby(blocks, lambda block: bool(block.evidence)):
-            block = Block.join(list(alike))
-            own = keys[first : (first := first + block.coef.shape[1])]
-            effects = effects.add(attrs.evolve(block, keys=own))
-        return attrs.evolve(self, effects=effects)
+        ends = itertools.accumulate(block.coef.shape[1] for block in blocks)
+        named = (
+            attrs.evolve(block, keys=keys[end - block.coef.shape[1] : end])
+            for block, end in zip(blocks, ends, strict=True)
+        )
+        return attrs.evolve(self, effects=self.effects.add(*named))
 
     def adapted(self, keys: Sequence[str], design: Design, threads: Threads) -> "Model":
         """Return the model that also knows these groups, and any level that is new with them."""

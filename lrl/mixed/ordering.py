@@ -1,23 +1,30 @@
 """Puts rows in an order that depends only on what they hold, and sees what their weights mean."""
 
+import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices, Matrix, is_sparse
 from lrl.mixed.design import Design
-from lrl.mixed.kernels import order_within
+from lrl.mixed.kernels import order_within, permute_rows
 
 
 def sorted_design(design: Design, owners: Indices) -> tuple[Design, Indices]:
     """Return the rows of positive weight by group, and which of the groups in `owners` have any.
 
-    Rows are drawn by position when they are held out, so a fit depends on their order.
+    Rows are drawn by position when they are held out, so a fit depends on their order. A dense X
+    is sorted in place, since a copy would set the fit's peak of memory.
     """
     rows = np.flatnonzero(design.weights)
     rows, sizes = rows[np.argsort(owners[rows], kind="stable")], np.bincount(owners[rows])
     starts = np.append(0, np.cumsum(sizes[sizes > 0]))
     targets = np.nan_to_num(design.Y) @ _irregular(design.heads)
     keys = _cells(design.X, design.codes) + targets + 1e-8 * np.log(design.weights + 1e-300)
-    return design.select(order_within(keys, rows, starts), starts), np.flatnonzero(sizes)
+    order, X = order_within(keys, rows, starts), design.X
+    if is_sparse(X):
+        return design.select(order, starts), np.flatnonzero(sizes)
+    permute_rows(X, np.append(order, np.flatnonzero(design.weights == 0)))
+    rest, X = attrs.evolve(design, X=X[:, :0], Z=X[:, :0]).select(order, starts), X[: len(order)]
+    return attrs.evolve(rest, X=X, Z=X), np.flatnonzero(sizes)
 
 
 def is_frequency_table(design: Design) -> bool:

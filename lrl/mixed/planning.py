@@ -43,7 +43,7 @@ def plan(
             start = _first_fit(settings, wider, sample, threads)
         layout = wider
 
-    settings, folds, plans = _affordable(settings, layout), holdout.folds(sample, rng), []
+    settings, folds, plans = _affordable(settings, layout), holdout.folds(sample, layout, rng), []
     if start and likely and (start.layout is layout or not schema.settled):
         search = Search(settings, start.layout, start, folds, threads)
         plans.append(search.by_likelihood(schema.idle_within(start.layout)))
@@ -66,8 +66,9 @@ def _is_narrow(layout: Layout, sample: Design) -> bool:
 def _first_fit(settings: Settings, layout: Layout, sample: Design, threads: Threads) -> Estimate:
     """Fit the sample by likelihood, with only the intercept varying if Z is too wide for that."""
     layout = layout if _is_narrow(layout, sample) else layout.only_intercept()
-    passes = Local(chunks(layout.arranged(sample)), threads)
-    return likelihood.first_fit(passes, settings.family, layout, sample)
+    few = holdout.thinned(layout.arranged(sample))
+    rounds = holdout.affordable_rounds(few, least=3)
+    return likelihood.first_fit(Local(chunks(few), threads), settings.family, layout, few, rounds)
 
 
 def _pooled(settings: Settings, layout: Layout, design: Design) -> Plan:

@@ -43,6 +43,11 @@ class MarginalPrecision:
     def __matmul__(self, M: Array) -> Array:
         return kernels.times_inverses(self.flat, self.starts, self.places, np.ascontiguousarray(M))
 
+    def gram(self, A: Array) -> Array:
+        """Return AᵀSA."""
+        U, V = kernels.split_inverses(self.flat, self.starts, self.places, np.ascontiguousarray(A))
+        return U.T @ U - V.T @ V
+
     def diagonal(self, A: Matrix) -> Array:
         """Return the diagonal of AᵀSA."""
         if not is_sparse(A):

@@ -124,7 +124,7 @@ class Covariance:
         return self.structure.value.format(self.shrinkage)
 
     def step(self, L: Array, P: Array, W: Array, target: Array) -> tuple[Array, float]:
-        """Return the next root of C, and about how much the step changes the log-likelihood.
+        """Return the next root of C, and how far it moved, weighted by the freedom in use.
 
         In coordinates where C = I, let W be the sum of the tasks' wwᵀ/φ and P that of ΦᵀSΦ. The
         likelihood is stationary where they are equal. MacKay's update moves C by their ratio, and

@@ -15,7 +15,7 @@ from lrl.mixed import likelihood
 from lrl.mixed.calibration import AS_IS, Calibration, covering_noise, fit_calibration
 from lrl.mixed.chunks import Tasks, chunks
 from lrl.mixed.expansion import Estimate
-from lrl.mixed.holdout import Episodes, Fold
+from lrl.mixed.holdout import Episodes, Fold, affordable_rounds, thinned
 from lrl.mixed.layout import Layout
 from lrl.mixed.priors import (
     AS_CERTIFIED,
@@ -45,6 +45,7 @@ class Plan:
         start: Where the likelihood's loop starts, or None if the model has no use for the loop.
         form: The covariance that the loop fits.
         target: What that is drawn towards.
+        rounds: The most that the loop takes, unless parts settle slowly.
         reshaping: If given, the prior is the paper's optimum in this shape, and not the loop's.
         multiple: Of the prior's own strength.
         training_strength: The κ of the paper's problem.
@@ -58,6 +59,7 @@ class Plan:
     start: Estimate | None
     form: Covariance = COMMON
     target: Array | None = None
+    rounds: int = 8
     reshaping: Reshaping | None = None
     multiple: float = 1.0
     training_strength: float
@@ -110,7 +112,8 @@ class Search:
         shared = Shared.blank(layout, train)
         if at:
             plain = Prior.plain(at.prior.mean).covariance
-            at = likelihood.maximize(Local(chunks(train)), at, COMMON, plain, 3)
+            rounds = min(affordable_rounds(few := thinned(train)), 3)
+            at = likelihood.maximize(Local(chunks(few)), at, COMMON, plain, rounds)
             shared = at.split(at.coef, layout)[0]
         doubt = shared.level_variances(layout, query.X, query.codes)
         train, support, query = (
@@ -134,6 +137,7 @@ class Search:
                 start=start,
                 form=forms[0],
                 target=np.mean(targets, axis=0),
+                rounds=affordable_rounds(self.folds[0].train, least=4),
                 training_strength=self.settings.strength or start.prior.strength,
             )
             seen.append(self._candidate(plan, priors))
@@ -143,7 +147,7 @@ class Search:
         # Prefer the simplest covariance unless it loses by half a standard error, and the
         # likelihood's own strength unless it loses by two.
         best = min(seen, key=_COST)
-        best = best if _clearly_less(best.losses, seen[0].losses, 0.5) else seen[0]
+        best = next(c for c in seen if not _clearly_less(best.losses, c.losses, 0.5))
         # A held-out task's new levels are not fitted here, so they would pass for noise.
         if max(np.mean(fold.episodes.level_variances) for fold in self.folds) < 0.1:
             rescaled = self._rescaled(best, math.sqrt(2))
@@ -152,7 +156,7 @@ class Search:
 
     def _path(self, k: int) -> Iterator[tuple[Covariance, Estimate, Array]]:
         """Yield one fold's fits with their forms and targets. Each starts from the one before."""
-        at, design = self.estimates[k], self.folds[k].train
+        at, design = self.estimates[k], thinned(self.folds[k].train)
         assert at
         yield COMMON, at, Prior.plain(at.prior.mean).covariance
         blocks, q = self.layout.blocks[self.layout.varying], len(self.layout.varying)
@@ -160,7 +164,7 @@ class Search:
         shared = attrs.evolve(Shared.blank(layout, design), variances=at.shared.variances)
         at, target = attrs.evolve(at, layout=layout, shared=shared), at.prior.covariance
         for form in () if q == 1 else (DIAGONAL, *CORRELATED * (q <= _MOST_CORRELATED)):
-            at = likelihood.maximize(passes, at, form, target, 8)
+            at = likelihood.maximize(passes, at, form, target, affordable_rounds(design))
             yield form, at, target
             target = at.prior.covariance if form is DIAGONAL else target
 
@@ -184,7 +188,7 @@ class Search:
 
             def optimum(k: int) -> Representation:
                 ridge = plan.mean_ridge(float(self.folds[k].train.weights.sum()))
-                return settings.optimum(tasks[k], latest[k], strength, ridge, True).representation
+                return settings.optimum(tasks[k], latest[k], strength, ridge, rough=True).representation
 
             latest[:] = list(self.threads.map(optimum, range(len(tasks))))
             return self._candidate(plan, [Prior(B, strength) for B in latest])

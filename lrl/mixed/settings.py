@@ -31,7 +31,7 @@ class Settings:
         return Prior(prior.representation, self.strength or multiple * prior.strength)
 
     def optimum(
-        self, tasks: Passes, start: Representation, strength: float, ridge: float, rough: bool
+        self, tasks: Passes, start: Representation, strength: float, ridge: float, *, rough: bool = False, near: bool = False
     ) -> Optimum:
         """Return the paper's optimum, over the mean too if `start` has one."""
         return optimizer.optimize(
@@ -43,4 +43,5 @@ class Settings:
             rank=self.rank,
             max_passes=15 if rough else 1000,
             progress=None if rough else self.progress,
+            near=near,
         )

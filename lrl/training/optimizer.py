@@ -25,14 +25,20 @@ def optimize(
     rank: int | None = None,
     max_passes: int = 1000,
     progress: Reporter | None = None,
+    near: bool = False,
 ) -> Optimum:
-    """Minimise from `start`, over the mean too if `start` has one."""
+    """Minimise from `start`, over the mean too if `start` has one.
+
+    `near` says that the loss is smooth and `start` almost optimal, so its factor is used as it is.
+    """
     # The optimum lies in the span of the tasks' u, so its rank is at most their number.
     needed = min(count.d, count.tasks)
     columns = min(rank or needed, needed)
     landscape = Landscape(passes, count, objective, columns)
-    M, value = landscape.first_factor(start)
-    landscape.smoothing = first_smoothing(passes, objective, value)
+    M = start.F
+    if not near:
+        M, value = landscape.first_factor(start)
+        landscape.smoothing = first_smoothing(passes, objective, value)
     point = landscape.at(M, start.mean)
     memory, record = Memory(20 if M.size < 2**18 else 6), _Record(point.representation, progress)
     # How far the estimate of the gap understated it last time, and when to look regardless.
