@@ -43,7 +43,9 @@ def _evaluated(
         if (roles.task or len(paths) == 1) and not paths[0].endswith(".lrl"):
             with inputs.for_new_model(paths, roles, method, file, meter) as (model, data):
                 summary.show_columns(data)
+                inputs.tell_unused(method)
                 X, y, weights = data.load()
+            varying = model.varying
             if fit:
                 model.fit(X, y, weights, progress=meter)
         else:
@@ -58,9 +60,8 @@ def _evaluated(
             model = lrl.load(paths[0])
             with inputs.for_fitted_model(model, paths[1:], roles, file, meter) as data:
                 X, y, weights = data.load()
-        kinds = {field.name: field.kind for field in data.features if field.kind != "empty"}
-        tasks = [field.name for field in data.tasks]
-        estimator = clone(model).set_params(task=tasks, types=kinds)
+            varying = None if model.varying is None else inputs.column_names(model, model.varying)
+        estimator = clone(model).set_params(**inputs.arguments(data), varying=varying)
         return model, lrl.evaluate(
             estimator, X, y, sample_weight=weights, shots=shots, seed=method.seed, progress=meter
         )

@@ -77,6 +77,8 @@ def fit(
         inputs.for_new_model(tables, roles, method, file, meter) as (model, data),
     ):
         summary.show_columns(data)
+        if not scale.stream:
+            inputs.tell_unused(method)
         if scale.stream or client:
             progress = meter.rows("grouping", data.table.n_rows)
             with grouped(data, method.seed, scale.chunk_rows, progress) as groups:

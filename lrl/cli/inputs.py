@@ -18,6 +18,7 @@ from lrl.files.survey import Field
 from lrl.files.table import read_table
 from lrl.models.targets import MOST_CLASSES
 from lrl.tables.ids import task_columns
+from lrl.tables.levels import factor_columns
 from lrl.tables.spelling import spell
 
 Model: TypeAlias = "lrl.MetaRegressor | lrl.MetaClassifier"
@@ -48,6 +49,7 @@ def for_new_model(
             roles.task,
             roles.target,
             weight=roles.weight,
+            factors=roles.factor or (),
             features=roles.feature or (),
             drop=roles.drop or (),
             types=types,
@@ -55,9 +57,49 @@ def for_new_model(
         data = data.with_classes(classify, MOST_CLASSES)
         assert data.target is not None
         estimator = lrl.MetaClassifier if data.target.n_levels else lrl.MetaRegressor
-        tasks = [field.name for field in data.tasks]
-        kinds: dict[Any, Any] = {field.name: field.kind for field in data.features}
-        yield estimator(tasks if len(tasks) > 1 else tasks[0], types=kinds, **parameters), data
+        yield estimator(**arguments(data), varying=_varying(data, roles), **parameters), data
+
+
+def arguments(data: Dataset) -> dict[str, Any]:
+    """An estimator's arguments that name the columns of a data set."""
+
+    def names(fields: Sequence[Field]) -> str | list[str]:
+        return fields[0].name if len(fields) == 1 else [field.name for field in fields]
+
+    return {
+        "task": names(data.tasks),
+        "factors": list(map(names, data.factors)) or None,
+        "types": {field.name: field.kind for field in data.features if field.kind != "empty"},
+    }
+
+
+def _varying(data: Dataset, roles: Roles) -> list[str] | None:
+    if not roles.varying:
+        return None
+    if list(map(fold, roles.varying)) == ["none"] and "none" not in map(fold, data.table.names):
+        return []
+    features, positions = {f.position: f.name for f in data.features}, []
+    for name in roles.varying:
+        positions.append(data.table.find(name))
+        if positions[-1] not in features:
+            raise InputError(
+                f"--varying names {quote(name)}, which is not among the features. Name a feature, "
+                "or for an effect of each task and level, pass --factor TASK:COLUMN."
+            )
+    return [features[position] for position in dict.fromkeys(positions)]
+
+
+def tell_unused(method: Method) -> None:
+    """Say which options do nothing in a fit that is not a stream."""
+    if given := method.stream_options:
+        verb = "does" if len(given) == 1 else "do"
+        say(f"{' and '.join(given)} {verb} nothing here: only `lrl fit --stream` learns online.")
+
+
+def column_names(model: Model, columns: Any) -> list[str]:
+    """The names of columns that a model's argument gives by name or by position."""
+    inputs = list(map(str, model.encoder_.inputs))
+    return [str(c) if str(c) in inputs else inputs[int(c)] for c in task_columns(columns)]
 
 
 def notes(data: Dataset) -> dict[str, Any]:
@@ -73,8 +115,8 @@ def for_fitted_model(
     encoder, remembered = model.encoder_, model.notes_ or {}
     if not encoder.named:
         raise InputError("The model was fitted on an array. Fit it on a frame with column names.")
-    inputs = list(map(str, encoder.inputs))
-    tasks = [str(t) if str(t) in inputs else inputs[int(t)] for t in task_columns(model.task)]
+    tasks = column_names(model, model.task)
+    factors = [column_names(model, columns) for columns in factor_columns(model.factors)]
     wanted = tasks + [str(column.name) for column in encoder.columns]
     if roles is not None:
         if not (target := roles.target or model.target_name_):
@@ -89,7 +131,8 @@ def for_fitted_model(
         features = [
             field(str(column.name), column.kind, column.levels) for column in encoder.columns
         ]
-        data = Dataset(table, [field(name) for name in tasks], features)
+        groupings = [tuple(map(field, names)) for names in factors]
+        data = Dataset(table, list(map(field, tasks)), features, factors=groupings)
         if roles is not None:
             classes = getattr(model, "classes_", None)
             words = classes is not None and classes.dtype.kind not in "biuf"
@@ -101,7 +144,7 @@ def for_fitted_model(
             if weight and (roles.weight or fold(weight) in map(fold, table.names)):
                 data = attrs.evolve(data, weight=field(weight, "number"))
             elif weight:
-                say(f"The table has no weight column {quote(weight)}, so each row counts once.")
+                say(f"The table has no weight column {quote(weight)}, so its rows count alike.")
         data = data.surveyed(meter.rows("checking", table.n_rows))
         _tell_gaps(data.features)
         yield data

@@ -15,7 +15,9 @@ from lrl.files.grouping import Grouped
 
 def stream(model: Model, data: Grouped, checkpoint: Path, seconds: float, meter: Meter) -> Model:
     """Fit on the first part and learn online from the others, going on from a checkpoint."""
-    settings = {name: value for name, value in model.get_params().items() if name != "n_jobs"}
+    # Checkpoints of format 1 know nothing of the last two, so they count only where given.
+    unsaid = ["n_jobs", *(name for name in ("factors", "varying") if getattr(model, name) is None)]
+    settings = {name: value for name, value in model.get_params().items() if name not in unsaid}
     run = f"{data.fingerprint} {type(model).__name__} {settings}"
     model, start = _resumed(checkpoint, run) or (model, 0)
     sizes = [part.n_rows for part in data.parts]

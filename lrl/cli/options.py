@@ -84,6 +84,16 @@ class Roles:
     weight: Annotated[
         str | None, option("Columns", "--weight", "COLUMN", "How much each row counts.")
     ] = None
+    factor: Annotated[
+        list[str] | None,
+        option("Columns", "--factor", "COLUMN", "A further grouping; A:B combines. Repeatable."),
+    ] = None
+    varying: Annotated[
+        list[str] | None,
+        option(
+            "Columns", "--varying", "COLUMN", "Its effect differs by task; or none. Repeatable."
+        ),
+    ] = None
     feature: Annotated[
         list[str] | None,
         option("Columns", "--feature", "COLUMN", "Use only these features. Repeatable."),
@@ -120,8 +130,8 @@ class Method:
 
     loss: Annotated[str | None, _component("loss", "`lrl plugins` lists the names.")] = None
     solver: Annotated[str | None, _component("solver", "Solves each task.")] = None
-    learner: Annotated[str | None, _component("learner", "Learns from a stream.")] = None
-    oracle: Annotated[str | None, _component("oracle", "Finds eigenvectors.")] = None
+    learner: Annotated[str | None, _component("learner", "Learns online, with --stream.")] = None
+    oracle: Annotated[str | None, _component("oracle", "Finds the learner's eigenvectors.")] = None
     strength: Annotated[
         float | None, option("Model", "--strength", "X", "The regularisation. Tuned if not given.")
     ] = None
@@ -136,6 +146,11 @@ class Method:
     seed: Annotated[
         int, option("Model", "--seed", "N", "Seeds every choice.", min=0, max=2**32 - 1)
     ] = 0
+
+    @property
+    def stream_options(self) -> list[str]:
+        """The options given that only a stream uses."""
+        return [f"--{kind}" for kind in ("learner", "oracle") if getattr(self, kind)]
 
     def parameters(self) -> dict[str, Any]:
         """The estimator's arguments, with the components built."""

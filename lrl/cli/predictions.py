@@ -13,6 +13,7 @@ import lrl
 from lrl.cli.inputs import Model
 from lrl.cli.terminal import say
 from lrl.core.errors import InputError
+from lrl.core.protocols import SmoothLoss
 from lrl.files.dataset import Dataset
 from lrl.files.header import fold
 from lrl.files.sources import ROW
@@ -46,7 +47,7 @@ class Predictions:
             raise InputError("The model predicts numbers, so use --interval, not --probabilities.")
         if self.interval and classifies:
             raise InputError("The model predicts classes, so use --probabilities, not --interval.")
-        smooth = hasattr(resolve("loss", self.model.loss), "curvature")
+        smooth = isinstance(resolve("loss", self.model.loss), SmoothLoss)
         if (self.probabilities or self.interval) and not smooth:
             raise InputError("The model's loss gives no uncertainty. Fit with the default --loss.")
 

@@ -7,7 +7,7 @@ import attrs
 from lrl.cli.inputs import Model
 from lrl.cli.terminal import count, say, show
 from lrl.files.dataset import Dataset
-from lrl.files.header import listing
+from lrl.files.header import listing, quote
 from lrl.files.survey import Field
 from lrl.tables.spelling import spell
 
@@ -20,6 +20,8 @@ def columns(data: Dataset) -> list[dict[str, Any]]:
     }
     for field in data.tasks:
         described[field.position] = {"name": field.name, "role": "task"}
+    for field in data.factor_fields:
+        described[field.position] = {"name": field.name, "role": "factor"}
     others = [(data.target, "target"), (data.weight, "weight")]
     for used, role in [*((feature, "feature") for feature in data.features), *others]:
         if used:
@@ -70,6 +72,8 @@ def result(model: Model, data: Dataset) -> dict[str, Any]:
         "columns": columns(data),
         "strength": model.choice_.strength,
         "refinement": model.choice_.refinement,
+        "varying": list(model.choice_.varying),
+        "factor_deviations": model.factor_deviations_,
         "certificate": bounds and attrs.asdict(bounds) | {"gap": bounds.gap},
     }
 
@@ -83,6 +87,14 @@ def show_result(summary: dict[str, Any]) -> None:
     )
     if summary["classes"]:
         say(f"The classes are {listing(summary['classes'])}.")
+    if varying := summary["varying"]:
+        say(f"Each task has its own intercept, and its own effect of {listing(varying)}.")
+    else:
+        say("Each task has its own intercept, and all other effects are shared.")
+    for name, deviation in summary["factor_deviations"].items():
+        say(
+            f"The effects of the factor {quote(name)} have a standard deviation of {deviation:.3g}."
+        )
     say(f"Strength {summary['strength']:.3g}. Refinement: {summary['refinement']}.")
     if bounds := summary["certificate"]:
         say(

@@ -9,7 +9,7 @@ import polars as pl
 
 from lrl.core.errors import InputError
 from lrl.files.cells import canonical, text
-from lrl.files.header import HEAD_ROWS, listing, quote
+from lrl.files.header import HEAD_ROWS, fold, listing, quote
 from lrl.files.sources import ROW
 from lrl.files.survey import Field, survey
 from lrl.files.table import Table
@@ -28,6 +28,12 @@ def split(chunk: pl.DataFrame, names: Sequence[str], target: str) -> Rows:
     return X, y, chunk.get_column(WEIGHT, default=None)
 
 
+def _combination(table: Table, factor: str) -> list[int]:
+    """The positions of a factor's columns, which colons join unless one column has that name."""
+    whole = fold(factor) in map(fold, table.names)
+    return list(dict.fromkeys(map(table.find, [factor] if whole else factor.split(":"))))
+
+
 @attrs.frozen
 class Dataset:
     """The columns of a table that a model reads."""
@@ -38,6 +44,7 @@ class Dataset:
     target: Field | None = None
     weight: Field | None = None
     ignored: dict[int, str] = attrs.Factory(dict)  # by position, why a column is left out
+    factors: list[tuple[Field, ...]] = attrs.Factory(list)  # each factor's columns
 
     @classmethod
     def choose(
@@ -47,6 +54,7 @@ class Dataset:
         target: str,
         *,
         weight: str | None = None,
+        factors: Sequence[str] = (),
         features: Sequence[str] = (),
         drop: Sequence[str] = (),
         types: Mapping[str, str] | None = None,
@@ -55,8 +63,14 @@ class Dataset:
         kinds = table.kinds | {table.find(name): kind for name, kind in (types or {}).items()}
         roles: dict[int, str] = {}
         asked = {"task": tasks, "target": [target], "weight": [weight] if weight else []}
-        for role, names in (asked | {"drop": drop, "feature": features}).items():
-            for position in map(table.find, names):
+        groupings = [_combination(table, factor) for factor in factors]
+        given = {
+            role: list(map(table.find, names))
+            for role, names in (asked | {"drop": drop, "feature": features}).items()
+        }
+        given["factor"] = [p for columns in groupings for p in columns if p not in given["task"]]
+        for role, positions in given.items():
+            for position in positions:
                 if roles.setdefault(position, role) != role:
                     raise InputError(
                         f"Column {quote(table.names[position])} is given to both "
@@ -70,7 +84,7 @@ class Dataset:
             positions = [p for p in roles if roles[p] == role]
             return [Field(table.names[p], p, kind or kinds.get(p)) for p in positions]
 
-        used = (*asked, "feature")
+        used = (*asked, "factor", "feature")
         ignored = {
             p: role.replace("drop", "dropped") for p, role in roles.items() if role not in used
         }
@@ -82,6 +96,7 @@ class Dataset:
             having("target")[0],
             weights[0] if weights else None,
             ignored,
+            [tuple(Field(table.names[p], p) for p in columns) for columns in groupings],
         )
 
     def surveyed(self, progress: Callable[[int], None] = lambda rows: None) -> "Dataset":
@@ -146,9 +161,15 @@ class Dataset:
         return attrs.evolve(self, target=target)
 
     @property
+    def factor_fields(self) -> list[Field]:
+        """The factors' columns that are not the task's, each once."""
+        fields = {field.position: field for factor in self.factors for field in factor}
+        return [f for p, f in fields.items() if all(p != task.position for task in self.tasks)]
+
+    @property
     def names(self) -> list[str]:
-        """The names of X's columns: the task's, then the features'."""
-        return [field.name for field in self.tasks + self.features]
+        """The names of X's columns: the task's, the features', and then the factors'."""
+        return [field.name for field in self.tasks + self.features + self.factor_fields]
 
     def chunks(self) -> Iterator[pl.DataFrame]:
         """The typed chunks, in the file's order."""
@@ -157,8 +178,9 @@ class Dataset:
     def typed(self, chunk: pl.DataFrame) -> pl.DataFrame:
         """One of the table's chunks as ROW, x0, x1, ..., TARGET and WEIGHT."""
         missing = self.table.reading.missing
-        ids = [canonical(chunk[str(field.position)]) for field in self.tasks]
-        inputs = ids + [field.read(chunk, missing) for field in self.features]
+        inputs = [canonical(chunk[str(field.position)]) for field in self.tasks]
+        inputs += [field.read(chunk, missing) for field in self.features]
+        inputs += [canonical(chunk[str(field.position)]) for field in self.factor_fields]
         columns = {ROW: chunk[ROW]} | {f"x{i}": cells for i, cells in enumerate(inputs)}
         if self.target:
             y = self.target.read(chunk, missing)
@@ -183,18 +205,19 @@ class Dataset:
         return self.split(pl.concat(self.chunks(), rechunk=True))
 
     def _pass(self, progress: Callable[[int], None]) -> Iterator[pl.DataFrame]:
-        """The table's chunks, each with its task ids checked."""
+        """The table's chunks, each with its ids checked."""
         absent = "the task id is missing. Fill it in, or delete the row."
         rounded = (
-            "a spreadsheet has rounded the task id, as in 1.23457E+15, so tasks would be merged. "
+            "a spreadsheet has rounded the {0} id, as in 1.23457E+15, so {0}s would be merged. "
             "Export the table again with the column formatted as text."
         )
         done = 0
         for chunk in self.table.chunks():
-            for field in self.tasks:
-                ids = text(chunk[str(field.position)])
-                self._refuse_any(chunk, field, ids.is_null(), absent)
-                self._refuse_any(chunk, field, ids.str.contains(_ROUNDED), rounded)
+            for field in self.tasks + self.factor_fields:
+                ids, is_task = text(chunk[str(field.position)]), field in self.tasks
+                self._refuse_any(chunk, field, ids.is_null() & is_task, absent)
+                problem = rounded.format("task" if is_task else "level")
+                self._refuse_any(chunk, field, ids.str.contains(_ROUNDED), problem)
             yield chunk
             progress(done := done + chunk.height)
 

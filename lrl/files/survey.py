@@ -207,12 +207,12 @@ def _refuse_false_category(column: _Evidence, levels: pl.DataFrame) -> None:
             raise InputError(
                 f"The text in column {quote(name)} differs in nearly every row, like an id or a "
                 f"comment: it starts with {quote(levels['value'][0])}. {drop}, or to keep it "
-                f"{column.keep}."
+                f"{column.keep} or --factor {_shell(name)}."
             )
     if levels.height > MAX_LEVELS:
         raise InputError(
             f"Column {quote(name)} has more than {MAX_LEVELS:,} different values, the limit for "
-            f"a category. {drop}, or merge its rare values."
+            f"a category. {drop}, merge its rare values, or pass --factor {_shell(name)}."
         )
 
 

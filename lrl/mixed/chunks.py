@@ -37,7 +37,7 @@ class Chunk:
 
     @property
     def nbytes(self) -> int:
-        return 24 * (self.design.entries + self.design.Z.size)
+        return 24 * (self.design.entries + int(self.design.Z.size))
 
 
 def chunks(design: Design) -> list[Chunk]:
@@ -60,7 +60,8 @@ class Tasks:
 
     def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
         task = self.family, self.shared, self.version
-        return self.passes.sum(_over_shards, *task, function, *arguments)
+        total: Sums = self.passes.sum(_over_shards, *task, function, *arguments)
+        return total
 
 
 def _over_shards(

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -74,7 +75,7 @@ class Design:
 
     @property
     def zero_mean(self) -> Array:
-        """Zeros in the shape of a prior's mean, which has a row a head only if there are several."""
+        """Zeros in the shape of a prior's mean: one row for each head, or a vector for one."""
         return np.zeros(self.Z.shape[1] if self.heads == 1 else (self.heads, self.Z.shape[1]))
 
     def summing(self, values: Array) -> Matrix:
@@ -105,7 +106,7 @@ class Design:
 
     def given(self, offsets: Array) -> "Design":
         """Return the task term's own problem, in which all other parts are these offsets."""
-        kept = {"Y": self.Y, "weights": self.weights, "copies": self.copies}
+        kept: dict[str, Any] = {"Y": self.Y, "weights": self.weights, "copies": self.copies}
         return Design(X=self.Z, starts=self.starts, offsets=self.offsets + offsets, **kept)
 
     def condensed(self) -> "Design":

@@ -38,7 +38,7 @@ class NormalEquations:
         scale = 1 / np.sqrt(self.diagonal + self.penalty)[:, self.exact, None]
         # The small ridge stands above the rounding error of dependent columns.
         unit = scale * H * scale.mT + 1e-13 * np.eye(len(self.exact))
-        return scale * np.linalg.inv(unit) * scale.mT  # type: ignore[no-any-return]
+        return scale * np.linalg.inv(unit) * scale.mT
 
     def solve(self, rhs: Array, tol: float) -> Array:
         """Solve by conjugate gradients, preconditioned by the exact block and the diagonal.

@@ -78,11 +78,11 @@ class Expansion:
 
     def times(self, V: Array) -> Array:
         """Return AV."""
-        X = self.design.X
-        product = X @ V[: X.shape[1]]
-        return self.roots[:, None] * (
-            product + self.levels @ V[X.shape[1] :] if len(V) > X.shape[1] else product
-        )  # type: ignore[no-any-return]
+        d = self.design.X.shape[1]
+        product: Array = self.design.X @ V[:d]
+        if len(V) > d:
+            product += self.levels @ V[d:]
+        return self.roots[:, None] * product
 
     def transposed_times(self, U: Array) -> Array:
         """Return AᵀU."""

@@ -99,9 +99,7 @@ def train(
         passes.sum(Chunk.forget)
     if plan.reshaping:
         tasks, start = Tasks(passes, family, shared), Representation.identity(q).with_mean(0 * mean)
-        optimum = settings.optimum(
-            tasks, start, plan.training_strength, plan.mean_ridge(weight)
-        )
+        optimum = settings.optimum(tasks, start, plan.training_strength, plan.mean_ridge(weight))
         B = plan.reshaping.apply(optimum.representation, settings.rank)
         prior = Prior(B, plan.training_strength)
     elif plan.form is not POOLED:

@@ -117,19 +117,20 @@ def times_inverses(flat: Array, starts: Indices, places: Indices, M: Array) -> A
 
 
 @kernel
-def split_inverses(flat: Array, starts: Indices, places: Indices, M: Array) -> tuple[Array, Array]:
-    """Return a U and a V for which UᵀU − VᵀV is the sum of the tasks' Mᵀ(I + ΦΦᵀ)⁻¹M."""
-    U, V, filled = np.empty_like(M), np.empty_like(M), 0
+def split_inverses(flat: Array, starts: Indices, places: Indices, M: Array, V: Array) -> None:
+    """Overwrite M and V so that MᵀM − VᵀV is the sum of the tasks' old Mᵀ(I + ΦΦᵀ)⁻¹M.
+
+    V has a row for each row of the N that are not square.
+    """
+    filled = 0
     for t in range(len(starts) - 1):
-        own, result = M[starts[t] : starts[t + 1]], U[starts[t] : starts[t + 1]]
+        own = M[starts[t] : starts[t + 1]]
         N = flat[places[t] : places[t + 1]].reshape((-1, len(own)))
         if len(N) < len(own):
-            for i in range(len(own)):
-                for j in range(M.shape[1]):
-                    result[i, j] = own[i, j]
-            result, filled = V[filled : filled + len(N)], filled + len(N)
-        np.dot(N, own, result)
-    return U, V[:filled]
+            np.dot(N, own, V[filled : filled + len(N)])
+            filled += len(N)
+        else:
+            _copy(np.dot(N, own).ravel(), own.ravel())
 
 
 @tight
@@ -163,18 +164,26 @@ def posterior_variances(R: Array, own: Indices, Z: Array, asked: Indices) -> Arr
     return out
 
 
-@kernel
-def permute_rows(X: Array, order: Indices) -> None:
-    """Overwrite X with X[order], by following the cycles of that permutation."""
-    placed = np.zeros(len(X), np.bool_)
+@tight
+def permute_rows(X: Array, order: Indices, spare: Array) -> None:
+    """Overwrite X with X[order], cycle by cycle, through one spare row. `order` is used up."""
     for first in range(len(X)):
+        if order[first] == first:
+            continue
+        _copy(X[first], spare)
         i = first
-        while not placed[i]:
-            placed[i], source = True, order[i]
-            if source != first:
-                for j in range(X.shape[1]):
-                    X[i, j], X[source, j] = X[source, j], X[i, j]
+        while order[i] != first:
+            source, order[i] = order[i], i
+            _copy(X[source], X[i])
             i = source
+        _copy(spare, X[i])
+        order[i] = i
+
+
+@tight
+def _copy(source: Array, target: Array) -> None:
+    for j in range(len(source)):
+        target[j] = source[j]
 
 
 @kernel

@@ -39,7 +39,9 @@ class Layout:
     @property
     def is_shared(self) -> NDArray[np.bool_]:
         """Whether each feature has one effect for all groups."""
-        return np.bincount(self.varying, minlength=self.d) == 0
+        shared = np.ones(self.d, bool)
+        shared[self.varying] = False
+        return shared
 
     @property
     def exact(self) -> Indices:
@@ -56,7 +58,7 @@ class Layout:
             return X
         return X @ self.basis if is_sparse(X) else np.ascontiguousarray(X @ self.basis)
 
-    def Z(self, X: Matrix) -> Matrix:  # noqa: N802
+    def Z(self, X: Matrix) -> Matrix:
         """Return the varying features of rows that are in the model's basis."""
         if len(self.varying) < self.d:
             X = X[:, self.varying] if is_sparse(X) else X.take(self.varying, axis=1)

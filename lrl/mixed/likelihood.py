@@ -8,6 +8,7 @@ the estimates close to REML's.
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from lrl.core.arrays import Array
 from lrl.mixed.chunks import Chunk
@@ -51,7 +52,9 @@ def start(family: Family, layout: Layout, design: Design, variance: float = 1.0)
     return Estimate(family, layout, Shared.blank(layout, design), Prior.from_root(root, plain.mean))
 
 
-def first_fit(passes: Passes, family: Family, layout: Layout, design: Design, rounds: int) -> Estimate:
+def first_fit(
+    passes: Passes, family: Family, layout: Layout, design: Design, rounds: int
+) -> Estimate:
     """Return the fit with one variance for all slopes.
 
     Where a feature's effect within groups differs from its effect between them, the likelihood has
@@ -65,7 +68,9 @@ def first_fit(passes: Passes, family: Family, layout: Layout, design: Design, ro
         loose = maximize(passes, loose, COMMON, target, min(rounds, 3))
     # Short tasks leave the likelihood flat all the way to no noise, so a tie goes to the tight one.
     return (
-        maximize(passes, loose, COMMON, target, rounds) if loose.deviance < tight.deviance - 8 else tight
+        maximize(passes, loose, COMMON, target, rounds)
+        if loose.deviance < tight.deviance - 8
+        else tight
     )
 
 
@@ -79,7 +84,7 @@ def settled(passes: Passes, at: Estimate) -> Estimate:
     return attrs.evolve(at, shared=shared, prior=at.prior.with_mean(mean))
 
 
-def filtered(passes: Passes, at: Estimate, free: Array) -> Shared:
+def filtered(passes: Passes, at: Estimate, free: NDArray[np.bool_]) -> Shared:
     """Return the shared part after further rows, with its old posterior as the prior.
 
     Only the columns that are `free` move. The variances stay as they are.

@@ -94,7 +94,7 @@ class Model:
         return model._solved(keys, design, threads, np.inf if affordable else 0)
 
     def warmed(self, design: Design, threads: Threads) -> "Model":
-        """Return the model whose learner has seen the groups of the fit, so as not to start cold."""
+        """Return the model whose learner has seen the fit's groups, so as not to start cold."""
         tasks = self.predictor.task_term(self.predictor.layout.apply(design))
         return attrs.evolve(self, stream=attrs.evolve(self.stream.feed(tasks, threads), weight=0.0))
 

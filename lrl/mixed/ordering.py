@@ -22,7 +22,7 @@ def sorted_design(design: Design, owners: Indices) -> tuple[Design, Indices]:
     order, X = order_within(keys, rows, starts), design.X
     if is_sparse(X):
         return design.select(order, starts), np.flatnonzero(sizes)
-    permute_rows(X, np.append(order, np.flatnonzero(design.weights == 0)))
+    permute_rows(X, np.append(order, np.flatnonzero(design.weights == 0)), np.empty(X.shape[1]))
     rest, X = attrs.evolve(design, X=X[:, :0], Z=X[:, :0]).select(order, starts), X[: len(order)]
     return attrs.evolve(rest, X=X, Z=X), np.flatnonzero(sizes)
 

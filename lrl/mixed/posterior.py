@@ -44,8 +44,10 @@ class MarginalPrecision:
         return kernels.times_inverses(self.flat, self.starts, self.places, np.ascontiguousarray(M))
 
     def gram(self, A: Array) -> Array:
-        """Return AᵀSA."""
-        U, V = kernels.split_inverses(self.flat, self.starts, self.places, np.ascontiguousarray(A))
+        """Return AᵀSA. A may be overwritten."""
+        U, tall = np.ascontiguousarray(A), self.ranks < np.diff(self.starts)
+        V = np.empty((self.ranks[tall].sum(), A.shape[1]))
+        kernels.split_inverses(self.flat, self.starts, self.places, U, V)
         return U.T @ U - V.T @ V
 
     def diagonal(self, A: Matrix) -> Array:

@@ -40,19 +40,16 @@ class Predictor:
     def learning_levels(self, design: Design, threads: Threads, all_shared: bool) -> "Predictor":
         """Return the predictor that has learned the design's new levels, or `all_shared` parts."""
         layout, prior, shared = self.layout, self.prior, self.shared.extended(design)
-        free = np.arange(len(shared.blocks)) >= (
-            layout.d if all_shared else len(self.shared.blocks)
-        )
-        free[: layout.d] = layout.is_shared & all_shared
+        free = np.ones(len(shared.blocks), bool)
+        free[layout.varying] = False
+        free[: len(self.shared.blocks)] &= all_shared
         if not free.any():
             return self
-        if not layout.is_dense or len(layout.varying) > DENSE_LIMIT:
+        if (q := len(layout.varying)) > DENSE_LIMIT or not layout.is_dense:
             # Z is too wide to integrate out, so let its constant stand for it.
             design = attrs.evolve(design, offsets=design.Z @ np.atleast_2d(prior.mean).T)
-            root = prior.features(np.eye(1, len(layout.varying), len(layout.varying) - 1))
-            prior = Prior.from_root(
-                np.linalg.norm(root, keepdims=True) + 1e-9, 0 * prior.mean[..., -1:]
-            )
+            deviation = np.linalg.norm(prior.features(np.eye(1, q, q - 1))) + 1e-9
+            prior = Prior.from_root(np.full((1, 1), deviation), 0 * prior.mean[..., -1:])
             layout = layout.only_intercept()
         at = Estimate(self.family, layout, shared, prior)
         learned = likelihood.filtered(Local(chunks(design), threads), at, free)

@@ -188,7 +188,9 @@ class Search:
 
             def optimum(k: int) -> Representation:
                 ridge = plan.mean_ridge(float(self.folds[k].train.weights.sum()))
-                return settings.optimum(tasks[k], latest[k], strength, ridge, rough=True).representation
+                return settings.optimum(
+                    tasks[k], latest[k], strength, ridge, rough=True
+                ).representation
 
             latest[:] = list(self.threads.map(optimum, range(len(tasks))))
             return self._candidate(plan, [Prior(B, strength) for B in latest])

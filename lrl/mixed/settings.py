@@ -31,7 +31,14 @@ class Settings:
         return Prior(prior.representation, self.strength or multiple * prior.strength)
 
     def optimum(
-        self, tasks: Passes, start: Representation, strength: float, ridge: float, *, rough: bool = False, near: bool = False
+        self,
+        tasks: Passes,
+        start: Representation,
+        strength: float,
+        ridge: float,
+        *,
+        rough: bool = False,
+        near: bool = False,
     ) -> Optimum:
         """Return the paper's optimum, over the mean too if `start` has one."""
         return optimizer.optimize(

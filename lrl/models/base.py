@@ -118,8 +118,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             fitted = self._fitted.adapted(reader, rows, pool)
         # Everything that can be changed in place is copied, such as what `set_output` keeps.
         frozen = (self._fitted, self.loss, self.solver, self.learner, self.oracle)
-        twin, state = copy.copy(self), vars(self)
-        vars(twin).update(copy.deepcopy(state, {id(part): part for part in frozen}))
+        twin = copy.copy(self)
+        twin.__dict__ = copy.deepcopy(self.__dict__, {id(part): part for part in frozen})
         return twin._set_fitted(fitted)
 
     def transform(self, X: Any) -> Array:
@@ -283,19 +283,17 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self._set_fitted(fitted.remembering(rows))
 
     def _continued(self, reader: Reader, rows: Rows, pool: Threads) -> Fitted:
-        """Return the fit after `rows`. A young stream is fitted anew when its groups have doubled."""
+        """Return the fit after `rows`. A young stream is fitted anew once its groups double."""
         old = self._fitted
-        early = old.early and old.early.followed_by(rows)
-        if (
-            not (early and old.early)
-            or len(early.keys).bit_length() == len(old.early.keys).bit_length()
-        ):
+        if not old.early:
+            return old.streamed(reader, rows, pool, None)
+        early = old.early.followed_by(rows)
+        if len(early.keys).bit_length() == len(old.early.keys).bit_length():
             return old.streamed(reader, rows, pool, early)
         # Groups that `adapt` added have left no rows, so they stay, and with them their layout.
         keeps = old.model.effects.count > len(old.early.keys)
-        schema = attrs.evolve(
-            reader.schema(), settled=old.model.predictor.layout if keeps else None
-        )
+        settled = old.model.predictor.layout if keeps else None
+        schema = attrs.evolve(reader.schema(), settled=settled)
         model = _fit(self._settings(reader), schema, early, pool).warmed(early.design, pool)
         if keeps:
             model = attrs.evolve(model, effects=old.model.effects.add(*model.effects.blocks))

@@ -210,11 +210,10 @@ def _with_levels(design: Design, known: int) -> Design:
 def _pooled(kept: Design, family: Family, rng: np.random.Generator) -> tuple[Array, Calibration]:
     """Return heads × d coefficients of one model of all rows, its ridge tuned on held-out tasks."""
     order = rng.permutation(len(kept))[: 5 * _TUNED_ON]
-    parts = (kept.take(part).merged() for part in np.split(order, [(4 * len(order)) // 5]))
-    prior, calibration = _alone(Episodes(*parts), family)
-    return Block.solve(kept.merged(), family, prior, evidence=False, tol=1e-6).coef[
-        :, 0
-    ], calibration
+    support, query = (kept.take(part).merged() for part in np.split(order, [4 * len(order) // 5]))
+    prior, calibration = _alone(Episodes(support, query), family)
+    block = Block.solve(kept.merged(), family, prior, evidence=False, tol=1e-6)
+    return block.coef[:, 0], calibration
 
 
 def _alone(practice: Episodes, family: Family) -> tuple[Prior, Calibration]:

@@ -1,7 +1,5 @@
 """What an estimator learned: how to read tables, and the mixed model. Learning makes a new one."""
 
-from typing import Any
-
 import attrs
 import numpy as np
 
@@ -65,9 +63,9 @@ class Fitted:
 
     def predict(self, table: Table, owner: str, spread: bool) -> tuple[Array, Array]:
         """Return `Model.predict`'s scores and variances for a table."""
-        rows: Any = (*self.reader.features(table, owner), *self.reader.tasks(table))
+        (X, codes), (keys, owners) = self.reader.features(table, owner), self.reader.tasks(table)
         with np.errstate(over="ignore", invalid="ignore"):
-            scores, variances = self.model.predict(*rows, spread=spread)
+            scores, variances = self.model.predict(X, codes, keys, owners, spread)
         for row in np.flatnonzero(~np.isfinite(scores).all(1) | np.isinf(variances).any(1))[:1]:
             raise InputError(f"Row {row} is too far from the training values to predict. Check it.")
         return scores, variances

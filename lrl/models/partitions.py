@@ -31,30 +31,32 @@ def fit_on_cluster(
 ) -> Fitted:
     """Plan on the sample, and train on `partitions`."""
     found = run_each(client, [partial(_contents, reader, partition) for partition in partitions])
-    homes: dict[str, int] = {}
-    for number, contents in enumerate(found):
-        for key in contents.keys:
-            if homes.setdefault(key, number) != number:
-                raise InputError(
-                    f"The task {listing(split_key(key, len(reader.task)) or ['of all rows'])} has rows "
-                    f"in partitions {homes[key]} and {number}. Partition the rows by task."
-                )
-    levels = reader.levels
+    keys, levels = _task_keys(found, len(reader.task)), reader.levels
     for factor in range(len(levels.columns)):
         new = set().union(*(contents.levels[factor] for contents in found if contents.levels))
         levels = levels.extended(factor, sorted(new))
-    reader, design = (
-        attrs.evolve(reader, levels=levels),
-        attrs.evolve(sample.design, factors=levels.owners),
-    )
+    reader = attrs.evolve(reader, levels=levels)
+    design = attrs.evolve(sample.design, factors=levels.owners)
 
     def held(layout: Layout) -> Any:
         return cluster(client, [partial(_chunks, reader, layout, each) for each in partitions])
 
-    model = fit(
-        settings, reader.schema(), design, Source(list(homes), held, EVIDENCE_BUDGET), threads
-    )
+    model = fit(settings, reader.schema(), design, Source(keys, held, EVIDENCE_BUDGET), threads)
     return Fitted(reader, model, sum(c.rows for c in found), sum(c.skipped for c in found))
+
+
+def _task_keys(found: Sequence["_Contents"], columns: int) -> list[str]:
+    """Return the tasks of all partitions, and refuse one that is in two."""
+    homes: dict[str, int] = {}
+    for number, contents in enumerate(found):
+        for key in contents.keys:
+            if homes.setdefault(key, number) != number:
+                task = listing(split_key(key, columns)) or "of all rows"
+                raise InputError(
+                    f"The task {task} has rows in partitions {homes[key]} and {number}. "
+                    "Partition the rows by task."
+                )
+    return list(homes)
 
 
 @attrs.frozen

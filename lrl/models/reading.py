@@ -84,7 +84,7 @@ class Reader:
     whole_ids: tuple[Name, ...]
     backend: frames.Backend | None
     weighting: Weighting = Weighting()
-    levels: Levels = Levels()
+    levels: Levels = attrs.Factory(Levels)
     varying: tuple[Name, ...] | None = None
     faint: tuple[Name, ...] = ()
 
@@ -103,8 +103,8 @@ class Reader:
             varying = tuple(frames.locate(table, ids.task_columns(roles.varying)))
             if wrong := [name for name in varying if name in grouping]:
                 raise InputError(
-                    f"varying names {frames.listing(wrong)}, which groups the rows and is no feature. "
-                    "For an effect of each task and level, give a factor of both columns."
+                    f"varying names {frames.listing(wrong)}, which groups the rows and is no "
+                    "feature. For an effect of each task and level, give a factor of both columns."
                 )
         whole = tuple(name for name in grouping if frames.cells(table, name).quantity == "number")
         name, backend, faint = targets.target_name(y), frames.backend(table), encoder.faint(table)
@@ -144,7 +144,7 @@ class Reader:
         return self.encoder.transform(table, owner), self._levels(table, None)[1]
 
     def rows(self, table: Table, y: Any, sample_weight: Any, owner: str) -> tuple[Self, Rows]:
-        """Return the rows that have a target and a weight, and the reader that knows their levels."""
+        """Return the rows that have a target and a weight, and a reader that knows their levels."""
         X, (keys, owners) = self.encoder.transform(table, owner), self.tasks(table)
         Y = self.target.encode(y, len(owners))
         frames.check_alignment(table, y=y, sample_weight=sample_weight)

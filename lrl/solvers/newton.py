@@ -1,8 +1,8 @@
-"""Damped Newton steps on the primal, solved by conjugate gradients.
+"""Damped Newton steps on the primal, mostly solved by conjugate gradients.
 
 The weights are kept as w = Zᵀα, so a step needs only products with the Gram matrix K. With
-H = diag(pℓ″/λ), it solves (I + HK)δ = −α − pℓ′/λ in the inner product of K. No matrix is
-factored, so tasks may be tall, wide or sparse.
+H = diag(pℓ″/λ), it solves (I + HK)δ = −α − pℓ′/λ in the inner product of K. So tasks may be
+tall, wide or sparse. Only a short and stiff one has its matrix factored, which is then quicker.
 """
 
 from typing import Any, ClassVar
@@ -108,8 +108,12 @@ def _solve(
             for i in range(m):
                 H[i] = p[i] * curvature(loss, (offsets[i] + fit[i], y[i])) / lam
                 stiffness += H[i] * K[i, i] if len(K) else 0.0
-            goal = min(max(1e-8 * residual, enough / stiffness), 1e-2 * residual)
-            _conjugate_gradients(task, work, m, goal)
+            # Milder tasks need few iterations, and stiffer ones would lose the factor to rounding.
+            if 0 < len(K) <= 32 and 1e2 < stiffness < 1e8:
+                _cholesky_step(task, work, m)
+            else:
+                goal = min(max(1e-8 * residual, enough / stiffness), 1e-2 * residual)
+                _conjugate_gradients(task, work, m, goal)
             before = objective
             objective = _descend(loss, rows, alpha, fit, delta, Kdelta, before, 40)
             stalls = stalls + 1 if objective >= before else 0
@@ -121,6 +125,39 @@ def _dot(u: Array, v: Array) -> float:
     for i in range(len(u)):
         total += u[i] * v[i]
     return total
+
+
+@tight
+def _cholesky_step(task: Operator, work: Array, m: int) -> None:
+    """Set δ = r − hz, where h = √H and (I + hKh)z = hKr. The vectors are rows of `work`.
+
+    The factor borrows K's lower triangle, which the back substitution restores from the upper.
+    """
+    K, ridge = task[0], task[4]
+    H, r, Kr, delta, Kdelta = work[3], work[4], work[5], work[6][:m], work[7][:m]
+    h, inverses = work[8], work[9]
+    for i in range(m):
+        h[i] = np.sqrt(H[i])
+    for j in range(m):
+        row = K[j]
+        pivot, z = 1 + H[j] * (row[j] + ridge[j]), h[j] * Kr[j]
+        for k in range(j):
+            pivot -= row[k] * row[k]
+            z -= row[k] * delta[k]
+        inverses[j] = scale = 1 / np.sqrt(pivot)
+        delta[j] = z * scale
+        for i in range(j + 1, m):
+            rest = h[i] * h[j] * row[i]
+            for k in range(j):
+                rest -= K[i, k] * row[k]
+            K[i, j] = rest * scale
+    for i in range(m - 1, -1, -1):
+        z = delta[i] * inverses[i]
+        for j in range(i):
+            delta[j] -= K[i, j] * z
+            K[i, j] = K[j, i]
+        delta[i] = r[i] - h[i] * z
+    multiply(task, delta, Kdelta)
 
 
 @tight

@@ -160,7 +160,7 @@ def make_frame(columns: Mapping[str, Any], backend: Backend | None) -> Any:
 
 
 def check_alignment(X: Any, **beside: Any) -> None:
-    """Give a notice if pandas' indexes show that values beside X are not in the order of its rows."""
+    """Give a notice if pandas' indexes show that values beside X are out of step with it."""
     index = _index(X)
     for name, values in beside.items():
         other = _index(values)

@@ -22,7 +22,7 @@ def factor_columns(factors: Any) -> list[list[Name]]:
     """The columns of each factor that a `factors` argument names."""
     if factors is None:
         return []
-    given = [factors] if isinstance(factors, str | Integral) else list(factors)
+    given: list[Any] = [factors] if isinstance(factors, str | Integral) else list(factors)
     if not all(groupings := [ids.task_columns(factor) for factor in given]):
         raise InputError(
             f"factors is {factors!r}. Give each factor a column, or a list of columns."
@@ -32,7 +32,7 @@ def factor_columns(factors: Any) -> list[list[Name]]:
 
 @attrs.frozen(eq=False)
 class Levels:
-    """Level k has the key keys[k], and belongs to the factor whose columns are columns[owners[k]]."""
+    """Level k has the key keys[k], and belongs to the factor of the columns columns[owners[k]]."""
 
     columns: tuple[Columns, ...] = ()
     keys: Sequence[str] = ()
@@ -66,8 +66,8 @@ class Levels:
             return self
         if len(known) + len(new) > MAX_FACTOR_LEVELS:
             raise InputError(
-                f"The factor {listing(self.columns[factor])} has over {MAX_FACTOR_LEVELS:,} levels, "
-                "the limit. Merge its rare ones."
+                f"The factor {listing(self.columns[factor])} has over {MAX_FACTOR_LEVELS:,} "
+                "levels, the limit. Merge its rare ones."
             )
         owners = np.append(self.owners, np.full(len(new), factor))
         return Levels(self.columns, [*self.keys, *new], owners)

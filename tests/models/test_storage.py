@@ -93,7 +93,7 @@ def test_components_types_and_notes_come_back(tmp_path):
 
 def test_the_file_is_json_and_plain_arrays(path):
     with zipfile.ZipFile(path) as file:
-        assert json.loads(file.read("header.json"))["format"] == 1
+        assert json.loads(file.read("header.json"))["format"] == 2
         for name in set(file.namelist()) - {"header.json"}:
             assert np.load(file.open(name), allow_pickle=False).dtype.kind in "fiu"
 
@@ -127,7 +127,7 @@ def test_what_cannot_be_saved_is_refused(regressor, tmp_path):
 
 
 CHANGES = {
-    "newer": ("header.json", of_header(format=2), "format 2.* Upgrade"),
+    "newer": ("header.json", of_header(format=3), "format 3.* Upgrade"),
     "checkpoint": ("header.json", of_header(kind="checkpoint"), "holds a checkpoint"),
     "other class": ("header.json", of_header(**{"class": "Path"}), "damaged"),
     "no plugin": (

@@ -1,4 +1,4 @@
-"""Single values of a model file. Compiled code checks no bounds, so what it reads is checked here."""
+"""Single values of a model file. Compiled code checks no bounds, so they are checked here."""
 
 import datetime
 import json

@@ -86,7 +86,7 @@ def answers(name, model):
     if name == "embedding":
         embedded = model.transform(X[::3])
         return embedded @ embedded.T
-    models = model, model.adapt(X, y)
+    models = model, model.adapt(X, y, np.ones(len(y)))
     if name == "classifier":
         return np.array([each.predict_proba(X[::3]) for each in models])
     return np.array([each.predict(X[::3], return_std=True) for each in models])
