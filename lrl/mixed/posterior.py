@@ -48,7 +48,7 @@ class MarginalPrecision:
         U, tall = np.ascontiguousarray(A), self.ranks < np.diff(self.starts)
         V = np.empty((self.ranks[tall].sum(), A.shape[1]))
         kernels.split_inverses(self.flat, self.starts, self.places, U, V)
-        return U.T @ U - V.T @ V
+        return U.T @ U - V.T @ V  # type: ignore[no-any-return]
 
     def diagonal(self, A: Matrix) -> Array:
         """Return the diagonal of AᵀSA."""

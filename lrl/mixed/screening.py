@@ -88,8 +88,8 @@ def _describes_groups(design: Design, schema: Schema, candidates: Mask) -> Mask:
             X = np.where(np.repeat(present, np.diff(firsts, append=len(left)), axis=1), X, np.nan)
         spans = np.fmax.reduceat(X, piece.starts[:-1]) - np.fmin.reduceat(X, piece.starts[:-1])
         candidates[sources[left[(spans > 1e-5).any(axis=0)]]] = False
-    differs: Mask = np.bincount(sources, high - low > 1e-5) > 0
-    return candidates & differs
+    candidates &= np.bincount(sources, high - low > 1e-5) > 0
+    return candidates
 
 
 def _basis(schema: Schema, sample: Design, varies: Mask) -> "sparse.csr_array[np.float64] | None":

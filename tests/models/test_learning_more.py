@@ -8,6 +8,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 import lrl
+from lrl.learners.ogd import OGD
 from tests.models.mixed import FACTOR, MEAN, draw, posterior, prior, regret, rmse
 
 pytestmark = pytest.mark.slow
@@ -63,6 +64,19 @@ def test_a_fresh_stream_comes_close_to_the_true_model(learner):
     model = stream(lrl.MetaRegressor("group", learner=learner), draw(600, 10), 100)
     assert regret(model) < 1.1
     assert (model.n_tasks_, model.n_rows_, model.certificate_) == (600, 6000, None)
+
+
+class Idle(OGD):
+    def step(self, state, G, setup):
+        return state
+
+
+@pytest.mark.parametrize("learner", ["mmw", "ofw", "ogd", Idle()], ids=str)
+def test_only_a_learner_that_updates_finds_a_direction_that_comes_late(learner):
+    kind = {"factor": np.array([[1.0], [0.0], [0.0], [2.0]])}
+    model = stream(lrl.MetaRegressor("group", learner=learner), draw(130, 10), 130)
+    stream(model, draw(1500, 10, first=1000, **kind), 300)
+    assert (regret(model, **kind) < 1.15) == (not isinstance(learner, Idle))
 
 
 def test_a_stream_of_one_task_a_call():
@@ -150,3 +164,10 @@ def test_a_task_streamed_past_the_budget_has_no_interval_until_adapted(regressor
     with pytest.raises(lrl.InputError, match="Row 0 has no interval"):
         model.predict(new.X, return_std=True)
     assert model.adapt(new.X, new.y).predict(new.X, True)[0] == pytest.approx(model.predict(new.X))
+
+
+def test_an_adapted_model_has_its_own_output_setting(regressor):
+    model, new = copy.copy(regressor).set_output(transform="default"), draw(2, 3, first=1000)
+    adapted = model.adapt(new.X, new.y).set_output(transform="pandas")
+    assert isinstance(adapted.transform(new.X), pd.DataFrame)
+    assert isinstance(model.transform(new.X), np.ndarray)

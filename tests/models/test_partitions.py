@@ -36,3 +36,10 @@ def test_groups_outside_the_sample_are_fitted_too(client):
     model = lrl.MetaRegressor("group", strength=0.1, refine=False, tol=1e-5)
     there = model.fit_partitions(X[:480], y[:480], partitions=partitions, client=client).predict(X)
     assert there == pytest.approx(model.fit(X, y).predict(X), abs=0.1)
+
+
+def test_a_group_that_is_split_across_partitions_is_refused(client):
+    X, y = DATA.X, DATA.y
+    partitions = [partial(tuple, (X[cut], y[cut], None)) for cut in (slice(404), slice(404, 720))]
+    with pytest.raises(lrl.InputError, match="task '50' has rows in partitions 0 and 1"):
+        lrl.MetaRegressor("group").fit_partitions(X, y, partitions=partitions, client=client)

@@ -188,3 +188,15 @@ def test_threads_do_not_change_the_result():
         for n in (1, 2)
     )
     assert np.array_equal(one, two)
+
+
+@pytest.mark.slow
+def test_intervals_cover_nine_in_ten_under_heavy_tailed_noise():
+    # Intervals from this noise's variance would cover 95%.
+    train = draw(90, 60, noise=0)
+    new, asked = (draw(200, rows, noise=0, first=1000, seed=rows) for rows in (15, 30))
+    rng = np.random.default_rng(0)
+    for data in (train, new, asked):
+        data.y += rng.normal(0, np.where(rng.random(len(data.y)) < 0.05, 3.0, 0.3))
+    model = lrl.MetaRegressor("group").fit(train.X, train.y).adapt(new.X, new.y)
+    assert 0.875 < coverage(model, asked) < 0.925

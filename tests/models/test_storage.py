@@ -159,6 +159,27 @@ def test_a_changed_file_is_refused(path, name, change, message):
         lrl.load(path)
 
 
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("varying", lambda a: a + 1),
+        ("shared.coef", lambda a: a[:, 1:]),
+        ("shared.blocks", lambda a: a + 9),
+        ("shared.precision", lambda a: -a),
+        ("levels.factors", lambda a: a + 1),
+        ("block0.exposure.indices", lambda a: a + 999),
+    ],
+)
+def test_a_changed_shared_part_is_refused(name, change, tmp_path):
+    model = lrl.MetaRegressor("group", factors=["item"]).fit(
+        NEW.X.assign(item=[*"vwxyz"] * 4), NEW.y
+    )
+    lrl.save(model, tmp_path / "model")
+    rewrite(tmp_path / "model", f"{name}.npy", of_array(change))
+    with pytest.raises(lrl.LrlError, match="damaged"):
+        lrl.load(tmp_path / "model")
+
+
 def test_a_flipped_bit_or_a_cut_never_changes_a_prediction(regressor, data, path):
     whole, expected, refused = path.read_bytes(), regressor.predict(data.X[:9], True), 0
     for place in np.linspace(0, len(whole) - 1, 150, dtype=int):

@@ -21,9 +21,9 @@ def test_it_gives_the_numbers_that_it_gave_also_once_saved_again(name, tmp_path)
     for each in (model, lrl.load(tmp_path / "again.lrl")):
         found, stored = answers(name, each), STORED[name]
         if name != "embedding":
-            # Adapting solves to a gap of 1e-8. The release's own answers move by 1e-6 with the
-            # order of the rows and with the processor.
-            np.testing.assert_allclose(found[1], stored[1], rtol=0, atol=1e-5)
+            # Adapting solves to a gap of 1e-8, so to about its root. Within that, the release's
+            # own answers move with the order of the rows and with the processor.
+            np.testing.assert_allclose(found[1], stored[1], rtol=0, atol=1e-4)
             found, stored = found[0], stored[0]
         np.testing.assert_allclose(found, stored, rtol=0, atol=1e-7)
 

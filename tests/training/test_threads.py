@@ -1,6 +1,9 @@
 """Threads share the work, and change nothing else."""
 
+import multiprocessing
+import os
 import threading
+import time
 
 import attrs
 import numpy as np
@@ -8,6 +11,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import lrl
+from lrl.core import compiled
+from lrl.training import passes
 from tests.reference import assert_identical
 
 # Enough numbers for several shards, and for several pieces of a mini-batch.
@@ -65,3 +70,24 @@ def test_a_bad_task_in_a_late_shard_keeps_its_position(verb):
     options = {"batch_size": 61} if verb is lrl.learn else {}
     with pytest.raises(lrl.InputError, match=r"Task 60: y\[0\] is 0"):
         verb([*TASKS, (np.ones((1, 40)), [0])], n_jobs=2, **MODEL | options)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("lock", [passes._lock, compiled._LOCK], ids=["BLAS", "compiler"])
+def test_a_child_forked_while_another_thread_holds_a_lock_can_solve(lock):
+    arguments, held = (TASKS[:1], lrl.Representation.identity(40)), threading.Event()
+    lrl.solve_many(*arguments, **MODEL)
+
+    def hold():
+        with lock:
+            held.set()
+            time.sleep(0.2)
+
+    threading.Thread(target=hold).start()
+    held.wait()
+    fork = multiprocessing.get_context("fork")
+    child = fork.Process(target=lrl.solve_many, args=arguments, kwargs=MODEL, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

@@ -1,0 +1,107 @@
+"""Tables that hold the same information give the same fit."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import lrl
+from tests.models.mixed import draw, rmse
+
+pytestmark = pytest.mark.slow
+
+SMALL = draw(40, 8)
+
+
+def counted(X, y):
+    """Return the distinct rows, and how often each occurs."""
+    table = X.assign(y=y).value_counts().reset_index()
+    return table[X.columns], table["y"], table["count"]
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared"])
+def test_counts_as_weights_do_as_well_as_one_row_a_trial(loss):
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(60), 90)
+    X = pd.DataFrame({"group": group, "dose": rng.integers(-1, 2, len(group))})
+    chance = expit(rng.normal(size=60)[group] + rng.normal(1, 0.4, 60)[group] * X["dose"])
+    y, errors = 1 * (rng.random(len(group)) < chance), []
+    for table in (counted(X, y), (X, y)):
+        if loss == "logistic":
+            found = lrl.MetaClassifier("group").fit(*table).predict_proba(X)[:, 1]
+        else:
+            found = lrl.MetaRegressor("group").fit(*table).predict(X)
+        errors.append(rmse(found, chance))
+    assert errors[0] < 1.05 * errors[1]
+
+
+def test_rows_with_no_weights_are_typical_ones_or_get_a_notice():
+    model = lrl.MetaRegressor("group").fit(SMALL.X, SMALL.y, np.full(320, 1000.0))
+    assert_allclose(model.adapt(SMALL.X, SMALL.y).predict(SMALL.X), model.predict(SMALL.X))
+    model = lrl.MetaClassifier("group").fit(SMALL.X, SMALL.label, np.full(320, 30))
+    with pytest.warns(lrl.LrlWarning, match="mean weight of 30"):
+        model.adapt(SMALL.X, SMALL.label)
+
+
+@pytest.mark.parametrize("rounding", ["float64", "float32", "widened", "printed"])
+def test_a_column_that_is_constant_but_for_rounding_has_no_effect(rounding):
+    price = np.random.default_rng(0).uniform(5, 500, 320).round(2)
+    single = price.astype(np.float32)
+    single = (single * np.float32(1.2) - single) / single
+    tax = {
+        "float64": (price * 1.2 - price) / price,
+        "float32": single,
+        "widened": single.astype(float),
+        "printed": single.astype(str).astype(float),
+    }[rounding]
+    assert np.ptp(tax) > 0
+    model = lrl.MetaRegressor("group").fit(X := SMALL.X.assign(tax=tax), SMALL.y)
+    assert_allclose(model.predict(X.assign(tax=0.25)), model.predict(X), atol=1e-6)
+
+
+def test_a_faint_column_that_matters_is_kept():
+    shifted = SMALL.X.assign(a=1e9 + SMALL.X["a"])
+    found, expected = (
+        lrl.MetaRegressor("group").fit(X, SMALL.y).predict(X) for X in (shifted, SMALL.X)
+    )
+    assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", ["square", "cube", "difference"])
+def test_nearly_collinear_columns_keep_their_signal(shape):
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(60), 10)
+    t, gap = rng.integers(-10, 10, 600).astype(float), rng.normal(size=600)
+    year = 2015 + t
+    signal, awkward, plain = {
+        "square": (0.05 * t**2, [year, year**2], [t, t**2]),
+        "cube": (0.005 * t**3, [year, year**2, year**3], [t, t**2, t**3]),
+        "difference": (gap, [1e4 * t, 1e4 * t + gap], [t, gap]),
+    }[shape]
+    truth = rng.normal(size=60)[group] + signal
+    y, tables = truth + rng.normal(0, 0.5, 600), (np.c_[group, *x] for x in (awkward, plain))
+    found, expected = (rmse(lrl.MetaRegressor(0).fit(X, y).predict(X), truth) for X in tables)
+    assert found < 1.15 * expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "options"),
+    [
+        (lrl.MetaRegressor, SMALL.y, {}),
+        (lrl.MetaRegressor, SMALL.y, {"factors": ["item"]}),
+        (lrl.MetaClassifier, SMALL.label, {"loss": "hinge"}),
+    ],
+)
+def test_the_order_of_the_rows_does_not_matter(kind, y, options):
+    X, order = SMALL.X.assign(item=np.arange(320) % 7), np.random.default_rng(0).permutation(320)
+    first, second = (kind("group", **options).fit(X.iloc[o], y[o]) for o in (order, order[::-1]))
+    assert_allclose(first.coefficients(), second.coefficients(), atol=1e-4)
+
+
+def test_indexes_that_are_out_of_step_get_a_notice(regressor):
+    X, y = SMALL.X.sort_values("a"), pd.Series(SMALL.y)
+    for call in (lrl.MetaRegressor("group").fit, regressor.adapt, regressor.score):
+        with pytest.warns(lrl.LrlWarning, match="X and y are paired by position.*indexes"):
+            call(X, y)
+    with pytest.warns(lrl.LrlWarning, match="X and sample_weight"):
+        regressor.adapt(X, y[X.index], y.abs())
+    assert regressor.adapt(X, y[X.index]).score(X, y[X.index]) > 0.9
