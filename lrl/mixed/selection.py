@@ -136,7 +136,8 @@ class Search:
                 layout=self.layout,
                 start=start,
                 form=forms[0],
-                target=np.mean(targets, axis=0),
+                # Where even the least shrinkage wins, the target should hold nothing back.
+                target=C if forms[0] is CORRELATED[-1] else np.mean(targets, axis=0),
                 rounds=affordable_rounds(self.folds[0].train, least=4),
                 training_strength=self.settings.strength or start.prior.strength,
             )

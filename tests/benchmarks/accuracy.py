@@ -2,11 +2,10 @@
 
 python -m tests.benchmarks.accuracy DATA_FOLDER [--rows NAME ...] [--quick] [--check]
 
-`tables` and `omniglot` measure error, and `--check` runs only them and fails on a missed bound.
-`gpboost` needs that package, and `large` no data.
+`tables`, `suite`, `crossed` and `omniglot` measure error, and `--check` runs only them and fails on
+a missed bound. `gpboost` needs that package.
 """
 
-import resource
 import runpy
 import sys
 import time
@@ -29,11 +28,32 @@ ERRORS = {
 # Shrinkage LDA's accuracy from so many examples a class, and lrl's bound.
 ACCURACIES = {1: (0.675, 0.67), 5: (0.828, 0.82)}
 COVERAGE = (0.86, 0.94)
+# The first release's RMSE, and the best of LightGBM, CatBoost and GPBoost, on each of SPLITS.
+SUITE = {
+    "gapminder": ((2.963, 3.758), (2.586, 1.852), (4.904, 3.810)),
+    "txhousing": ((0.2871, 0.1643), (0.2695, 0.1369), (0.3034, 0.1657)),
+    "parkinsons": ((1.894, 2.049), (1.369, 0.2059), (3.617, 2.202)),
+    "imports": ((0.9542, 0.9337), (0.8433, 0.7781), (1.387, 1.121)),
+    "baseball": ((1.281, 1.257), (1.202, 1.177), (1.504, 1.508)),
+    "juice": ((0.5389, 0.4011), (0.5081, 0.3711), (0.5651, 0.5497)),
+    "hotel": ((0.4585, 0.1292), (0.4257, 0.1321)),
+    "houses": ((0.2086, 0.1820), (0.1697, 0.1592)),
+    "mhc": ((0.2329, 0.2314), (0.1952, 0.1845)),
+}
+SPLITS = ("new groups", "known groups", "future")
+# The published mean squared errors of a linear mixed model and of the best peer, and lrl's bound.
+CROSSED = {"insteval": (1.445, 1.442, 1.446), "spotify": (0.01111, 0.00851, 0.0106)}
 
 
 def protocol(options):
     require(options.data, "Give the folder of public data sets.")
     return runpy.run_path(str(options.data / "protocol.py"))
+
+
+def suite_rules(data):
+    require(data, "Give the folder of public data sets.")
+    sys.path.append(str(data))
+    return runpy.run_path(str(data / "suite.py"))
 
 
 def timed(function, *arguments):
@@ -67,6 +87,49 @@ def tables(options):
         rows.append((name, f"{error:.4f}", peer, bound, share, "yes" if met else "**no**"))
         kept &= met
     table(["Table", "lrl", "Best peer", "Bound", "90% intervals cover", "Kept"], rows)
+    return kept
+
+
+def scored(parts, **arguments):
+    """Return a regressor's RMSE on (train, support, query), and the seconds of its fit."""
+    train, support, (X, y) = ((part.drop(columns="y"), part["y"]) for part in parts)
+    model, seconds = timed(lrl.MetaRegressor(task="task", **arguments).fit, *train)
+    model = model.adapt(*support) if len(support[1]) else model
+    return np.sqrt(np.mean((y - model.predict(X)) ** 2)), seconds
+
+
+def cell(data, name, split):
+    """Return `scored` for one of the suite's tables under one of SPLITS."""
+    rules = suite_rules(data)
+    frame, (shots, column) = rules["read"](name), rules["TABLES"][name]
+    more = {"new groups": [shots], "known groups": [], "future": [column]}[split]
+    return scored(rules[split.replace(" ", "_")](frame, *more))
+
+
+def suite(options):
+    rows, ratios = [], []
+    for name, recorded in SUITE.items():
+        row = [name, "", "", ""]
+        for k, (release, peer) in enumerate(recorded[: 1 if options.quick else None]):
+            error, _ = cell(options.data, name, SPLITS[k])
+            ratios.append(error / release)
+            row[1 + k] = f"{error:#.4g} ({error / release:.3f}, {error / peer:.2f})"
+        rows.append(row)
+    table(["RMSE (over 3412a3a's, over the best peer's)", *SPLITS], rows)
+    mean = np.exp(np.mean(np.log(ratios)))
+    print(f"\nOver 3412a3a's: {mean:.4f} in the geometric mean, and {max(ratios):.4f} at worst.")
+    return mean <= 1 and max(ratios) <= 1.01
+
+
+def crossed(options):
+    rules, rows, kept = suite_rules(options.data), [], True
+    for name, (linear, peer, bound) in CROSSED.items():
+        folds = (rules["published_fold"](name, k) for k in range(1, 2 if options.quick else 6))
+        errors, seconds = np.transpose([scored(f, factors=rules["CROSSED"][name]) for f in folds])
+        error = np.mean(errors**2)
+        rows.append((name, f"{error:.5g}", linear, peer, bound, f"{seconds.mean():.1f}"))
+        kept &= error <= bound
+    table(["Mean squared error", "lrl", "Linear mixed", "Best peer", "Bound", "Seconds"], rows)
     return kept
 
 
@@ -132,37 +195,12 @@ def gpboost(options):
     table(["Table, first split", "lrl", "Seconds", "GPBoost", "Seconds"], rows)
 
 
-def large(options):
-    T, m, d = 1000 if options.quick else 100_000, 20, 20
-    rng, task = np.random.default_rng(0), np.repeat(np.arange(T), m)
-    X = pd.DataFrame(rng.standard_normal((T * m, d)), columns=[f"x{j}" for j in range(d)])
-    W = rng.standard_normal(d) + rng.standard_normal((T, 3)) @ rng.standard_normal((3, d))
-    y = np.einsum("ij,ij->i", X, W[task]) + rng.standard_normal(T * m)
-    X["task"] = task
-    lrl.MetaRegressor(task="task").fit(X[:400], y[:400])
-    model, fitting = timed(lrl.MetaRegressor(task="task").fit, X, y)
-    new = X[: 2 * T : 2].assign(task=lambda rows: -1 - rows["task"])
-    _, adapting = timed(model.adapt, new, y[: 2 * T : 2])
-    error = np.sqrt(np.mean((model.coefficients().to_numpy()[:, 2:] - W) ** 2))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    gib = peak / (2**30 if sys.platform == "darwin" else 2**20)
-    rows = [
-        (
-            f"`fit`, {T:,} tasks × {m} rows × {d} features",
-            f"{fitting:.1f}",
-            f"{gib:.2f}",
-            f"{error:.3f}",
-        ),
-        (f"`adapt`, {T // 10:,} new tasks of 10 rows", f"{adapting:.2f}", "", ""),
-    ]
-    table(["Work", "Seconds", "Peak GiB", "RMSE of the coefficients"], rows)
-
-
 def main():
     # The flag is this benchmark's alone.
     if check := "--check" in sys.argv:
         sys.argv.remove("--check")
-    rows = (tables, omniglot) if check else (large, tables, refitted, omniglot, gpboost)
+    rows = (tables, suite, crossed, omniglot)
+    rows = rows if check else (*rows, refitted, gpboost)
     options = command_line(__doc__, {row.__name__: row for row in rows})
     kept = [row(options) for row in options.rows]
     require(not check or all(kept), "An accuracy bound was missed.")
