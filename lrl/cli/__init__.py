@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from lrl.cli import demo, evaluate, fit, plugins, predict
+from lrl.cli import coefficients, demo, evaluate, fit, plugins, predict
 from lrl.cli.running import command
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ for function in (
     fit.fit,
     fit.adapt,
     predict.predict,
+    coefficients.coefficients,
     evaluate.evaluate,
     evaluate.report,
     demo.demo,

@@ -27,6 +27,14 @@ def option(panel: str, name: str, metavar: str | None, text: str, **more: Any) -
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, **more)
 
 
+def table_separator(output: Path | None) -> str:
+    """The separator that the name of an output table asks for."""
+    suffix = output.suffix.lower() if output else ""
+    if suffix in (".parquet", ".xlsx", ".xls", ".json"):
+        raise typer.BadParameter("the table is written as .csv or .tsv.", param_hint="--output")
+    return "\t" if suffix == ".tsv" else ","
+
+
 class Decimal(StrEnum):
     POINT = "point"
     COMMA = "comma"

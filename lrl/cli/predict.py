@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import lrl
-from lrl.cli.options import FileOptions, ModelFile, Tables
+from lrl.cli.options import FileOptions, ModelFile, Tables, table_separator
 from lrl.cli.terminal import check_output, count, emit, emit_json, metered, say
 
 
@@ -37,9 +37,7 @@ def predict(
     from lrl.files import writing
 
     output = None if str(output) == "-" else output
-    suffix = output.suffix.lower() if output else ""
-    if suffix in (".parquet", ".xlsx", ".xls", ".json"):
-        raise typer.BadParameter("predictions are written as .csv or .tsv.", param_hint="--output")
+    separator = table_separator(output)
     if interval is not None and not 0 < interval < 1:
         raise typer.BadParameter(
             "give a level between 0 and 1, such as 0.9.", param_hint="--interval"
@@ -57,7 +55,7 @@ def predict(
         if as_json and not output:
             emit(writing.as_json(names, frames))
         else:
-            emit(writing.as_csv(names, frames, "\t" if suffix == ".tsv" else ","), output)
+            emit(writing.as_csv(names, frames, separator), output)
     if predictions.n_unknown:
         say(
             f"The model does not know the task of {count(predictions.n_unknown, 'row')}, and used "

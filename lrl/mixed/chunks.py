@@ -9,7 +9,6 @@ import attrs
 from lrl.core.arrays import DENSE_LIMIT
 from lrl.mixed.design import Design
 from lrl.mixed.family import Family
-from lrl.mixed.layout import Layout
 from lrl.mixed.shared import Shared
 from lrl.training.passes import Passes, Sums, add
 from lrl.training.shard import Shard, shard_entries
@@ -78,8 +77,3 @@ def _over_shards(
         return (design.condensed() if family.quadratic else design).shards()
 
     return add(function(shard, *arguments) for shard in chunk.kept("shards", version, build))
-
-
-def has_shared(layout: Layout, design: Design) -> bool:
-    """Whether the model has any part beside the task term."""
-    return len(layout.varying) < layout.d or design.codes.shape[1] > 0

@@ -25,19 +25,19 @@ class Block:
     """Groups that were solved together.
 
     A group's intercept makes up for errors of the shared coefficients b on its rows. If a stream
-    later corrects b, the intercept must give that back. So it is stored with exposure·b added.
+    later corrects b, the intercept must give that back. So absorbed·b is added to it here.
 
     Attributes:
         coef: heads × groups × columns of Z.
         evidence: One for each head, or none where the loss is not smooth or it was not kept.
-        exposure: How much of each shared coefficient each group's intercept absorbs. It is sparse.
+        absorbed: How much of each shared coefficient each group's intercept absorbs. It is sparse.
         short: The number of tasks on which the solver stopped short.
     """
 
     coef: Array
     evidence: tuple[Evidence, ...]
     keys: Sequence[str] = ()
-    exposure: Matrix | None = None
+    absorbed: Matrix | None = None
     short: int = 0
 
     @classmethod
@@ -77,25 +77,25 @@ class Block:
             evidence.append(Evidence(stack([part.rows for part in parts]), np.cumsum(sizes)))
         coef = np.concatenate([block.coef for block in blocks], axis=1)
         keys = [key for block in blocks for key in block.keys]
-        exposure = _stacked([b.exposure for b in blocks if b.exposure is not None])
-        return cls(coef, tuple(evidence), keys, exposure, sum(block.short for block in blocks))
+        absorbed = _stacked([b.absorbed for b in blocks if b.absorbed is not None])
+        return cls(coef, tuple(evidence), keys, absorbed, sum(block.short for block in blocks))
 
     def take(self, groups: Indices) -> "Block":
         evidence = tuple(head.take(groups) for head in self.evidence)
         keys = [self.keys[g] for g in groups.tolist()] if self.keys else ()
-        exposure = None if self.exposure is None else self.exposure[groups]
-        return Block(self.coef[:, groups], evidence, keys, exposure)
+        absorbed = None if self.absorbed is None else self.absorbed[groups]
+        return Block(self.coef[:, groups], evidence, keys, absorbed)
 
-    def exposed(self, exposure: Matrix, shared: Array) -> "Block":
+    def absorbing(self, absorbed: Matrix, shared: Array) -> "Block":
         """Return the block as it is stored, given the coefficients that it was solved under."""
-        return attrs.evolve(self, coef=_shifted(self.coef, exposure, shared, 1), exposure=exposure)
+        return attrs.evolve(self, coef=_shifted(self.coef, absorbed, shared, 1), absorbed=absorbed)
 
     def under(self, shared: Array) -> "Block":
         """Return the block with the coefficients that go with these shared ones."""
-        if self.exposure is None:
+        if self.absorbed is None:
             return self
-        coef = _shifted(self.coef, self.exposure, shared, -1)
-        return attrs.evolve(self, coef=coef, exposure=None)
+        coef = _shifted(self.coef, self.absorbed, shared, -1)
+        return attrs.evolve(self, coef=coef, absorbed=None)
 
     @cached_property
     def places(self) -> dict[str, int]:
@@ -116,10 +116,10 @@ class Block:
         return np.column_stack([head.variances(prior, Z, starts) for head in self.evidence])
 
 
-def _shifted(coef: Array, exposure: Matrix, shared: Array, sign: int) -> Array:
+def _shifted(coef: Array, absorbed: Matrix, shared: Array, sign: int) -> Array:
     coef = coef.copy()
     for own, b in zip(coef, shared, strict=True):
-        own[:, -1] += sign * (exposure @ b[: exposure.shape[1]])
+        own[:, -1] += sign * (absorbed @ b[: absorbed.shape[1]])
     return coef
 
 
@@ -181,5 +181,5 @@ class Effects:
 
 def _mergeable(older: Block, newer: Block) -> bool:
     size = sum(block.coef.size + block.evidence_size for block in (older, newer))
-    kinds = {(len(block.evidence), block.exposure is None) for block in (older, newer)}
+    kinds = {(len(block.evidence), block.absorbed is None) for block in (older, newer)}
     return len(kinds) == 1 and size <= _MERGEABLE and len(older.keys) <= 2 * len(newer.keys)

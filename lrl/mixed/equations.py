@@ -32,10 +32,15 @@ class NormalEquations:
     product: Callable[[Array], Array]
     inverse: Array = attrs.field(init=False)
 
+    @property
+    def precision(self) -> Array:
+        """The diagonal of AᵀSA + Λ."""
+        return self.diagonal + self.penalty
+
     @inverse.default
     def _invert(self) -> Array:
         H = self.block + self.penalty[:, self.exact, None] * np.eye(len(self.exact))
-        scale = 1 / np.sqrt(self.diagonal + self.penalty)[:, self.exact, None]
+        scale = 1 / np.sqrt(self.precision)[:, self.exact, None]
         # The small ridge stands above the rounding error of dependent columns.
         unit = scale * H * scale.mT + 1e-13 * np.eye(len(self.exact))
         return scale * np.linalg.inv(unit) * scale.mT
@@ -67,7 +72,7 @@ class NormalEquations:
         return self.product(V) + self.penalty[:, :, None] * V
 
     def _preconditioned(self, V: Array) -> Array:
-        out = V / (self.diagonal + self.penalty)[:, :, None]
+        out = V / self.precision[:, :, None]
         out[:, self.exact] = self.inverse @ V[:, self.exact]
         return out
 

@@ -30,8 +30,7 @@ class Estimate:
     """All parameters but the groups' own coefficients.
 
     Attributes:
-        noise: The variance φ of a target about its score. It is 1 unless the family is dispersed.
-        freedom: The degrees of freedom that the shared coefficients use.
+        dof: The effective degrees of freedom of the shared coefficients.
         deviance: −2 log likelihood, up to a constant, before the latest step.
     """
 
@@ -39,8 +38,7 @@ class Estimate:
     layout: Layout
     shared: Shared
     prior: Prior
-    noise: float = 1.0
-    freedom: float = 0.0
+    dof: float = 0.0
     deviance: float = np.inf
     version: uuid.UUID = attrs.field(init=False, factory=uuid.uuid4)
 

@@ -49,6 +49,14 @@ class Layout:
         chosen = ~self.is_shared | (self.blocks < LEVELS) | (self.d <= FEW_COLUMNS)
         return np.flatnonzero(chosen) if chosen.sum() <= DENSE_LIMIT else self.varying
 
+    def has_shared(self, design: Design) -> bool:
+        """Whether the model has any part beside the task term."""
+        return len(self.varying) < self.d or design.codes.shape[1] > 0
+
+    def zero_mean(self, heads: int) -> Array:
+        """Return zeros in the shape of a prior's mean: a row for each head, or a vector for one."""
+        return np.zeros(len(self.varying) if heads == 1 else (heads, len(self.varying)))
+
     def only_intercept(self) -> "Layout":
         return attrs.evolve(self, varying=self.varying[-1:], is_dense=True)
 

@@ -53,7 +53,7 @@ class Model:
     """A predictor, the groups that it knows, and the record of how it was fitted.
 
     Attributes:
-        noise: The variance of a scaled target about its true score.
+        noise: The noise variance of a scaled target, as calibrated for intervals.
     """
 
     predictor: Predictor
@@ -125,9 +125,13 @@ class Model:
         )
         for block, rows, starts in self._blocks(keys, owners):
             asked = Z[rows]
-            scores[rows] += block.scores(asked, starts)
+            scores[rows] += block.under(shared.coef).scores(asked, starts)
             if spread:
                 variances[rows] += block.variances(self.predictor.prior, asked, starts)
+            if spread and block.absorbed is not None and shared.has_levels:
+                variances[rows] += shared.variance_absorbed(
+                    block.absorbed, X[rows], codes[rows], starts
+                )
         return scores, variances
 
     def _blocks(self, keys: list[str], owners: Indices) -> Iterator[tuple[Block, Indices, Indices]]:
@@ -142,11 +146,7 @@ class Model:
                 np.arange(len(asked)), min(1 + size // _BLOCK_ENTRIES, len(asked))
             ):
                 rows, starts = ranges(firsts[asked[part]], sizes[asked[part]])
-                yield (
-                    block.take(places[part]).under(self.predictor.shared.coef),
-                    order[rows],
-                    starts,
-                )
+                yield block.take(places[part]), order[rows], starts
         if len(rows := np.flatnonzero(unknown[owners])):
             block = Block.unknown(self.predictor.prior, self.predictor.layout.is_dense)
             yield block, rows, np.array([0, len(rows)])

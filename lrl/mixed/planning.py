@@ -6,15 +6,16 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import DENSE_LIMIT
-from lrl.mixed import holdout, likelihood, screening
+from lrl.mixed import holdout, interactions, likelihood, screening
 from lrl.mixed.calibration import AS_IS
-from lrl.mixed.chunks import chunks, has_shared
+from lrl.mixed.chunks import chunks
 from lrl.mixed.design import Design
 from lrl.mixed.expansion import Estimate
 from lrl.mixed.layout import Layout
+from lrl.mixed.plan import Loop, Plan
 from lrl.mixed.priors import AS_CERTIFIED, LEAST, POOLED
-from lrl.mixed.screening import Schema
-from lrl.mixed.selection import Plan, Search
+from lrl.mixed.schema import Schema
+from lrl.mixed.selection import Search
 from lrl.mixed.settings import Settings
 from lrl.training.census import affordable_rank
 from lrl.training.passes import Local, Threads
@@ -35,10 +36,10 @@ def plan(
         return _affordable(settings, layout), _pooled(settings, layout, design)
 
     likely, start = settings.refine and family.likelihood, None
-    if likely or has_shared(layout, design):
+    if likely or layout.has_shared(design):
         start = _first_fit(settings, layout, sample, threads)
     if start and schema.asked is None and not schema.settled:
-        wider = screening.widened(layout, design, start.layout.arranged(sample), start)
+        wider = interactions.widened(layout, design, start.layout.arranged(sample), start)
         if wider is not layout and _is_narrow(wider, sample):
             start = _first_fit(settings, wider, sample, threads)
         layout = wider
@@ -48,7 +49,7 @@ def plan(
         search = Search(settings, start.layout, start, folds, threads)
         plans.append(search.by_likelihood(schema.idle_within(start.layout)))
     if not (likely and _is_narrow(layout, sample)):
-        start = start if has_shared(layout, design) else None
+        start = start if layout.has_shared(design) else None
         plans.append(Search(settings, layout, start, folds, threads).by_optimum())
     return settings, min(plans, key=lambda found: found.cost)
 
@@ -73,15 +74,14 @@ def _first_fit(settings: Settings, layout: Layout, sample: Design, threads: Thre
 
 def _pooled(settings: Settings, layout: Layout, design: Design) -> Plan:
     """Return the plan for one group, or groups of one row, where the data show only the mean."""
-    needed = has_shared(layout, design) or (settings.refine and settings.family.likelihood)
+    needed = layout.has_shared(design) or (settings.refine and settings.family.likelihood)
     start = likelihood.start(settings.family, layout.only_intercept(), design, LEAST**2)
     # This mean already averages over the groups, so undo the moderation for the prior's variance.
     averaged = settings.refine and len(design) > 1
     return Plan(
         layout=layout,
-        start=start if needed else None,
-        form=POOLED,
-        reshaping=None if settings.refine else AS_CERTIFIED,
+        loop=Loop(start, POOLED) if needed else None,
+        prior=POOLED if settings.refine else AS_CERTIFIED,
         training_strength=settings.strength or 1e3,
         calibration=(math.sqrt(1 + math.pi / 8), 0.0) if averaged else AS_IS,
     )

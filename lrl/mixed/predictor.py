@@ -6,7 +6,7 @@ from scipy import sparse
 
 from lrl.core.arrays import DENSE_LIMIT, Matrix, dense
 from lrl.mixed import likelihood
-from lrl.mixed.chunks import Chunk, chunks, has_shared
+from lrl.mixed.chunks import Chunk, chunks
 from lrl.mixed.design import Design, indicators
 from lrl.mixed.effects import Block
 from lrl.mixed.expansion import Estimate
@@ -31,7 +31,7 @@ class Predictor:
         return design.given(self.shared.scores(design.X, design.codes))
 
     def solve(self, passes: Passes, evidence_budget: float) -> list[Block]:
-        """Fit each group. The chunks keep their evidence while the budget, in numbers, lasts."""
+        """Fit each group. A chunk keeps its evidence if that fits its share of the budget."""
         if evidence_budget == np.inf:
             return passes.sum(_solved, self, np.inf)[0]
         (sizes,) = passes.sum(_evidence_sizes)
@@ -52,10 +52,10 @@ class Predictor:
             prior = Prior.from_root(np.full((1, 1), deviation), 0 * prior.mean[..., -1:])
             layout = layout.only_intercept()
         at = Estimate(self.family, layout, shared, prior)
-        learned = likelihood.filtered(Local(chunks(design), threads), at, free)
+        learned = likelihood.update_shared(Local(chunks(design), threads), at, free)
         return attrs.evolve(self, shared=learned)
 
-    def exposure(self, design: Design, block: Block) -> Matrix:
+    def absorbed(self, design: Design, block: Block) -> Matrix:
         """Return how much of each shared coefficient each group's intercept has absorbed."""
         scores = self.task_term(design).offsets + block.scores(design.Z, design.starts)
         curvature = self.family.curvature(scores.ravel(), design.Y.ravel(), self.shared.smoothing)
@@ -69,9 +69,9 @@ class Predictor:
             1.0 * self.layout.is_shared
         )
         levels = absorbed @ indicators(design.codes, len(design.factors))
-        exposure = sparse.hstack([features, levels], format="csr")
-        exposure.eliminate_zeros()
-        return exposure
+        absorbed = sparse.hstack([features, levels], format="csr")
+        absorbed.eliminate_zeros()
+        return absorbed
 
 
 def _evidence_sizes(chunk: Chunk) -> tuple[list[int]]:
@@ -83,6 +83,6 @@ def _solved(chunk: Chunk, predictor: Predictor, budget: float) -> tuple[list[Blo
     block = Block.solve(
         predictor.task_term(design), predictor.family, predictor.prior, evidence=keep
     )
-    if has_shared(predictor.layout, design):
-        block = block.exposed(predictor.exposure(design, block), predictor.shared.coef)
+    if predictor.layout.has_shared(design):
+        block = block.absorbing(predictor.absorbed(design, block), predictor.shared.coef)
     return ([block],)

@@ -12,11 +12,12 @@ from lrl.core.arrays import Array
 from lrl.core.representation import Representation
 from lrl.core.results import Progress
 from lrl.mixed import likelihood
-from lrl.mixed.calibration import AS_IS, Calibration, covering_noise, fit_calibration
+from lrl.mixed.calibration import covering_noise, fit_calibration
 from lrl.mixed.chunks import Tasks, chunks
 from lrl.mixed.expansion import Estimate
 from lrl.mixed.holdout import Episodes, Fold, affordable_rounds, thinned
 from lrl.mixed.layout import Layout
+from lrl.mixed.plan import Loop, Plan
 from lrl.mixed.priors import (
     AS_CERTIFIED,
     COMMON,
@@ -25,7 +26,6 @@ from lrl.mixed.priors import (
     RESHAPINGS,
     Covariance,
     Prior,
-    Reshaping,
     Structure,
     square_root,
 )
@@ -35,44 +35,6 @@ from lrl.training.passes import Local, Threads
 
 # Correlations are tried for at most this many columns of Z.
 _MOST_CORRELATED = 256
-
-
-@attrs.frozen(eq=False, kw_only=True)
-class Plan:
-    """What was decided on a sample, in terms that carry over to all groups.
-
-    Attributes:
-        start: Where the likelihood's loop starts, or None if the model has no use for the loop.
-        form: The covariance that the loop fits.
-        target: What that is drawn towards.
-        rounds: The most that the loop takes, unless parts settle slowly.
-        reshaping: If given, the prior is the paper's optimum in this shape, and not the loop's.
-        multiple: Of the prior's own strength.
-        training_strength: The κ of the paper's problem.
-        mean_penalty: Its ridge, against a sum of losses, and times κ where that is below 1.
-        noise: The noise variance under which intervals covered the held-out rows.
-        trust: How much that counts beside the noise that the training rows show.
-        cost: The held-out loss.
-    """
-
-    layout: Layout
-    start: Estimate | None
-    form: Covariance = COMMON
-    target: Array | None = None
-    rounds: int = 8
-    reshaping: Reshaping | None = None
-    multiple: float = 1.0
-    training_strength: float
-    mean_penalty: float = 0.1
-    noise: float = 1.0
-    trust: float = 0.0
-    calibration: Calibration = AS_IS
-    cost: float = 0.0
-
-    def mean_ridge(self, weight: float) -> float:
-        """Return γ for rows of this total weight."""
-        # Below 10⁻⁶ the ridge changes no prediction, and only slows the certificate.
-        return min(self.training_strength, 1.0) * max(self.mean_penalty / weight, 1e-6)
 
 
 @attrs.frozen(eq=False)
@@ -122,6 +84,11 @@ class Search:
         )
         return Fold(train, Episodes(support, query, doubt), fold.repeats), at
 
+    @property
+    def _knows_levels(self) -> bool:
+        """Whether held-out rows' levels are known well. If not, their errors pass for noise."""
+        return bool(max(np.mean(fold.episodes.level_variances) for fold in self.folds) < 0.1)
+
     def by_likelihood(self, idle: Array) -> Plan:
         """Fit ever freer covariances in all folds at once, until they have twice got worse."""
         assert self.start
@@ -132,25 +99,24 @@ class Search:
             C = np.mean([at.prior.covariance for at in estimates], axis=0)
             root = square_root(C) if forms[0].structure is Structure.FULL else np.sqrt(C)
             start = attrs.evolve(self.start, prior=Prior.from_root(root, self.start.prior.mean))
+            # With the least shrinkage and five tasks a column, the target need hold nothing back.
+            is_free = forms[0] is CORRELATED[-1] and len(self.folds[0].train) >= 5 * len(C)
+            target = C if is_free else np.mean(targets, axis=0)
             plan = Plan(
                 layout=self.layout,
-                start=start,
-                form=forms[0],
-                # Where even the least shrinkage wins, the target should hold nothing back.
-                target=C if forms[0] is CORRELATED[-1] else np.mean(targets, axis=0),
-                rounds=affordable_rounds(self.folds[0].train, least=4),
+                loop=Loop(start, forms[0], target, affordable_rounds(self.folds[0].train, least=4)),
+                prior=forms[0],
                 training_strength=self.settings.strength or start.prior.strength,
             )
             seen.append(self._candidate(plan, priors))
             costs = [candidate.cost for candidate in seen[1:][-3:]]
             if len(costs) == 3 and costs == sorted(costs):
                 break
-        # Prefer the simplest covariance unless it loses by half a standard error, and the
+        # Prefer a simpler covariance unless it loses by half a standard error, and the
         # likelihood's own strength unless it loses by two.
         best = min(seen, key=_COST)
         best = next(c for c in seen if not _clearly_less(best.losses, c.losses, 0.5))
-        # A held-out task's new levels are not fitted here, so they would pass for noise.
-        if max(np.mean(fold.episodes.level_variances) for fold in self.folds) < 0.1:
+        if self._knows_levels:
             rescaled = self._rescaled(best, math.sqrt(2))
             best = rescaled if _clearly_less(rescaled.losses, best.losses, 2.0) else best
         return self._calibrated(best)
@@ -181,8 +147,8 @@ class Search:
         def optima(strength: float, penalty: float) -> _Candidate:
             plan = Plan(
                 layout=self.layout,
-                start=self.start,
-                reshaping=AS_CERTIFIED,
+                loop=Loop(self.start) if self.start else None,
+                prior=AS_CERTIFIED,
                 training_strength=strength,
                 mean_penalty=penalty,
             )
@@ -215,7 +181,7 @@ class Search:
             priors = [
                 Prior(shape.apply(p.representation, rank), p.strength) for p in optimum.priors
             ]
-            candidates.append(self._candidate(attrs.evolve(optimum.plan, reshaping=shape), priors))
+            candidates.append(self._candidate(attrs.evolve(optimum.plan, prior=shape), priors))
         return min((self._rescaled(c, 2.0) for c in sorted(candidates, key=_COST)[:3]), key=_COST)
 
     def _rescaled(self, first: _Candidate, ratio: float) -> _Candidate:
@@ -242,7 +208,8 @@ class Search:
     def _calibrated(self, best: _Candidate) -> Plan:
         """Return the plan with the noise, or the calibration of scores, that held-out rows show."""
         family, plan = self.settings.family, attrs.evolve(best.plan, cost=best.cost)
-        if not family.smooth or (family.classifies and not self.settings.refine):
+        wanted = self.settings.refine if family.classifies else self._knows_levels
+        if not (family.smooth and wanted):
             return plan
         parts = [
             (*fold.episodes.predict(family, prior, True), query.Y, query.weights / fold.repeats)
@@ -255,7 +222,7 @@ class Search:
         noise = covering_noise((scores - Y)[:, 0], variances[:, 0], weights)
         # A quantile needs some hundred distinct rows to be worth more than the model's own noise.
         rows = sum(len(fold.episodes.query.Y) / fold.repeats for fold in self.folds)
-        return attrs.evolve(plan, noise=noise, trust=rows / (rows + 100))
+        return attrs.evolve(plan, covering_noise=noise, trust=rows / (rows + 100))
 
 
 _COST = operator.attrgetter("cost")

@@ -35,12 +35,12 @@ class Settings:
         tasks: Passes,
         start: Representation,
         strength: float,
-        ridge: float,
+        ridge: float = 1.0,
         *,
         rough: bool = False,
         near: bool = False,
     ) -> Optimum:
-        """Return the paper's optimum, over the mean too if `start` has one."""
+        """Return the paper's optimum, over the mean too, with this ridge, if `start` has one."""
         return optimizer.optimize(
             tasks,
             census(tasks),

@@ -4,13 +4,14 @@ Both are columns of one matrix A = [X | levels], and differ only in the block th
 Nesting needs no code: it is a pattern of A.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import attrs
 import numpy as np
+from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, Matrix
-from lrl.mixed.design import Design
+from lrl.mixed.design import Design, indicators
 from lrl.mixed.layout import LEVELS, Layout
 
 
@@ -23,6 +24,7 @@ class Shared:
         precision: The diagonal of the posterior's precision, likewise.
         blocks: Each column's block.
         variances: Each block's prior variance.
+        noise: The variance φ of a target about its score, as the likelihood estimates it.
         smoothing: What a kinked loss was smoothed by, which sets the unit of the precision.
     """
 
@@ -30,6 +32,7 @@ class Shared:
     precision: Array
     blocks: Indices
     variances: Array
+    noise: float = 1.0
     smoothing: float = 1.0
 
     @classmethod
@@ -43,6 +46,11 @@ class Shared:
     def penalty(self) -> Array:
         """The prior's precision for each coefficient."""
         return np.broadcast_to(1 / self.variances[self.blocks], self.coef.shape)
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether there is a factor or a large category."""
+        return len(self.variances) > LEVELS
 
     def extended(self, design: Design) -> Self:
         """Return the posterior with the prior for each level that it does not yet have."""
@@ -79,3 +87,26 @@ class Shared:
             known = X[:, columns] ** 2 @ (1 / self.precision[:, columns].T)
             total += np.where(known > 0, known, self.variances[block])
         return total
+
+    def variance_absorbed(
+        self, absorbed: Matrix, X: Matrix, codes: Indices, starts: Indices
+    ) -> Array:
+        """Return what to add to `level_variances` for groups whose intercepts have `absorbed`.
+
+        An error of level j moves a row's score by Aᵢⱼ less what its group's intercept made up for.
+        So a known class is no less sure for any doubt about its school.
+        """
+
+        def variances(columns: Indices) -> Array:
+            return ((self.blocks[columns] >= LEVELS) / self.precision[:, columns]).T
+
+        owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        levels = indicators(codes, len(self.blocks) - X.shape[1])
+        A: Any = sparse.hstack([sparse.csr_array(X), levels], format="csr")
+        A, own = A[:, : absorbed.shape[1]].tocoo(), absorbed.tocoo()
+        by_group, by_row = (np.zeros((n, len(self.coef))) for n in (len(starts) - 1, len(codes)))
+        np.add.at(by_group, own.row, own.data[:, None] ** 2 * variances(own.col))
+        if A.nnz:
+            products = A.data * absorbed[owners[A.row], A.col]
+            np.add.at(by_row, A.row, products[:, None] * variances(A.col))
+        return by_group[owners] - 2 * by_row

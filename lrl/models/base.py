@@ -19,8 +19,7 @@ from lrl.core.results import Certificate, Optimum, Reporter
 from lrl.mixed import fit as fitting
 from lrl.mixed.family import Family
 from lrl.mixed.model import Choice, Model
-from lrl.mixed.priors import Prior
-from lrl.mixed.screening import Schema
+from lrl.mixed.schema import Schema
 from lrl.mixed.settings import Settings
 from lrl.models import summaries
 from lrl.models.fitted import Fitted
@@ -178,11 +177,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def optimum_(self) -> Optimum:
         """The certified optimum that `fit` found, before any refinement or `partial_fit`."""
-        optimum, predictor = self._fitted.model.optimum, self._fitted.model.predictor
-        prior = predictor.layout.encoded_prior(
-            Prior(optimum.representation, 1.0), predictor.shared.coef
-        )
-        return attrs.evolve(optimum, representation=prior.representation)
+        optimum = self._fitted.model.optimum
+        return attrs.evolve(optimum, representation=self._fitted.optimum.representation)
 
     @property
     def certificate_(self) -> Certificate | None:
@@ -192,9 +188,12 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def choice_(self) -> Choice:
         """The strength, the refinement and the varying columns that were chosen."""
-        choice, unit = self._fitted.model.choice, self._fitted.reader.weighting.unit
-        strength, training = unit * choice.strength, unit * choice.training_strength
-        varying = summaries.varying(self._fitted)
+        fitted = self._fitted
+        choice, unit = fitted.model.choice, fitted.reader.weighting.unit
+        # B has trace 1 over the encoded features, so a change of basis rescales κ.
+        strength = unit * fitted.prior.strength
+        training = unit * choice.training_strength * fitted.optimum.strength
+        varying = summaries.varying(fitted)
         return attrs.evolve(choice, strength=strength, training_strength=training, varying=varying)
 
     @property

@@ -26,11 +26,11 @@ from lrl.mixed.chunks import chunks
 from lrl.mixed.design import Design, indicators
 from lrl.mixed.effects import Block
 from lrl.mixed.family import Family
-from lrl.mixed.fit import train
 from lrl.mixed.holdout import FOLDS, MOST_ROWS, Episodes
 from lrl.mixed.predictor import Predictor
 from lrl.mixed.priors import Prior
 from lrl.mixed.selection import descend
+from lrl.mixed.train import train
 from lrl.models.base import MetaEstimator
 from lrl.models.reading import Reader
 from lrl.tables.frames import as_table

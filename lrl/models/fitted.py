@@ -1,14 +1,18 @@
 """What an estimator learned: how to read tables, and the mixed model. Learning makes a new one."""
 
+import warnings
+
 import attrs
 import numpy as np
 
 from lrl.core.arrays import Array
-from lrl.core.errors import InputError
+from lrl.core.errors import InputError, LrlWarning
+from lrl.mixed.layout import DESCRIPTORS
 from lrl.mixed.model import Model
 from lrl.mixed.priors import Prior
+from lrl.mixed.screening import changes_within_groups
 from lrl.models.reading import Reader, Rows
-from lrl.tables.frames import Table
+from lrl.tables.frames import Name, Table, listing
 from lrl.training.passes import Threads
 
 # A stream or a cluster may bring more rows than memory holds, so their evidence stops at 256 MiB.
@@ -37,6 +41,12 @@ class Fitted:
         predictor = self.model.predictor
         return predictor.layout.encoded_prior(predictor.prior, predictor.shared.coef)
 
+    @property
+    def optimum(self) -> Prior:
+        """The certified B over all the encoded features, with what its κ is multiplied by there."""
+        predictor, B = self.model.predictor, self.model.optimum.representation
+        return predictor.layout.encoded_prior(Prior(B, 1.0), predictor.shared.coef)
+
     def adapted(self, reader: Reader, rows: Rows, threads: Threads) -> "Fitted":
         """Return the fit that also knows the tasks of `rows`, which `reader` has read."""
         model = self.model.adapted(rows.keys, rows.design, threads)
@@ -46,8 +56,23 @@ class Fitted:
         self, reader: Reader, rows: Rows, threads: Threads, early: Rows | None
     ) -> "Fitted":
         """Return the fit that has learned from the tasks of `rows`, and knows them."""
+        if changing := self._changing_descriptors(rows):
+            message = (
+                f"{listing(changing)} did not change within any task of the first fit, so all "
+                "tasks share the effect. In these rows it does. If its effect may differ by task, "
+                "name it in varying=, and fit again."
+            )
+            warnings.warn(message, LrlWarning, stacklevel=5)
         model = self.model.streamed(rows.keys, rows.design, threads, EVIDENCE_BUDGET)
         return self.after(reader, model, rows, early)
+
+    def _changing_descriptors(self, rows: Rows) -> list[Name]:
+        described = self.model.predictor.layout.blocks == DESCRIPTORS
+        if self.early or self.reader.varying is not None or not described.any():
+            return []
+        schema, columns = self.reader.schema(), self.reader.encoder.columns
+        changing = described & changes_within_groups(rows.design, schema)
+        return [columns[k].name for k in np.unique(schema.sources[changing])]
 
     def after(self, reader: Reader, model: Model, rows: Rows, early: Rows | None) -> "Fitted":
         """Return the fit with these parts, and with `rows` counted."""

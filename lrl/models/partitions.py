@@ -5,11 +5,14 @@ from functools import partial
 from typing import Any
 
 import attrs
+import numpy as np
 
 from lrl.core.errors import InputError
 from lrl.mixed.chunks import Chunk, chunks
 from lrl.mixed.fit import Source, fit
 from lrl.mixed.layout import Layout
+from lrl.mixed.schema import Mask
+from lrl.mixed.screening import changes_within_groups
 from lrl.mixed.settings import Settings
 from lrl.models.fitted import EVIDENCE_BUDGET, Fitted
 from lrl.models.reading import Reader, Rows
@@ -41,7 +44,9 @@ def fit_on_cluster(
     def held(layout: Layout) -> Any:
         return cluster(client, [partial(_chunks, reader, layout, each) for each in partitions])
 
-    model = fit(settings, reader.schema(), design, Source(keys, held, EVIDENCE_BUDGET), threads)
+    changing = np.any([contents.changing for contents in found if contents.keys], axis=0)
+    schema = attrs.evolve(reader.schema(), changing=changing)
+    model = fit(settings, schema, design, Source(keys, held, EVIDENCE_BUDGET), threads)
     return Fitted(reader, model, sum(c.rows for c in found), sum(c.skipped for c in found))
 
 
@@ -61,12 +66,13 @@ def _task_keys(found: Sequence["_Contents"], columns: int) -> list[str]:
 
 @attrs.frozen
 class _Contents:
-    """A partition's tasks, each factor's levels, and its counts of rows."""
+    """A partition's tasks, each factor's levels, its counts of rows, and `Schema.changing`."""
 
     keys: Sequence[str] = ()
     levels: Sequence[list[str]] = ()
     rows: int = 0
     skipped: int = 0
+    changing: Mask | bool = False
 
 
 def _read(reader: Reader, partition: Partition) -> tuple[Reader, Rows] | None:
@@ -80,7 +86,8 @@ def _contents(reader: Reader, partition: Partition) -> _Contents:
         return _Contents()
     levels, rows = read[0].levels, read[1]
     keys = [levels.keys_of(factor) for factor in range(len(levels.columns))]
-    return _Contents(rows.keys, keys, len(rows.design.Y), rows.skipped)
+    changing = changes_within_groups(rows.design, reader.schema())
+    return _Contents(rows.keys, keys, len(rows.design.Y), rows.skipped, changing)
 
 
 def _chunks(reader: Reader, layout: Layout, partition: Partition) -> list[Chunk]:

@@ -10,8 +10,9 @@ import numpy as np
 from lrl.core.arrays import Array, Indices, Matrix
 from lrl.core.errors import InputError, LrlWarning
 from lrl.mixed.design import Design
-from lrl.mixed.ordering import is_frequency_table, sorted_design
-from lrl.mixed.screening import Schema
+from lrl.mixed.ordering import sorted_design
+from lrl.mixed.schema import Schema
+from lrl.mixed.weights import Weighting
 from lrl.models.targets import Labels, Numbers
 from lrl.tables import frames, ids, targets
 from lrl.tables.encoder import Encoder
@@ -38,34 +39,6 @@ class Rows:
         return Rows(earlier.keys + later.keys, earlier.design.followed_by(later.design))
 
 
-@attrs.frozen
-class Weighting:
-    """What the training rows' weights meant.
-
-    Attributes:
-        unit: What weights are divided by. A row that is given no weight has this one.
-        mean: Their mean.
-        are_counts: Whether a weight of 30 is 30 observations, and not one precise one.
-    """
-
-    unit: float = 1.0
-    mean: float = 1.0
-    are_counts: bool = False
-
-    @classmethod
-    def of(cls, design: Design, classifies: bool, grouped: bool) -> Self:
-        mean, whole = float(design.weights.mean()), not (design.weights % 1).any()
-        are_counts = not grouped or (classifies and whole) or is_frequency_table(design)
-        # Elsewhere the noise and the strength are both estimated, so the unit means nothing.
-        return cls(min(mean, 1.0) if classifies or are_counts else mean, mean, are_counts)
-
-    def apply(self, design: Design) -> Design:
-        """Return the design with its weights in the unit, and with the copies that they count."""
-        weights = design.weights / self.unit
-        copies = np.clip(np.rint(weights), 1, 2**32) if self.are_counts else design.copies
-        return attrs.evolve(design, weights=weights, copies=copies.astype(np.int64))
-
-
 @attrs.frozen(eq=False)
 class Reader:
     """The columns that name tasks and levels, the features' encoder and the target's.
@@ -83,7 +56,7 @@ class Reader:
     target_name: str | None
     whole_ids: tuple[Name, ...]
     backend: frames.Backend | None
-    weighting: Weighting = Weighting()
+    weighting: Weighting = attrs.Factory(Weighting)
     levels: Levels = attrs.Factory(Levels)
     varying: tuple[Name, ...] | None = None
     faint: tuple[Name, ...] = ()

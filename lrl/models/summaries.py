@@ -64,14 +64,14 @@ def factor_effects(fitted: Fitted, factor: Name | Sequence[Name]) -> Any:
     order, ids = _sorted_ids(reader, levels.columns[number], levels.keys_of(number), heads)
     places = reader.encoder.width + np.flatnonzero(levels.owners == number)[order]
     effects, precision = (values[:, places].T.ravel() for values in (shared.coef, shared.precision))
-    errors, scale = np.sqrt(fitted.model.noise / precision), reader.target.scale
+    errors, scale = np.sqrt(shared.noise / precision), reader.target.scale
     columns = [("(effect)", scale * effects), ("(standard error)", scale * errors)]
     return _frame(reader, _with_classes(reader, ids, len(effects)) + columns)
 
 
 def factor_deviations(fitted: Fitted) -> dict[str, float]:
-    columns, variances = fitted.reader.levels.columns, fitted.model.predictor.shared.variances
-    deviations = np.sqrt(fitted.model.noise * variances[len(variances) - len(columns) :])
+    columns, shared = fitted.reader.levels.columns, fitted.model.predictor.shared
+    deviations = np.sqrt(shared.noise * shared.variances[len(shared.variances) - len(columns) :])
     names = (":".join(map(str, names)) for names in columns)
     return dict(zip(names, (fitted.reader.target.scale * deviations).tolist(), strict=True))
 

@@ -1,6 +1,7 @@
 """From a table to a standardised design matrix, the same way at every later call."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
 import attrs
@@ -130,15 +131,20 @@ class Encoder:
         return idle
 
     def faint(self, table: Table) -> tuple[Name, ...]:
-        """The columns of fractions that vary only from their fifth digit on, as rounding might."""
+        """The columns of numbers that vary so little that rounding might be the cause."""
         firsts = np.cumsum([0, *(column.width for column in self.columns)])
         return tuple(
             column.name
             for column, first in zip(self.columns, firsts, strict=False)
             if column.kind == "number"
-            and self.scale[first] < 1e-5 * abs(self.center[first])
-            and np.nan_to_num(column.numbers(cells(table, column.name)) % 1).any()
+            and moments.may_be_rounding(
+                partial(self._numbers, table, column), self.center[first], self.scale[first]
+            )
         )
+
+    @staticmethod
+    def _numbers(table: Table, column: Column) -> NDArray[Any]:
+        return column.numbers(cells(table, column.name))
 
     def transform(self, table: Table, owner: str = "the model") -> "Floats | Sparse":
         """A new matrix of `width` columns. Whether it is sparse was settled by `fit`."""

@@ -30,7 +30,7 @@ def factor_columns(factors: Any) -> list[list[Name]]:
     return groupings
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Levels:
     """Level k has the key keys[k], and belongs to the factor of the columns columns[owners[k]]."""
 
@@ -70,7 +70,11 @@ class Levels:
                 "levels, the limit. Merge its rare ones."
             )
         owners = np.append(self.owners, np.full(len(new), factor))
-        return Levels(self.columns, [*self.keys, *new], owners)
+        more, places = Levels(self.columns, [*self.keys, *new], owners), list(self._places)
+        # Copying the index takes a twentieth of the time of building it again.
+        places[factor] = known | {key: place for place, key in enumerate(new, len(self.keys))}
+        vars(more)["_places"] = places
+        return more
 
     def keys_of(self, factor: int) -> list[str]:
         return list(self._places[factor])

@@ -3,6 +3,7 @@
 A scale of infinity marks a feature that did not vary, which so encodes as 0 whatever it holds.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,17 +35,25 @@ def center_and_scale(values: NDArray[Any], weights: Floats) -> tuple[float, floa
 
 
 def _is_rounding(values: NDArray[Any], span: float, largest: float) -> bool:
-    """Whether the values differ by no more than the error of a few operations on floats."""
+    """Whether the values differ by no more than the error of a few operations on doubles."""
     if span <= 4 * _EPSILON * largest:
         return True
-    if values.dtype.kind != "f":
-        return False
-    if span <= 64 * float(np.finfo(values.dtype).eps) * largest and values.itemsize > 2:
+    if span <= 64 * _EPSILON * largest:
         return bool((values % 1).any())
-    # Where the terms of a sum cancel, what is left is a small multiple of a small power of two.
-    return (
-        largest < 2**-12 and not (np.divide(values, _unit(largest), dtype=float) * 2**16 % 1).any()
-    )
+    return largest < 2**-40 and _is_residue(values)
+
+
+def may_be_rounding(read: Callable[[], NDArray[Any]], center: float, scale: float) -> bool:
+    """Whether single precision could explain all the variation in the values that `read` gives."""
+    if scale < 1e-5 * abs(center):
+        return bool(np.nan_to_num(read() % 1).any())
+    return abs(center) + scale < 2**-12 and _is_residue(np.nan_to_num(read()))
+
+
+def _is_residue(values: NDArray[Any]) -> bool:
+    """Whether all are small multiples of one power of two, as where the terms of a sum cancel."""
+    unit = _unit(float(np.abs(values).max()))
+    return not (np.divide(values, unit, dtype=np.float64) * 2**16 % 1).any()
 
 
 def frequencies(codes: Codes, n_levels: int, weights: Floats) -> Floats:

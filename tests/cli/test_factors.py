@@ -45,6 +45,18 @@ def test_a_factor_gives_the_model_that_python_gives(run, table):
     assert verdict["error"]["shared"][0] < 0.62
 
 
+def test_coefficients_lists_the_tasks_or_a_factors_levels(run, table):
+    table.with_columns(item="=" + pl.col("item").cast(pl.String) + "x").write_csv("ratings.csv")
+    run(f"{FIT} --factor item")
+    model = lrl.load("model.lrl")
+    tasks = pl.DataFrame(json.loads(run("coefficients model.lrl --json").stdout))
+    assert tasks.equals(model.coefficients())
+    run("coefficients model.lrl --factor Item -o levels.tsv")
+    found, expected = pl.read_csv("levels.tsv", separator="\t"), model.factor_effects("item")
+    assert found.equals(expected.with_columns(item="'" + pl.col("item")))
+    assert "It has 'item'" in run("coefficients model.lrl --factor x", code=1).stderr
+
+
 def test_a_stream_learns_a_factor(run, table):
     run(f"{FIT} --factor item --stream --chunk-rows 400")
     assert np.std(lrl.load("model.lrl").predict(LATER.X) - LATER.truth) < 0.27

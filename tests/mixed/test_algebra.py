@@ -65,7 +65,7 @@ def test_with_known_variances_the_effects_solve_hendersons_equations():
     V = (design.owners[:, None] == design.owners) * (Z @ L @ L.T @ Z.T) + np.diag(1 / weights)
     D = np.diag(np.repeat(variances[[1, 0, 3, 4]], [2, 1, 12, 4]))
     expected = D @ A.T @ np.linalg.solve(V + A @ D @ A.T, y)
-    assert_allclose(likelihood.settled(Local(chunks(design)), at).coef[0], expected, atol=1e-4)
+    assert_allclose(likelihood.solve_shared(Local(chunks(design)), at).coef[0], expected, atol=1e-4)
 
 
 def test_sorting_in_place_keeps_each_row_whole_and_drops_those_of_no_weight():

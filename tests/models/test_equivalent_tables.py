@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.metrics import log_loss
 
 import lrl
-from tests.models.mixed import draw, rmse
+from tests.models.mixed import FACTOR, MEAN, draw, rmse
 
 pytestmark = pytest.mark.slow
 
@@ -38,9 +39,35 @@ def test_counts_as_weights_do_as_well_as_one_row_a_trial(loss):
 def test_rows_with_no_weights_are_typical_ones_or_get_a_notice():
     model = lrl.MetaRegressor("group").fit(SMALL.X, SMALL.y, np.full(320, 1000.0))
     assert_allclose(model.adapt(SMALL.X, SMALL.y).predict(SMALL.X), model.predict(SMALL.X))
-    model = lrl.MetaClassifier("group").fit(SMALL.X, SMALL.label, np.full(320, 30))
+    X, y = pd.DataFrame({"group": np.arange(40) // 2}), np.arange(40) % 2
+    model = lrl.MetaClassifier("group").fit(X, y, np.resize([10, 50, 35, 25], 40))
     with pytest.warns(lrl.LrlWarning, match="mean weight of 30"):
-        model.adapt(SMALL.X, SMALL.label)
+        model.adapt(X, y)
+
+
+def test_two_stacked_frequency_tables_are_counts_too():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(60), 200)
+    X = pd.DataFrame({"group": group, "x": rng.integers(0, 2, len(group))})
+    y = np.round(0.2 * rng.normal(size=60)[group] + X["x"] + rng.normal(size=len(group)))
+    stacked = map(pd.concat, zip(counted(X[::2], y[::2]), counted(X[1::2], y[1::2]), strict=True))
+    found, expected = (lrl.MetaRegressor("group").fit(*t).predict(X) for t in (stacked, (X, y)))
+    assert rmse(found, expected) < 0.01
+
+
+@pytest.mark.parametrize("kind", ["class", "survey", "constant"])
+def test_weights_that_are_not_counts_do_not_make_a_classifier_overconfident(kind):
+    train, asked = (draw(100, 20, mean=MEAN / 2, factor=FACTOR / 3, seed=seed) for seed in (0, 1))
+    weights = {
+        "class": np.where(train.label, 1, 10),
+        "survey": np.random.default_rng(0).integers(20, 200, 2000),
+        "constant": np.full(2000, 30),
+    }[kind]
+    shift, scored = (np.log(10), np.where(asked.label, 1, 10)) if kind == "class" else (0, None)
+    found = lrl.MetaClassifier("group").fit(train.X, train.label, weights).predict_proba(asked.X)
+    loss, best = (
+        log_loss(asked.label, p, sample_weight=scored) for p in (found, expit(asked.truth - shift))
+    )
+    assert loss < 1.06 * best
 
 
 @pytest.mark.parametrize("rounding", ["float64", "float32", "widened", "printed"])
@@ -59,12 +86,29 @@ def test_a_column_that_is_constant_but_for_rounding_has_no_effect(rounding):
     assert_allclose(model.predict(X.assign(tax=0.25)), model.predict(X), atol=1e-6)
 
 
-def test_a_faint_column_that_matters_is_kept():
-    shifted = SMALL.X.assign(a=1e9 + SMALL.X["a"])
-    found, expected = (
-        lrl.MetaRegressor("group").fit(X, SMALL.y).predict(X) for X in (shifted, SMALL.X)
-    )
-    assert_allclose(found, expected, atol=1e-3)
+@pytest.mark.parametrize(
+    "shrink",
+    [
+        lambda k: 1e9 + k / 3,
+        lambda k: (1e6 + k / 2).astype(np.float32),
+        lambda k: k / 2**24,
+        lambda k: (k / 2**20).astype(np.float16),
+    ],
+)
+def test_a_column_that_looks_like_rounding_is_kept_if_the_target_follows_it(shrink):
+    steps = SMALL.X["a"].round()
+    tables = (SMALL.X.assign(a=a) for a in (shrink(steps), steps))
+    found, expected = (lrl.MetaRegressor("group").fit(X, SMALL.y).predict(X) for X in tables)
+    assert rmse(found, expected) < 0.02
+
+
+def test_the_representation_and_the_strength_give_the_predictions_with_collinear_columns():
+    X = SMALL.X.assign(b=SMALL.X["a"] + 1e-2 * SMALL.X["b"])
+    model = lrl.MetaRegressor("group").fit(X, SMALL.y)
+    rows, y = model.encoder_.transform(X.to_numpy()[:8]), SMALL.y
+    task, lam = lrl.Task(rows, (y[:8] - y.mean()) / y.std()), model.choice_.strength / 8
+    coef = lrl.solve(task, model.representation_, loss="squared", lam=lam, tol=1e-12).coef
+    assert_allclose(y.mean() + y.std() * rows @ coef, model.predict(X[:8]), atol=1e-4)
 
 
 @pytest.mark.parametrize("shape", ["square", "cube", "difference"])

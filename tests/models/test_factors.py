@@ -101,6 +101,19 @@ def test_a_new_class_in_a_known_school_gets_the_schools_effect():
     assert len(model.factor_effects(["class", "school"])) == 300
 
 
+@pytest.mark.parametrize("nested", [True, False])
+def test_intervals_and_deviations_hold_where_levels_have_few_rows(nested):
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(900), 5)
+    level = group // 3 if nested else rng.integers(0, 2000, len(group))
+    X, own = pd.DataFrame({"group": group, "level": level}), rng.normal(0, 0.7, (2, 900))
+    y, later, other = (own[k, group] + USERS[level] + rng.normal(0, 0.3, 4500) for k in (0, 0, 1))
+    model = lrl.MetaRegressor("group", factors=["level"]).fit(X, y)
+    assert model.factor_deviations_["level"] == pytest.approx(USERS[level].std(), rel=0.08)
+    for asked, target in ((X, later), (X.assign(group=-1), other)):
+        mean, spread = model.predict(asked, return_std=True)
+        assert 0.86 < np.mean(abs(mean - target) < 1.645 * spread) < 0.94
+
+
 def test_adapt_uses_known_levels_and_learns_new_ones(model):
     new, asked = (ratings(range(200, 400), range(50, 150), seed=seed) for seed in (2, 3))
     adapted = model.adapt(new.X, new.y)

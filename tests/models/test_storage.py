@@ -167,7 +167,8 @@ def test_a_changed_file_is_refused(path, name, change, message):
         ("shared.blocks", lambda a: a + 9),
         ("shared.precision", lambda a: -a),
         ("levels.factors", lambda a: a + 1),
-        ("block0.exposure.indices", lambda a: a + 999),
+        ("block0.absorbed.indices", lambda a: a + 999),
+        ("block0.absorbed.indptr", lambda a: np.array([0, 2, 50_000_000, 0, 0, 0])),
     ],
 )
 def test_a_changed_shared_part_is_refused(name, change, tmp_path):

@@ -1,5 +1,7 @@
 """Which columns have an effect for each group, and which have one for all."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,6 +45,16 @@ def test_what_describes_a_group_has_one_effect_unless_asked():
     mean = model.mean_coefficients().iloc[0]
     assert mean["arm=B"] - mean["arm=A"] == pytest.approx(2, abs=0.35)
     assert "size" in differing(model.set_params(varying=["size"]).fit(X, y))
+
+
+def test_a_column_that_changes_only_in_later_groups_is_noticed(client):
+    data = draw(300, 8)
+    X = data.X.assign(c=data.X["c"].where(data.X["group"] >= 150, data.X["group"] % 5))
+    first, later = ((X[rows], data.y[rows], None) for rows in (slice(1200), slice(1200, None)))
+    model, partitions = lrl.MetaRegressor("group"), [partial(tuple, first), partial(tuple, later)]
+    assert "c" in model.fit_partitions(*first, partitions=partitions, client=client).choice_.varying
+    with pytest.warns(lrl.LrlWarning, match="'c' did not change within any task.*varying="):
+        model.fit(*first).partial_fit(*later)
 
 
 @pytest.mark.parametrize("options", [{}, {"rank": 2}, {"refine": False}])

@@ -28,7 +28,9 @@ def test_every_released_name_takes_the_calls_that_it_took():
 def test_every_released_flag_keeps_its_default():
     now = interface.flags()
     assert {flag: now.get(flag) for flag in RELEASED["flags"]} == RELEASED["flags"]
-    assert not [flag for flag in now.keys() - RELEASED["flags"].keys() if now[flag][2]]
+    commands = {flag.split()[0] for flag in RELEASED["flags"]}
+    added = [flag for flag in now.keys() - RELEASED["flags"].keys() if flag.split()[0] in commands]
+    assert not [flag for flag in added if now[flag][2]]
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,7 @@ def upgraded(
         "noise": noise,
         "rows": rows,
         "skipped": skipped,
+        "shared_noise": 1.0,
         "smoothing": 1.0,
         "dense": not _is_sparse(old["encoder"]),
     }

@@ -1,6 +1,6 @@
 """Format 2: a `Fitted` as named JSON values and arrays, and back.
 
-The names are spelled out here, so renaming a class or a field changes no file. The one exception
+The names are spelled out here, so renaming a class changes no file. The one exception
 is the online learner's state, which is stored by field as in a checkpoint, since plugins define it.
 """
 
@@ -23,8 +23,9 @@ from lrl.mixed.predictor import Predictor
 from lrl.mixed.priors import Prior
 from lrl.mixed.shared import Shared
 from lrl.mixed.stream import Stream
+from lrl.mixed.weights import Weighting
 from lrl.models.fitted import Fitted
-from lrl.models.reading import Reader, Rows, Weighting
+from lrl.models.reading import Reader, Rows
 from lrl.models.storage import values
 from lrl.models.storage.values import indices, numbers, require
 from lrl.models.targets import Labels, Numbers
@@ -60,6 +61,7 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
         "noise": model.noise,
         "rows": fitted.rows,
         "skipped": fitted.skipped,
+        "shared_noise": shared.noise,
         "smoothing": shared.smoothing,
         "dense": layout.is_dense,
         "blocks": [len(block.evidence) for block in blocks],
@@ -76,7 +78,7 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
     arrays |= _of_representation("optimum", model.optimum.representation)
     for k, block in enumerate(blocks):
         arrays |= {f"block{k}.keys": values.of_texts(block.keys), f"block{k}.coef": block.coef}
-        arrays |= values.of_matrix(f"block{k}.exposure", block.exposure)
+        arrays |= values.of_matrix(f"block{k}.absorbed", block.absorbed)
         for head, evidence in enumerate(block.evidence):
             arrays |= values.of_rows(f"block{k}.evidence{head}", evidence.rows, evidence.starts)
     if fitted.early:
@@ -93,16 +95,14 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
     loss, solver, learner, oracle = (built(kind, header["components"][kind]) for kind in KINDS)
     predictor = _predictor(Family.of(loss, solver), reader, header, arrays)
     shape = predictor.prior.mean.shape
-    choice, base = (
-        Choice(*(header["choice"][name] for name in _CHOICE)),
-        _prior("base", shape, arrays),
-    )
-    history = tuple((h["passes"], Certificate(*(h[n] for n in _BOUNDS))) for h in header["history"])
+    choice, base = Choice(**_named(header["choice"], _CHOICE)), _prior("base", shape, arrays)
+    history = tuple((h["passes"], Certificate(**_named(h, _BOUNDS))) for h in header["history"])
     best = _representation("optimum", shape, arrays)
     optimum = Optimum(best, history[-1][1], Status[header["status"]], history)
-    rank, seed, refined, *weights = (header["stream"][name] for name in _STREAM)
-    online = predictor.family, learner, oracle, rank, seed
-    stream = Stream(*online, choice.mean_ridge, refined, base, *weights)
+    stored = _named(header["stream"], _STREAM)
+    stream = Stream(
+        predictor.family, learner, oracle, mean_ridge=choice.mean_ridge, base=base, **stored
+    )
     if "state.steps" in arrays:
         template = stream.online(1).start(base.mean)
         stream = attrs.evolve(stream, state=archive.unflatten(template, "state", arrays))
@@ -116,6 +116,10 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
 
 def _fields(value: object, names: tuple[str, ...]) -> Header:
     return {name: getattr(value, name) for name in names}
+
+
+def _named(stored: Header, names: tuple[str, ...]) -> Header:
+    return {name: stored[name] for name in names}
 
 
 def _of_reader(reader: Reader) -> tuple[Header, Header]:
@@ -136,10 +140,8 @@ def _of_reader(reader: Reader) -> tuple[Header, Header]:
 def _reader(header: Header, arrays: Arrays) -> Reader:
     stored, keys = header["reader"], values.texts(arrays, "levels.keys")
     owners = indices(arrays, "levels.factors", len(stored["factors"]))
-    weighting, target = (
-        Weighting(*(stored["weighting"][n] for n in _WEIGHTING)),
-        _target(header, arrays),
-    )
+    weighting = Weighting(**_named(stored["weighting"], _WEIGHTING))
+    target = _target(header, arrays)
     require(owners.shape == (len(keys),), "levels.factors")
     require(weighting.unit > 0 and target.scale > 0, "a scale")
     return Reader(
@@ -170,18 +172,15 @@ def _predictor(family: Family, reader: Reader, header: Header, arrays: Arrays) -
     variances = numbers(arrays, "shared.variances", (arrays["shared.variances"].size,), 0)
     blocks = indices(arrays, "shared.blocks", len(variances))
     require(blocks.shape == shape[1:] and len(variances) > len(reader.levels.columns), "shared")
-    require(
-        varying[-1] == d - 1 and (np.diff(varying) > 0).all() and header["smoothing"] > 0, "varying"
-    )
+    require(varying[-1] == d - 1 and (np.diff(varying) > 0).all(), "varying")
+    require(header["shared_noise"] > 0 and header["smoothing"] > 0, "the noise")
     basis = values.matrix(arrays, "basis", (d, d)) if "basis.data" in arrays else None
-    coef, precision = (
-        numbers(arrays, "shared.coef", shape),
-        numbers(arrays, "shared.precision", shape, 0),
-    )
+    coef = numbers(arrays, "shared.coef", shape)
+    precision = numbers(arrays, "shared.precision", shape, 0)
     return Predictor(
         family,
         Layout(varying, blocks[:d], bool(header["dense"]), basis),
-        Shared(coef, precision, blocks, variances, header["smoothing"]),
+        Shared(coef, precision, blocks, variances, header["shared_noise"], header["smoothing"]),
         _prior("prior", (len(varying),) if heads == 1 else (heads, len(varying)), arrays),
     )
 
@@ -208,13 +207,13 @@ def _prior(name: str, shape: tuple[int, ...], arrays: Arrays) -> Prior:
 
 def _block(name: str, with_evidence: int, predictor: Predictor, arrays: Arrays) -> Block:
     keys, q = values.texts(arrays, f"{name}.keys"), len(predictor.layout.varying)
-    (heads, columns), exposure = predictor.shared.coef.shape, None
+    (heads, columns), absorbed = predictor.shared.coef.shape, None
     coef = numbers(arrays, f"{name}.coef", (heads, len(keys), q))
     require(with_evidence in (0, heads), name)
     parts = (values.rows(arrays, f"{name}.evidence{k}", len(keys), q) for k in range(with_evidence))
-    if f"{name}.exposure.data" in arrays:
-        exposure = values.matrix(arrays, f"{name}.exposure", (len(keys), columns))
-    return Block(coef, tuple(Evidence(*part) for part in parts), keys, exposure)
+    if f"{name}.absorbed.data" in arrays:
+        absorbed = values.matrix(arrays, f"{name}.absorbed", (len(keys), columns))
+    return Block(coef, tuple(Evidence(*part) for part in parts), keys, absorbed)
 
 
 def _early(keys: list[str], reader: Reader, predictor: Predictor, arrays: Arrays) -> Rows:

@@ -56,6 +56,9 @@ def matrix(arrays: Arrays, name: str, shape: tuple[int, int]) -> Matrix:
     if name in arrays:
         return numbers(arrays, name, shape)
     parts: Any = tuple(arrays[f"{name}.{part}"] for part in _SPARSE)
+    # SciPy's own check passes any offsets whose last is 0.
+    ends = indices(arrays, f"{name}.indptr", len(parts[0]) + 1)
+    require((np.diff(ends) >= 0).all(), name)
     found = sparse.csr_array(parts, shape=shape)
     found.check_format()
     require(np.isfinite(found.data).all(), name)

@@ -1,0 +1,71 @@
+"""A basis in which small differences between numbers count only if the target bears them out."""
+
+import numpy as np
+import scipy.linalg
+from scipy import sparse
+
+from lrl.core.arrays import DENSE_LIMIT, Array, Matrix, dense
+from lrl.mixed.design import Design
+from lrl.mixed.schema import Mask, Schema
+
+# A number is nearly collinear if those before it leave less than this share of its variance.
+_COLLINEAR = 1e-3
+# The standard errors by which a score test must show that a column matters.
+_SIGNIFICANT = 3.5
+
+
+def choose_basis(schema: Schema, sample: Design, varies: Mask) -> Matrix | None:
+    """Return the d×d matrix that encoded rows are multiplied by, or None if they need none.
+
+    A nearly collinear number is replaced by what is new in it, since a prior would otherwise shrink
+    that away. A faint one is dropped, since it would otherwise be magnified.
+    """
+    # Varying features come first, so that none of them comes to depend on a shared one.
+    numbers = np.flatnonzero(schema.standardised)
+    numbers, n, d = numbers[np.argsort(~varies[numbers], kind="stable")], len(sample.Y), len(varies)
+    if not 0 < len(numbers) <= DENSE_LIMIT:
+        return None
+    columns, roots = np.append(d - 1, numbers), np.sqrt(sample.weights / sample.weights.sum())
+    A, basis = roots[:, None] * dense(sample.X[:, columns]), sparse.eye_array(d, format="lil")
+    faint = schema.faint[columns]
+    dropped = np.flatnonzero(faint)[~_bears_on_target(A[:, faint], A[:, ~faint], sample)]
+    basis[columns[dropped], columns[dropped]] = 0.0
+    A, columns, changed = np.delete(A, dropped, axis=1), np.delete(columns, dropped), len(dropped)
+    if n > 2 * len(columns) and np.linalg.eigvalsh(A.T @ A)[0] < _COLLINEAR:
+        independent = np.abs(np.diag(np.linalg.qr(A, mode="r"))) > 1e-9
+        (Q, R), columns = np.linalg.qr(A[:, independent]), columns[independent]
+        near = np.diag(R) ** 2 < _COLLINEAR * (R * R).sum(axis=0)
+        inverse = scipy.linalg.solve_triangular(R, np.diag(np.sign(np.diag(R))))
+        for j in np.flatnonzero(near)[_bears_on_target(Q[:, near], Q[:, ~near], sample)]:
+            basis[columns, columns[j]], changed = inverse[:, j], True
+    return basis.tocsr() if changed else None
+
+
+def _bears_on_target(tested: Array, others: Array, sample: Design) -> Mask:
+    """Return whether each column clearly explains some of what the others leave of the target.
+
+    Three score tests look for a slope between groups, a slope within them, and one that differs
+    from group to group.
+    The rows of both matrices are scaled by the roots of their weights.
+    """
+    if not tested.size:
+        return np.zeros(tested.shape[1], bool)
+    w, copies = sample.weights[:, None], sample.copies[:, None]
+    total, counts = sample.summing(np.ones(len(w))), sample.counts[:, None]
+    Y = np.sqrt(w) * sample.Y
+    X, R = tested / np.sqrt(w), (Y - others @ np.linalg.lstsq(others, Y)[0]) / np.sqrt(w)
+    centred = [A - (total @ (w * A) / (total @ w))[sample.owners] for A in (X, R)]
+    scores = []
+    for head in range(sample.heads):
+        between = total @ (w * X * R[:, [head]])
+        terms = w * centred[0] * centred[1][:, [head]]
+        within, spread = (
+            total @ terms,
+            total @ (terms**2 / copies) * counts / np.maximum(counts - 1, 1),
+        )
+        scores += [
+            np.abs(between.sum(axis=0)) / np.sqrt((between**2).sum(axis=0) + 1e-300),
+            np.abs(within.sum(axis=0)) / np.sqrt(spread.sum(axis=0) + 1e-300),
+            (within**2 - spread).sum(axis=0) / np.sqrt(2 * (spread**2).sum(axis=0) + 1e-300) / 2,
+        ]
+    return np.max(scores, axis=0) > _SIGNIFICANT  # type: ignore[no-any-return]

@@ -1,0 +1,100 @@
+"""The sums over tasks from which the noise and the groups' covariance are estimated."""
+
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array
+from lrl.mixed.chunks import Chunk
+from lrl.mixed.equations import NormalEquations
+from lrl.mixed.expansion import Estimate, expansions
+from lrl.mixed.priors import square_root
+from lrl.mixed.step import Step
+from lrl.training.passes import Passes
+
+
+@attrs.frozen(eq=False)
+class Statistics:
+    """What a step of the shared coefficients leaves to the groups and to the noise.
+
+    Attributes:
+        P: As in `Covariance.step`.
+        W: Likewise, but not yet divided by the noise variance.
+        noise: That variance. It is 1 unless the family is dispersed.
+        deviance: −2 log likelihood, up to a constant.
+        smoothing: What a kinked loss is next smoothed by: about the width of the residuals.
+    """
+
+    P: Array
+    W: Array
+    noise: float
+    deviance: float
+    smoothing: float
+
+    @classmethod
+    def of(
+        cls, passes: Passes, at: Estimate, equations: NormalEquations, step: Step
+    ) -> "Statistics":
+        sums = _Sums(*passes.sum(_sums, at, np.dstack([step.change, step.left, step.right])))
+        L, z = at.prior.root, np.searchsorted(equations.exact, at.layout.varying)
+        P, W = L.T @ equations.block.sum(axis=0)[np.ix_(z, z)] @ L, L.T @ sums.W @ L
+        if probes := step.left.shape[2]:
+            P = _restricted(P, L.T @ (sums.probed + sums.probed.T) @ L / (2 * probes))
+        noise, misfit = 1.0, 2 * sums.primal
+        if at.family.dispersed:
+            penalty = float(np.vdot(equations.penalty, (at.coef + step.change) ** 2))
+            misfit = sums.rows * np.log(max(sums.squares + np.trace(W) + penalty, 1e-300))
+            dof = max(sums.rows - np.trace(P) - step.dof.sum(), 1e-3 * sums.rows)
+            # A weak prior keeps the noise above 0: one row of pure noise, which real ones outweigh.
+            noise = float(max((sums.squares + np.exp(-dof)) / (dof + np.exp(-dof)), 1e-12))
+        width = np.clip(np.sqrt(sums.misses / sums.weight), 1e-3, 1.0) if sums.misses else 1.0
+        return cls(P, W, noise, float(sums.log_determinant + misfit), float(width))
+
+
+def _restricted(P: Array, taken: Array) -> Array:
+    """Return P less what the shared part has taken of it, as in REML.
+
+    `taken` is only an estimate, so it is kept between 0 and 95% of P.
+    """
+    R = square_root(P, 1e-12, np.inf)
+    inverse = np.linalg.inv(R)
+    kept = R @ square_root(np.eye(len(P)) - inverse @ taken @ inverse, 0.05, 1.0)
+    return kept @ kept.T
+
+
+class _Sums(NamedTuple):
+    """A chunk's terms, with e = Sr. `primal` and `misses` are those of an `Expansion`."""
+
+    W: Array  # of ZᵀeeᵀZ
+    probed: Array  # the same, with a left and a right probe for the two r
+    squares: float  # of eᵀe
+    log_determinant: float
+    primal: float
+    misses: float
+    rows: int
+    weight: float
+
+
+def _sums(chunk: Chunk, at: Estimate, V: Array) -> _Sums:
+    q, probes, design = len(at.layout.varying), V.shape[2] // 2, chunk.design
+    W, probed, squares = np.zeros((q, q)), np.zeros((q, q)), 0.0
+    heads = expansions(chunk, at)
+    for head, v in zip(heads, V, strict=True):
+        U = head.times(v)
+        U[:, 0] = head.residuals - U[:, 0]
+        e, *others = (head.S @ U).T
+        modes = head.by_task(e)
+        W, squares = W + modes.T @ modes, squares + float(e @ e)
+        for left, right in zip(others[:probes], others[probes:], strict=True):
+            probed += head.by_task(left).T @ head.by_task(right)
+    return _Sums(
+        W,
+        probed,
+        squares,
+        log_determinant=sum(head.S.log_determinant for head in heads),
+        primal=sum(head.primal for head in heads),
+        misses=sum(head.misses for head in heads),
+        rows=design.heads * int(design.copies.sum()),
+        weight=design.heads * float(design.weights.sum()),
+    )

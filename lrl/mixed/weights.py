@@ -1,0 +1,69 @@
+"""What row weights mean: counts of observations, or the precision of single ones."""
+
+from typing import Self
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Indices
+from lrl.mixed.design import Design
+from lrl.mixed.ordering import feature_hashes, target_hashes
+
+
+@attrs.frozen
+class Weighting:
+    """What the training rows' weights meant.
+
+    Attributes:
+        unit: What weights are divided by. A row that is given no weight has this one.
+        mean: Their mean.
+        are_counts: Whether a weight of 30 is 30 observations, which a hold-out may part.
+    """
+
+    unit: float = 1.0
+    mean: float = 1.0
+    are_counts: bool = False
+
+    @classmethod
+    def of(cls, design: Design, classifies: bool, grouped: bool) -> Self:
+        mean = float(design.weights.mean())
+        if not grouped or is_frequency_table(design):
+            return cls(min(mean, 1.0), mean, True)
+        # A regression estimates its noise, so any unit would do. A classifier has none to estimate,
+        # so its weights are made to sum to the effective number of rows (Kish, 1965).
+        spread = float(np.mean((design.weights / mean) ** 2))
+        return cls(mean * spread if classifies else mean, mean, False)
+
+    def apply(self, design: Design) -> Design:
+        """Return the design with its weights in the unit, and with the copies that they count."""
+        weights = design.weights / self.unit
+        copies = np.clip(np.rint(weights), 1, 2**32) if self.are_counts else design.copies
+        return attrs.evolve(design, weights=weights, copies=copies.astype(np.int64))
+
+
+def is_frequency_table(design: Design) -> bool:
+    """Whether rows list the outcomes of a cell, which is a group with one set of features.
+
+    Two single observations of a cell agree at least as often as any two rows do. Two rows of a
+    frequency table seldom or never agree, even where several tables are stacked. Class weights,
+    survey weights and the precisions of means do not pass, and so are never parted in a hold-out.
+    """
+    n = len(design.Y)
+    if design.weights.max() <= 1 or np.ptp(design.weights) == 0:
+        return False
+    outcomes, features = _codes(target_hashes(design)), _codes(feature_hashes(design).round(11))
+    cells = _codes(design.owners * n + features)
+    chance = _pairs(outcomes) / (n * (n - 1) / 2)
+    expected, agreeing = chance * _pairs(cells), _pairs(_codes(cells * n + outcomes))
+    errors = 3.0 if agreeing else 1.5
+    return bool(expected - agreeing > errors * np.sqrt(expected * (1 - chance)) > 0)
+
+
+def _codes(values: np.ndarray) -> Indices:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _pairs(codes: Indices) -> float:
+    """Return the number of pairs of rows that have the same code."""
+    sizes = np.bincount(codes)
+    return float(sizes @ (sizes - 1) / 2)
