@@ -31,6 +31,9 @@ def choose_basis(schema: Schema, sample: Design, varies: Mask) -> Matrix | None:
     dropped = np.flatnonzero(faint)[~_bears_on_target(A[:, faint], A[:, ~faint], sample)]
     basis[columns[dropped], columns[dropped]] = 0.0
     A, columns, changed = np.delete(A, dropped, axis=1), np.delete(columns, dropped), len(dropped)
+    # A missing cell is encoded as 0, and one of them is enough to hide that columns are collinear.
+    if 4 * len(columns) < (complete := A.all(axis=1)).sum() < n:
+        A = A * complete[:, None] / np.linalg.norm(roots[complete])
     if n > 2 * len(columns) and np.linalg.eigvalsh(A.T @ A)[0] < _COLLINEAR:
         independent = np.abs(np.diag(np.linalg.qr(A, mode="r"))) > 1e-9
         (Q, R), columns = np.linalg.qr(A[:, independent]), columns[independent]

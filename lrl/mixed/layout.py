@@ -14,6 +14,8 @@ from lrl.mixed.priors import Prior
 CONSTANT, FEATURES, DESCRIPTORS, LEVELS = range(4)
 # Up to this many sparse columns are as quick to handle when dense.
 FEW_COLUMNS = 128
+# Features have a deviation of 1, so an entry of the basis or a value above this stands out.
+_MAGNIFIED = 4.0
 
 
 @attrs.frozen(eq=False)
@@ -61,10 +63,22 @@ class Layout:
         return attrs.evolve(self, varying=self.varying[-1:], is_dense=True)
 
     def rebased(self, X: Matrix) -> Matrix:
-        """Return encoded rows in the model's basis."""
+        """Return encoded rows in the model's basis.
+
+        A missing cell is encoded as 0, which a magnified difference of columns would turn into a
+        wild value. Such a difference counts as missing too.
+        """
         if self.basis is None:
             return X
-        return X @ self.basis if is_sparse(X) else np.ascontiguousarray(X @ self.basis)
+        rebased = X @ self.basis if is_sparse(X) else np.ascontiguousarray(X @ self.basis)
+        inputs, outputs = (np.unique(v) for v in (abs(self.basis) > _MAGNIFIED).nonzero())
+        magnifies = dense(abs(self.basis[inputs][:, outputs])) > _MAGNIFIED
+        differences = dense(rebased[:, outputs])
+        wild = ((dense(X[:, inputs]) == 0) @ magnifies) & (np.abs(differences) > _MAGNIFIED)
+        rows, columns = wild.nonzero()
+        if len(rows):
+            rebased[rows, outputs[columns]] = 0.0
+        return rebased
 
     def Z(self, X: Matrix) -> Matrix:
         """Return the varying features of rows that are in the model's basis."""

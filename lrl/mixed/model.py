@@ -66,7 +66,8 @@ class Model:
     def knowing(self, keys: Sequence[str], blocks: list[Block]) -> "Model":
         """Return the model that also knows the groups of `blocks`, which have these keys."""
         if short := sum(block.short for block in blocks):
-            message = f"On {short} of {len(keys)} tasks: {Status.STOPPED_SHORT.value}"
+            tasks = len(keys) * len(blocks[0].coef)
+            message = f"On {short} of {tasks} tasks: {Status.STOPPED_SHORT.value}"
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
         ends = itertools.accumulate(block.coef.shape[1] for block in blocks)
         named = (

@@ -136,15 +136,16 @@ class Covariance:
             inverse, identity = np.linalg.inv(L), np.eye(len(L))
             W = W + self.shrinkage * inverse @ target @ inverse.T
             # With RRᵀ = P, this is the positive definite G for which GPG = W.
-            R = np.linalg.cholesky(P + self.shrinkage * identity)
-            back = np.linalg.inv(R)
+            values, vectors = np.linalg.eigh(P)
+            roots = np.sqrt(np.maximum(values, 0.0) + self.shrinkage)
+            R, back = vectors * roots, (vectors / roots).T
             G = back.T @ square_root(R.T @ W @ R, 0.0, np.inf) @ back
             root = square_root((L @ G) @ (L @ G).T)
             moved = (inverse @ root) @ (inverse @ root).T - identity
             return root, float(np.vdot(moved @ P, moved))
         old = np.diag(L) ** 2
         seen = np.diag(W) + self.shrinkage * np.diag(target) / old
-        expected = np.diag(P) + self.shrinkage
+        expected = np.maximum(np.diag(P), 0.0) + self.shrinkage
         if self.structure is Structure.COMMON and len(L) > 1:
             seen[:-1], expected[:-1] = seen[:-1].sum(), expected[:-1].sum()
         new = np.clip(old * seen / expected, LEAST, MOST)

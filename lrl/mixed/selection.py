@@ -112,10 +112,11 @@ class Search:
             costs = [candidate.cost for candidate in seen[1:][-3:]]
             if len(costs) == 3 and costs == sorted(costs):
                 break
-        # Prefer a simpler covariance unless it loses by half a standard error, and the
-        # likelihood's own strength unless it loses by two.
-        best = min(seen, key=_COST)
-        best = next(c for c in seen if not _clearly_less(best.losses, c.losses, 0.5))
+        # Prefer the simplest covariance unless it loses by half a standard error, and any simpler
+        # one that also loses by under 0.5%. Keep the likelihood's strength unless it loses by two.
+        least = min(seen, key=_COST)
+        rivals = seen[:1] + [c for c in seen if c.cost - least.cost <= 0.005 * abs(least.cost)]
+        best = next(c for c in rivals if not _clearly_less(least.losses, c.losses, 0.5))
         if self._knows_levels:
             rescaled = self._rescaled(best, math.sqrt(2))
             best = rescaled if _clearly_less(rescaled.losses, best.losses, 2.0) else best

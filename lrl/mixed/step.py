@@ -6,6 +6,7 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.mixed.equations import NormalEquations
 from lrl.mixed.expansion import Estimate
+from lrl.mixed.layout import LEVELS
 
 
 @attrs.frozen(eq=False)
@@ -53,7 +54,9 @@ class Step:
         squares = np.bincount(blocks, (coef**2).sum(axis=0), len(old))
         sizes = np.bincount(blocks, equations.diagonal.any(axis=0), len(old))
         # A weak prior keeps a variance above 0: one coefficient, of a block that explains all of y.
-        variances = (squares + 1 / np.maximum(sizes, 1)) / (self.dof + 1) / noise
+        # For levels it is weaker still, since their variance is reported.
+        explained = np.where(np.arange(len(old)) < LEVELS, 1.0, 0.02)
+        variances = (squares + explained / np.maximum(sizes, 1)) / (self.dof + 1) / noise
         variances = np.minimum(variances, 1e9 if at.family.dispersed else 1e3)
         # A variance far above the data's own precision changes no coefficient as it moves.
         shrunk = self.dof * np.maximum(1 - self.dof / np.maximum(len(coef) * sizes, 1), 0)

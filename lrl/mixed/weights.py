@@ -5,7 +5,7 @@ from typing import Self
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Indices
+from lrl.core.arrays import Array, Indices
 from lrl.mixed.design import Design
 from lrl.mixed.ordering import feature_hashes, target_hashes
 
@@ -27,8 +27,10 @@ class Weighting:
     @classmethod
     def of(cls, design: Design, classifies: bool, grouped: bool) -> Self:
         mean = float(design.weights.mean())
-        if not grouped or is_frequency_table(design):
+        if not grouped:
             return cls(min(mean, 1.0), mean, True)
+        if is_frequency_table(design):
+            return cls(_one_count(design.weights) or min(mean, 1.0), mean, True)
         # A regression estimates its noise, so any unit would do. A classifier has none to estimate,
         # so its weights are made to sum to the effective number of rows (Kish, 1965).
         spread = float(np.mean((design.weights / mean) ** 2))
@@ -49,7 +51,7 @@ def is_frequency_table(design: Design) -> bool:
     survey weights and the precisions of means do not pass, and so are never parted in a hold-out.
     """
     n = len(design.Y)
-    if design.weights.max() <= 1 or np.ptp(design.weights) == 0:
+    if np.ptp(design.weights) == 0:
         return False
     outcomes, features = _codes(target_hashes(design)), _codes(feature_hashes(design).round(11))
     cells = _codes(design.owners * n + features)
@@ -57,6 +59,15 @@ def is_frequency_table(design: Design) -> bool:
     expected, agreeing = chance * _pairs(cells), _pairs(_codes(cells * n + outcomes))
     errors = 3.0 if agreeing else 1.5
     return bool(expected - agreeing > errors * np.sqrt(expected * (1 - chance)) > 0)
+
+
+def _one_count(weights: Array) -> float | None:
+    """Return the weight of one observation, if the weights are counts or counts scaled down."""
+    steps = np.diff(np.unique(weights), prepend=0.0)
+    for unit in (1.0, float(steps[steps > 1e-9 * weights.max()].min())):
+        if np.allclose(weights / unit, np.maximum(np.rint(weights / unit), 1), rtol=0, atol=1e-4):
+            return unit
+    return None
 
 
 def _codes(values: np.ndarray) -> Indices:

@@ -45,6 +45,15 @@ def test_rows_with_no_weights_are_typical_ones_or_get_a_notice():
         model.adapt(X, y)
 
 
+def test_counts_that_were_scaled_to_a_mean_of_one_are_still_counts():
+    X, y = pd.DataFrame({"group": np.arange(80) // 2}), np.arange(80) % 2
+    counts, model = np.random.default_rng(0).integers(1, 50, 80), lrl.MetaClassifier("group")
+    found, expected = (
+        model.fit(X, y, w).predict_proba(X) for w in (counts / counts.mean(), counts)
+    )
+    assert_allclose(found, expected, atol=1e-3)
+
+
 def test_two_stacked_frequency_tables_are_counts_too():
     rng, group = np.random.default_rng(0), np.repeat(np.arange(60), 200)
     X = pd.DataFrame({"group": group, "x": rng.integers(0, 2, len(group))})
@@ -100,6 +109,18 @@ def test_a_column_that_looks_like_rounding_is_kept_if_the_target_follows_it(shri
     tables = (SMALL.X.assign(a=a) for a in (shrink(steps), steps))
     found, expected = (lrl.MetaRegressor("group").fit(X, SMALL.y).predict(X) for X in tables)
     assert rmse(found, expected) < 0.02
+
+
+@pytest.mark.parametrize("levels", [2, 150], ids=["dense", "sparse"])
+def test_a_missing_cell_of_a_nearly_collinear_column_is_not_magnified(levels):
+    data = draw(60, 10, factor=FACTOR[:, :1])
+    X = data.X.assign(
+        b=data.X["a"] + 1e-3 * data.X["b"], kind=[f"k{k % levels}" for k in range(600)]
+    )
+    holes = X.assign(b=X["b"].mask(X.index % 100 == 0))
+    model = lrl.MetaRegressor("group").fit(holes, data.y)
+    assert rmse(model.predict(X), data.truth) < 0.3
+    assert rmse(model.predict(X.assign(b=np.nan)), data.truth) < np.std(data.y)
 
 
 def test_the_representation_and_the_strength_give_the_predictions_with_collinear_columns():

@@ -114,6 +114,14 @@ def test_intervals_and_deviations_hold_where_levels_have_few_rows(nested):
         assert 0.86 < np.mean(abs(mean - target) < 1.645 * spread) < 0.94
 
 
+def test_a_factor_that_does_not_matter_has_a_small_deviation(model):
+    X = DATA.X.assign(weekday=np.random.default_rng(9).integers(0, 5, 1600), nothing=np.nan)
+    found = lrl.MetaRegressor("user", factors=["item", "weekday", "nothing"]).fit(X, DATA.y)
+    deviations = found.factor_deviations_
+    assert deviations["item"] == pytest.approx(model.factor_deviations_["item"], rel=0.01)
+    assert deviations["weekday"] < 0.1
+
+
 def test_adapt_uses_known_levels_and_learns_new_ones(model):
     new, asked = (ratings(range(200, 400), range(50, 150), seed=seed) for seed in (2, 3))
     adapted = model.adapt(new.X, new.y)
