@@ -41,6 +41,11 @@ def coefficients(
         raise InputError(f"{model_file} is an embedding, which has no tasks. Give a fitted model.")
     if factor is None:
         table = model.coefficients()
+        if any(stage.rounds for stage in model.choice_.trees):
+            say(
+                "The tree columns depend on all the others, and carry most of their effects. "
+                "`lrl report` draws each whole effect."
+            )
     else:
         names = list(model.factor_deviations_)
         if fold(factor) not in (known := list(map(fold, names))):

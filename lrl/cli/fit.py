@@ -34,7 +34,7 @@ class Scale:
     ] = None
     chunk_rows: Annotated[
         int | None,
-        option("Large tables", "--chunk-rows", "N", "Rows in memory at once.", min=1),
+        option("Large tables", "--chunk-rows", "N", "Rows tuned on, or held at once.", min=1),
     ] = None
 
     def __post_init__(self) -> None:
@@ -82,6 +82,7 @@ def fit(
         if scale.stream or client:
             progress = meter.rows("grouping", data.table.n_rows)
             with grouped(data, method.seed, scale.chunk_rows, progress) as groups:
+                sample = groups.parts[0].n_rows
                 if client:
                     parts = groups.parts
                     model.fit_partitions(
@@ -90,12 +91,15 @@ def fit(
                 else:
                     model = large.stream(model, groups, checkpoint, scale.checkpoint_every, meter)
         else:
+            sample = data.table.n_rows
             model.fit(*data.load(), progress=meter)
         lrl.save(model, output, inputs.notes(data))
     if scale.stream:
         checkpoint.unlink(missing_ok=True)
     result = summary.result(model, data)
     summary.show_result(result)
+    if method.trees:
+        summary.show_tree_sample(sample, data.table.n_rows)
     say(f"Wrote {output}.")
     if as_json:
         emit_json(result | {"model": str(output)})

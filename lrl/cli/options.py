@@ -136,6 +136,9 @@ def _component(kind: str, text: str) -> Any:
 class Method:
     """How the model is fitted."""
 
+    trees: Annotated[
+        bool, option("Model", "--trees", None, "Add boosted trees, as far as they help.")
+    ] = False
     loss: Annotated[str | None, _component("loss", "`lrl plugins` lists the names.")] = None
     solver: Annotated[str | None, _component("solver", "Solves each task.")] = None
     learner: Annotated[str | None, _component("learner", "Learns online, with --stream.")] = None
@@ -164,6 +167,7 @@ class Method:
         """The estimator's arguments, with the components built."""
         named = {kind: getattr(self, kind) for kind in ("loss", "solver", "learner", "oracle")}
         return {kind: _build(kind, text) for kind, text in named.items() if text} | {
+            "trees": self.trees,
             "strength": self.strength,
             "refine": self.refine,
             "rank": self.rank,

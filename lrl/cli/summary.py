@@ -9,6 +9,8 @@ from lrl.cli.terminal import count, say, show
 from lrl.files.dataset import Dataset
 from lrl.files.header import listing, quote
 from lrl.files.survey import Field
+from lrl.mixed.trees.folds import MOST_ROWS
+from lrl.mixed.trees.stages import Stage
 from lrl.tables.spelling import spell
 
 
@@ -73,6 +75,7 @@ def result(model: Model, data: Dataset) -> dict[str, Any]:
         "strength": model.choice_.strength,
         "refinement": model.choice_.refinement,
         "varying": list(model.choice_.varying),
+        "trees": [attrs.asdict(stage) for stage in model.choice_.trees],
         "factor_deviations": model.factor_deviations_,
         "certificate": bounds and attrs.asdict(bounds) | {"gap": bounds.gap},
     }
@@ -87,6 +90,8 @@ def show_result(summary: dict[str, Any]) -> None:
     )
     if summary["classes"]:
         say(f"The classes are {listing(summary['classes'])}.")
+    for stage in summary["trees"]:
+        say(str(Stage(**stage)))
     if varying := summary["varying"]:
         say(f"Each task has its own intercept, and its own effect of {listing(varying)}.")
     else:
@@ -97,7 +102,15 @@ def show_result(summary: dict[str, Any]) -> None:
         )
     say(f"Strength {summary['strength']:.3g}. Refinement: {summary['refinement']}.")
     if bounds := summary["certificate"]:
+        trees = ", with the trees held fixed" * any(stage["rounds"] for stage in summary["trees"])
         say(
-            f"Certificate, before any refinement: the objective {bounds['upper']:.6g} is within "
-            f"{bounds['gap']:.3%} of the optimum."
+            f"Certificate, before any refinement{trees}: the objective {bounds['upper']:.6g} "
+            f"is within {bounds['gap']:.3%} of the optimum."
         )
+
+
+def show_tree_sample(available: int, rows: int) -> None:
+    """Say how many rows the trees could be grown on, if that is not all of them."""
+    if (sample := min(available, MOST_ROWS)) < rows:
+        more = " --chunk-rows sets its size." * (sample < MOST_ROWS)
+        say(f"The trees were given a sample of about {sample:,} of the {count(rows, 'row')}.{more}")

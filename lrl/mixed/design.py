@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, Matrix, is_sparse, stack
@@ -27,6 +28,7 @@ class Design:
         codes: n×factors. Each is a position in `factors`, or −1 for a row with no level.
         factors: For each level of any factor, which factor it belongs to.
         offsets: n×heads scores from the parts of the model that are held fixed.
+        cells: For trees, each of the table's columns as a number or as its level's code.
     """
 
     X: Matrix
@@ -38,6 +40,7 @@ class Design:
     codes: Indices = attrs.field()
     factors: Indices = attrs.field(factory=lambda: np.zeros(0, np.int64))
     offsets: Array = attrs.field()
+    cells: NDArray[np.float32] = attrs.field()
 
     @copies.default
     def _once(self) -> Indices:
@@ -50,6 +53,10 @@ class Design:
     @offsets.default
     def _no_offsets(self) -> Array:
         return np.zeros(self.Y.shape)
+
+    @cells.default
+    def _no_cells(self) -> NDArray[np.float32]:
+        return np.zeros((len(self.Y), 0), np.float32)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -151,7 +158,7 @@ class Design:
         return [self.shard(head) for head in range(self.heads)]
 
 
-_PER_ROW: Sequence[str] = ("Y", "weights", "copies", "codes", "offsets")
+_PER_ROW: Sequence[str] = ("Y", "weights", "copies", "codes", "offsets", "cells")
 
 
 def indicators(codes: Indices, levels: int) -> Matrix:

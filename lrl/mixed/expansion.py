@@ -111,7 +111,9 @@ def expansions(chunk: Chunk, at: Estimate) -> list[Expansion]:
             if at.family.quadratic:
                 curvature, working, sums = at.family.curvature(start, y, 0.0), y, (0.0, 0.0)
             else:
-                curvature, working, sums = _solved(shards[head], offsets[:, head], start, at)
+                curvature, working, sums = working_targets(
+                    shards[head], offsets[:, head], start, at.family, at.prior, at.shared.smoothing
+                )
             roots = np.sqrt(design.weights * curvature)
             Phi = design.Z @ at.prior.root
             Phi *= roots[:, None]
@@ -122,11 +124,13 @@ def expansions(chunk: Chunk, at: Estimate) -> list[Expansion]:
     return chunk.kept("expansions", at.version, expand)
 
 
-def _solved(
-    shard: Shard, offsets: Array, start: Array, at: Estimate
+def working_targets(
+    shard: Shard, offsets: Array, start: Array, family: Family, prior: Prior, smoothing: float
 ) -> tuple[Array, Array, tuple[float, float]]:
-    """Solve the tasks, and return the curvatures, the working targets and two sums."""
-    family, prior, smoothing = at.family, at.prior, at.shared.smoothing
+    """Solve the tasks, and return the curvatures, the working targets and two sums.
+
+    `start` is the offsets with the scores of the prior's mean added.
+    """
     shard.batch = batch = attrs.evolve(shard.batch, offsets=offsets)
     objective, B = family.objective(prior.strength), prior.representation
     duals = shard.solve(objective, B, 1e-4, 0.0 if family.smooth else smoothing)

@@ -67,17 +67,20 @@ def can_hold_out(design: Design) -> bool:
     return len(design) > 1 and bool(design.counts.max() > 1)
 
 
-def sample(design: Design, rng: np.random.Generator) -> Design:
-    """Return the groups that tuning looks at."""
+def affordable_groups(design: Design) -> int:
+    per_group = design.entries / len(design.Y) * np.minimum(design.sizes, MOST_ROWS).mean()
+    return min(len(design), _GROUPS, max(int(_ENTRIES / per_group), 50))
+
+
+def sample(design: Design, count: int, rng: np.random.Generator) -> Design:
+    """Return so many groups for tuning to look at."""
     sizes = np.minimum(design.sizes, MOST_ROWS)
-    per_group = design.entries / len(design.Y) * sizes.mean()
-    count = min(len(design), _GROUPS, max(int(_ENTRIES / per_group), 50))
     if count == len(design) and (sizes == design.sizes).all():
         return design
     chosen = rng.choice(len(design), count, replace=False)
     if design.counts[chosen].max() == 1:
         chosen[0] = design.counts.argmax()
-    rows, starts = _draw(design.starts[chosen], design.sizes[chosen], sizes[chosen], rng)
+    rows, starts = draw(design.starts[chosen], design.sizes[chosen], sizes[chosen], rng)
     return design.select(rows, starts)
 
 
@@ -88,7 +91,7 @@ def thinned(design: Design) -> Design:
     if most >= min(q, design.sizes.max()):
         return design
     wanted, rng = np.minimum(design.sizes, most), np.random.default_rng(0)
-    return design.select(*_draw(design.starts[:-1], design.sizes, wanted, rng))
+    return design.select(*draw(design.starts[:-1], design.sizes, wanted, rng))
 
 
 def affordable_rounds(design: Design, least: int = 2) -> int:
@@ -105,8 +108,15 @@ def spaced(design: Design, groups: int) -> Design | None:
     return design.take(np.arange(0, len(design), stride)) if stride > 2 else None
 
 
-def folds(design: Design, layout: Layout, rng: np.random.Generator) -> list[Fold]:
-    """Return the folds to tune on."""
+def affordable_folds(design: Design, layout: Layout) -> int:
+    size = max(design.entries, layout.is_dense * len(design.Y) * len(layout.varying))
+    count = min(FOLDS, math.ceil(FOLDS * _HELD_OUT / len(design)), max(2**23 // size, 2))
+    # Three folds do where they already score thousands of rows.
+    return min(count, 3) if design.counts.sum() > 8000 else count
+
+
+def folds(design: Design, count: int, rng: np.random.Generator) -> list[Fold]:
+    """Return so many folds to tune on, or all of them where the groups are very few."""
     T, counts, everyone = len(design), design.counts, np.arange(len(design))
     if T < FOLDS:
         # Too few groups to spare one, so hold out rows instead.
@@ -116,10 +126,6 @@ def folds(design: Design, layout: Layout, rng: np.random.Generator) -> list[Fold
             train, rest = split(design, everyone, kept, counts - kept, rng)
             made.append(Fold(train, Episodes(train.take(scored), rest.take(scored)), 1))
         return made
-    size = max(design.entries, layout.is_dense * len(design.Y) * len(layout.varying))
-    count = min(FOLDS, math.ceil(FOLDS * _HELD_OUT / T), max(2**23 // size, 2))
-    # Three folds do where they already score thousands of rows.
-    count = min(count, 3) if counts.sum() > 8000 else count
     repeats = min(math.ceil(_EPISODES * FOLDS / (count * T)), 8)
     # Groups that can be scored are dealt first, so that the first fold has some.
     order = rng.permutation(T)
@@ -146,7 +152,7 @@ def split(
 ) -> tuple[Design, Design]:
     """Draw two sets of observations, of these sizes, from each of `groups`."""
     ends = np.append(0, np.cumsum(design.copies))
-    drawn, starts = _draw(ends[design.starts[groups]], design.counts[groups], first + second, rng)
+    drawn, starts = draw(ends[design.starts[groups]], design.counts[groups], first + second, rng)
     rows = np.searchsorted(ends, drawn, side="right") - 1
     single = attrs.evolve(
         design, weights=design.weights / design.copies, copies=0 * design.copies + 1
@@ -155,7 +161,7 @@ def split(
     return single.select(rows[head[0]], head[1]), single.select(rows[tail[0]], tail[1])
 
 
-def _draw(
+def draw(
     firsts: Indices, sizes: Indices, wanted: Indices, rng: np.random.Generator
 ) -> tuple[Indices, Indices]:
     """Return so many distinct positions from each run, in random order, and where each starts."""

@@ -117,6 +117,22 @@ def times_inverses(flat: Array, starts: Indices, places: Indices, M: Array) -> A
 
 
 @kernel
+def inverse_diagonals(flat: Array, starts: Indices, places: Indices) -> Array:
+    """Return the diagonal of each task's (I + ΦΦᵀ)⁻¹."""
+    out = np.zeros(starts[-1])
+    for t in range(len(starts) - 1):
+        own = out[starts[t] : starts[t + 1]]
+        N = flat[places[t] : places[t + 1]].reshape((-1, len(own)))
+        for k in range(len(N)):
+            for i in range(len(own)):
+                own[i] += N[k, i] ** 2
+        if len(N) < len(own):
+            for i in range(len(own)):
+                own[i] = 1 - own[i]
+    return out
+
+
+@kernel
 def split_inverses(flat: Array, starts: Indices, places: Indices, M: Array, V: Array) -> None:
     """Overwrite M and V so that MᵀM − VᵀV is the sum of the tasks' old Mᵀ(I + ΦΦᵀ)⁻¹M.
 

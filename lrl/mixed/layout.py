@@ -14,6 +14,8 @@ from lrl.mixed.priors import Prior
 CONSTANT, FEATURES, DESCRIPTORS, LEVELS = range(4)
 # Up to this many sparse columns are as quick to handle when dense.
 FEW_COLUMNS = 128
+# Up to this many, one solve takes less time than conjugate gradients.
+_ALL_EXACT = 256
 # Features have a deviation of 1, so an entry of the basis or a value above this stands out.
 _MAGNIFIED = 4.0
 
@@ -48,7 +50,7 @@ class Layout:
     @property
     def exact(self) -> Indices:
         """The features whose block of the normal equations is formed and inverted."""
-        chosen = ~self.is_shared | (self.blocks < LEVELS) | (self.d <= FEW_COLUMNS)
+        chosen = ~self.is_shared | (self.blocks < LEVELS) | (self.d <= _ALL_EXACT)
         return np.flatnonzero(chosen) if chosen.sum() <= DENSE_LIMIT else self.varying
 
     def has_shared(self, design: Design) -> bool:

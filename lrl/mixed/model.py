@@ -17,6 +17,9 @@ from lrl.mixed.design import Design
 from lrl.mixed.effects import Block, Effects, check_size
 from lrl.mixed.predictor import Predictor
 from lrl.mixed.stream import Stream
+from lrl.mixed.trees.columns import Trees, extended
+from lrl.mixed.trees.examples import Examples
+from lrl.mixed.trees.stages import Stage
 from lrl.training.passes import Local, Threads
 
 _BLOCK_ENTRIES = 2**22
@@ -38,6 +41,8 @@ class Choice:
         mean_ridge: The γ of the penalty on its mean, where that is not held fixed.
         calibration: The slope and the shift that a classifier applies to its scores.
         varying: The columns whose effects differ by task.
+        trees: With `trees=True`, each stage's `name`, the `rounds` of it that were kept, and its
+            `gain`: the share of the held-out loss that it saved.
     """
 
     strength: float
@@ -46,6 +51,7 @@ class Choice:
     mean_ridge: float
     calibration: Calibration = attrs.field(default=AS_IS, converter=_pair)
     varying: tuple[str | int, ...] = ()
+    trees: tuple[Stage, ...] = ()
 
 
 @attrs.frozen(eq=False)
@@ -54,6 +60,7 @@ class Model:
 
     Attributes:
         noise: The noise variance of a scaled target, as calibrated for intervals.
+        trees: They add columns to the encoded features, which the predictor treats like any other.
     """
 
     predictor: Predictor
@@ -62,6 +69,11 @@ class Model:
     choice: Choice
     stream: Stream
     effects: Effects = attrs.Factory(Effects)
+    trees: Trees | None = None
+    examples: Examples | None = None
+
+    def _seen(self, design: Design) -> Design:
+        return self.predictor.layout.apply(extended(design, self.trees))
 
     def knowing(self, keys: Sequence[str], blocks: list[Block]) -> "Model":
         """Return the model that also knows the groups of `blocks`, which have these keys."""
@@ -78,7 +90,7 @@ class Model:
 
     def adapted(self, keys: Sequence[str], design: Design, threads: Threads) -> "Model":
         """Return the model that also knows these groups, and any level that is new with them."""
-        design = self.predictor.layout.apply(design)
+        design = self._seen(design)
         predictor = self.predictor.learning_levels(design, threads, all_shared=False)
         return attrs.evolve(self, predictor=predictor)._solved(keys, design, threads, np.inf)
 
@@ -86,7 +98,7 @@ class Model:
         self, keys: Sequence[str], design: Design, threads: Threads, evidence_budget: float
     ) -> "Model":
         """Return the model whose every part has learned from these groups, and that knows them."""
-        design = self.predictor.layout.apply(design)
+        design = self._seen(design)
         predictor = self.predictor.learning_levels(design, threads, all_shared=True)
         stream, prior = self.stream.learn(predictor.task_term(design), threads)
         model = attrs.evolve(self, stream=stream, predictor=attrs.evolve(predictor, prior=prior))
@@ -96,7 +108,7 @@ class Model:
 
     def warmed(self, design: Design, threads: Threads) -> "Model":
         """Return the model whose learner has seen the fit's groups, so as not to start cold."""
-        tasks = self.predictor.task_term(self.predictor.layout.apply(design))
+        tasks = self.predictor.task_term(self._seen(design))
         return attrs.evolve(self, stream=attrs.evolve(self.stream.feed(tasks, threads), weight=0.0))
 
     def _solved(
@@ -116,7 +128,8 @@ class Model:
     ) -> tuple[Array, Array]:
         """Return rows × heads scores and, if `spread`, their variances in units of the noise.
 
-        Row i has the group keys[owners[i]]. A variance is NaN where the evidence was not kept.
+        X holds any tree columns. Row i has the group keys[owners[i]]. A variance is NaN where the
+        evidence was not kept.
         """
         layout, shared = self.predictor.layout, self.predictor.shared
         X = layout.rebased(X)

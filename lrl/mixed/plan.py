@@ -26,6 +26,14 @@ class Loop:
     rounds: int = 8
 
 
+@attrs.frozen
+class Effort:
+    """The groups that tuning looks at, and its folds. With a seed they fix what is held out."""
+
+    groups: int
+    folds: int
+
+
 @attrs.frozen(eq=False, kw_only=True)
 class Plan:
     """The layout, where the prior comes from, and what held-out tasks showed of it.
@@ -39,6 +47,7 @@ class Plan:
         covering_noise: The noise variance under which intervals covered the held-out rows.
         trust: How much that counts beside the noise that the training rows show.
         cost: The held-out loss.
+        effort: What that was measured with, or None if nothing could be held out.
     """
 
     layout: Layout
@@ -51,6 +60,7 @@ class Plan:
     trust: float = 0.0
     calibration: Calibration = AS_IS
     cost: float = 0.0
+    effort: Effort | None = None
 
     def mean_ridge(self, weight: float) -> float:
         """Return γ for rows of this total weight."""

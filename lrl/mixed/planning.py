@@ -12,7 +12,7 @@ from lrl.mixed.chunks import chunks
 from lrl.mixed.design import Design
 from lrl.mixed.expansion import Estimate
 from lrl.mixed.layout import Layout
-from lrl.mixed.plan import Loop, Plan
+from lrl.mixed.plan import Effort, Loop, Plan
 from lrl.mixed.priors import AS_CERTIFIED, LEAST, POOLED
 from lrl.mixed.schema import Schema
 from lrl.mixed.selection import Search
@@ -25,11 +25,19 @@ _LARGEST_SIDE = 256
 
 
 def plan(
-    settings: Settings, schema: Schema, design: Design, threads: Threads
+    settings: Settings,
+    schema: Schema,
+    design: Design,
+    threads: Threads,
+    effort: Effort | None = None,
 ) -> tuple[Settings, Plan]:
-    """Return the settings with a rank that is affordable, and the plan that predicts best."""
+    """Return the settings with a rank that is affordable, and the plan that predicts best.
+
+    Given another plan's `effort`, it holds out the same rows, so that their costs can be compared.
+    """
     family, rng = settings.family, np.random.default_rng(settings.seed)
-    sample = holdout.sample(design, rng)
+    groups = effort.groups if effort else holdout.affordable_groups(design)
+    sample = holdout.sample(design, groups, rng)
     layout = schema.settled or screening.lay_out(schema, design, sample)
     sample = attrs.evolve(sample, X=(X := layout.rebased(sample.X)), Z=X)
     if not holdout.can_hold_out(design):
@@ -44,14 +52,16 @@ def plan(
             start = _first_fit(settings, wider, sample, threads)
         layout = wider
 
-    settings, folds, plans = _affordable(settings, layout), holdout.folds(sample, layout, rng), []
+    effort = effort or Effort(groups, holdout.affordable_folds(sample, layout))
+    folds = holdout.folds(sample, effort.folds, rng)
+    settings, plans = _affordable(settings, layout), []
     if start and likely and (start.layout is layout or not schema.settled):
         search = Search(settings, start.layout, start, folds, threads)
         plans.append(search.by_likelihood(schema.idle_within(start.layout)))
     if not (likely and _is_narrow(layout, sample)):
         start = start if layout.has_shared(design) else None
         plans.append(Search(settings, layout, start, folds, threads).by_optimum())
-    return settings, min(plans, key=lambda found: found.cost)
+    return settings, attrs.evolve(min(plans, key=lambda found: found.cost), effort=effort)
 
 
 def _affordable(settings: Settings, layout: Layout) -> Settings:

@@ -50,6 +50,10 @@ class MarginalPrecision:
         kernels.split_inverses(self.flat, self.starts, self.places, U, V)
         return U.T @ U - V.T @ V  # type: ignore[no-any-return]
 
+    def own_diagonal(self) -> Array:
+        """Return the diagonal of S."""
+        return kernels.inverse_diagonals(self.flat, self.starts, self.places)
+
     def diagonal(self, A: Matrix) -> Array:
         """Return the diagonal of AᵀSA."""
         if not is_sparse(A):

@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from lrl.core.arrays import DENSE_LIMIT, Matrix, dense
+from lrl.core.arrays import DENSE_LIMIT, Array, Indices, Matrix, dense
 from lrl.mixed import likelihood
 from lrl.mixed.chunks import Chunk, chunks
 from lrl.mixed.design import Design, indicators
@@ -29,6 +29,11 @@ class Predictor:
     def task_term(self, design: Design) -> Design:
         """Return the groups with the shared part as their offsets."""
         return design.given(self.shared.scores(design.X, design.codes))
+
+    def mean_scores(self, X: Matrix, codes: Indices) -> Array:
+        """Return the rows × heads scores of a group that has no rows."""
+        X, mean = self.layout.rebased(X), np.atleast_2d(self.prior.mean)
+        return self.shared.scores(X, codes) + self.layout.Z(X) @ mean.T  # type: ignore[no-any-return]
 
     def solve(self, passes: Passes, evidence_budget: float) -> list[Block]:
         """Fit each group. A chunk keeps its evidence if that fits its share of the budget."""

@@ -1,5 +1,7 @@
 """What the mixed model is told of the encoded features."""
 
+from typing import Any
+
 import attrs
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +23,7 @@ class Schema:
         faint: Whether each varies so little, beside its size, that rounding could be the cause.
         idle: Orthonormal columns to which every row is orthogonal.
         asked: Whether the user lets each vary by group, or None to have that chosen.
+        is_category: For each column of the table, whether it is one.
         changing: Whether each is known, from other rows, to change within a group.
         settled: A layout that must be kept, because groups were solved in it.
     """
@@ -31,8 +34,29 @@ class Schema:
     faint: Mask
     idle: Array
     asked: Mask | None
+    is_category: Mask
     changing: Mask | bool = False
     settled: Layout | None = None
+
+    def with_trees(self, curves: int, directions: int) -> "Schema":
+        """Return the schema with tree columns before the constant.
+
+        A curve reads every column, so it stays shared where the user has said which may vary.
+        """
+        count = curves + directions
+
+        def widened(values: Any, new: Any = 0) -> Any:
+            return np.insert(values, [-1] * count, new, axis=0) if np.ndim(values) else values
+
+        return attrs.evolve(
+            self,
+            sources=np.append(self.sources, self.sources[-1] + 1 + np.arange(count)),
+            standardised=widened(self.standardised),
+            faint=widened(self.faint),
+            idle=widened(self.idle),
+            asked=widened(self.asked, np.arange(count) >= curves),
+            changing=widened(self.changing),
+        )
 
     def idle_within(self, layout: Layout) -> Array:
         idle = self.idle[layout.varying]

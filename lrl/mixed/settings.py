@@ -24,6 +24,7 @@ class Settings:
     rank: int | None
     tol: float
     seed: int
+    trees: bool = False
     progress: Reporter | None = None
 
     def scaled(self, prior: Prior, multiple: float) -> Prior:

@@ -16,13 +16,11 @@ from lrl.core.errors import ComponentError, InputError
 from lrl.core.protocols import DualSolver, EigenOracle, Loss, OnlineLearner, SmoothLoss
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Reporter
-from lrl.mixed import fit as fitting
 from lrl.mixed.family import Family
-from lrl.mixed.model import Choice, Model
-from lrl.mixed.schema import Schema
+from lrl.mixed.model import Choice
 from lrl.mixed.settings import Settings
 from lrl.models import summaries
-from lrl.models.fitted import Fitted
+from lrl.models.fitted import Fitted, fit_rows, refit
 from lrl.models.partitions import Partition, fit_on_cluster
 from lrl.models.reading import Reader, Rows
 from lrl.models.targets import Labels, Numbers
@@ -43,6 +41,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             is a column, or a list of columns whose combinations are its levels.
         varying: The columns whose effects may differ by task, as the intercept always does. By
             default all but those that are constant within every task, and large categories.
+        trees: Whether to add boosted trees, as far as held-out groups show a gain: a shared curve,
+            and nonlinear directions in which groups differ. They become further features.
         loss: A registered name or an instance, as for every component.
         solver: By default "newton" for a smooth loss and "sdca" for any other.
         learner: The online rule of `partial_fit`.
@@ -61,6 +61,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     _: KW_ONLY
     factors: Sequence[Name | Sequence[Name]] | None = None
     varying: Sequence[Name] | None = None
+    trees: bool = False
     loss: str | Loss = "squared"
     solver: str | DualSolver | None = None
     learner: str | OnlineLearner[Any] = "mmw"
@@ -80,7 +81,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Learn the mean and B from all groups, and fit each. Rows with no target are skipped."""
         reader, rows = self._first_rows(X, y, sample_weight)
         with threads(self.n_jobs) as pool:
-            model = _fit(self._settings(reader, progress), reader.schema(), rows, pool)
+            model = fit_rows(self._settings(reader, progress), reader.schema(), rows, pool)
         return self._set_fitted(Fitted(reader, model, len(rows.design.Y), rows.skipped))
 
     def fit_partitions(
@@ -124,7 +125,13 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Any) -> Array:
         """Return the rows in B's leading directions, each scaled by the root of its weight."""
         check_is_fitted(self)
-        encoded = self.encoder_.transform(as_table(X), type(self).__name__)
+        table, owner, fitted = as_table(X), type(self).__name__, self._fitted
+        # Without trees, nothing reads the factors' columns, so the table may lack them.
+        encoded = (
+            fitted.features(table, owner)[0]
+            if fitted.model.trees
+            else self.encoder_.transform(table, owner)
+        )
         return dense(encoded @ summaries.leading(self.representation_, self._components))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -144,7 +151,10 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return known[codes]
 
     def coefficients(self) -> Any:
-        """Return a data frame of each known group's coefficients, in the columns' own units."""
+        """Return a data frame of each known group's coefficients, in the columns' own units.
+
+        With trees, the last are those of `tree_columns`. They carry most of each column's effect.
+        """
         check_is_fitted(self)
         return summaries.coefficients(self._fitted)
 
@@ -152,6 +162,11 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Return a data frame of the coefficients that an unknown group gets."""
         check_is_fitted(self)
         return summaries.mean_coefficients(self._fitted)
+
+    def tree_columns(self, X: Any) -> Any:
+        """Return a data frame of the features that the trees give these rows. There may be none."""
+        check_is_fitted(self)
+        return summaries.tree_columns(self._fitted, as_table(X), type(self).__name__)
 
     def factor_effects(self, factor: Name | Sequence[Name]) -> Any:
         """Return a data frame of what each level of a factor adds to the score.
@@ -171,7 +186,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def representation_(self) -> Representation:
-        """B and the mean, over the encoded features: `encoder_.names`, then the constant."""
+        """B and the mean, over `encoder_.names`, then any tree columns, then the constant."""
         return self._fitted.prior.representation
 
     @property
@@ -187,7 +202,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def choice_(self) -> Choice:
-        """The strength, the refinement and the varying columns that were chosen."""
+        """The strength, the refinement, the varying columns and the trees that were chosen."""
         fitted = self._fitted
         choice, unit = fitted.model.choice, fitted.reader.weighting.unit
         # B has trace 1 over the encoded features, so a change of basis rescales κ.
@@ -266,6 +281,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             rank=None if self.rank is None else whole(self.rank, "rank"),
             tol=positive(self.tol, "tol"),
             seed=int(check_random_state(self.random_state).randint(2**31)),
+            trees=reader.for_trees,
             progress=progress,
         )
 
@@ -275,7 +291,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 return self._set_fitted(self._continued(*self._rows(X, y, sample_weight), pool))
             reader = self._reader(X, y, sample_weight, classes).keeping_constants()
             reader, rows = reader.first_rows(as_table(X), y, sample_weight, type(self).__name__)
-            model = _fit(self._settings(reader), reader.schema(), rows, pool)
+            model = fit_rows(self._settings(reader), reader.schema(), rows, pool)
             fitted = Fitted(
                 reader, model.warmed(rows.design, pool), len(rows.design.Y), rows.skipped
             )
@@ -289,14 +305,12 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         early = old.early.followed_by(rows)
         if len(early.keys).bit_length() == len(old.early.keys).bit_length():
             return old.streamed(reader, rows, pool, early)
-        # Groups that `adapt` added have left no rows, so they stay, and with them their layout.
-        keeps = old.model.effects.count > len(old.early.keys)
-        settled = old.model.predictor.layout if keeps else None
-        schema = attrs.evolve(reader.schema(), settled=settled)
-        model = _fit(self._settings(reader), schema, early, pool).warmed(early.design, pool)
-        if keeps:
-            model = attrs.evolve(model, effects=old.model.effects.add(*model.effects.blocks))
-        return old.after(reader, model, rows, early)
+        settings = self._settings(reader)
+        if old.model.effects.count > len(old.early.keys):
+            model = refit(old.model, settings, reader.schema(), early, pool)
+        else:
+            model = fit_rows(settings, reader.schema(), early, pool)
+        return old.after(reader, model.warmed(early.design, pool), rows, early)
 
     def _set_fitted(self, fitted: Fitted) -> Self:
         self._fitted: Fitted = fitted
@@ -325,10 +339,5 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def _components(self) -> int:
-        d = self.encoder_.width
+        d = self._fitted.model.predictor.layout.d
         return min(self.n_components or self._fitted.model.stream.rank or d, d)
-
-
-def _fit(settings: Settings, schema: Schema, rows: Rows, pool: Threads) -> Model:
-    source = fitting.Source.local(rows.keys, rows.design, pool)
-    return fitting.fit(settings, schema, rows.design, source, pool)

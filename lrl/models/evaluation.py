@@ -13,7 +13,7 @@ from lrl.core.arrays import Array, Indices, whole
 from lrl.core.batch import ranges
 from lrl.core.errors import InputError
 from lrl.core.results import Progress, Reporter
-from lrl.mixed import holdout, planning
+from lrl.mixed import holdout
 from lrl.mixed.calibration import (
     AS_IS,
     Calibration,
@@ -31,6 +31,8 @@ from lrl.mixed.predictor import Predictor
 from lrl.mixed.priors import Prior
 from lrl.mixed.selection import descend
 from lrl.mixed.train import train
+from lrl.mixed.trees import stages
+from lrl.mixed.trees.columns import Trees, extended
 from lrl.models.base import MetaEstimator
 from lrl.models.reading import Reader
 from lrl.tables.frames import as_table
@@ -154,10 +156,11 @@ def _fold(
     pool: Threads,
 ) -> tuple[Array, Array]:
     """Return methods × shots × tasks sums of errors, and each task's weight."""
-    schema = reader.schema()
-    settings, plan = planning.plan(model._settings(reader), schema, kept, pool)
-    passes, family = Local(chunks(plan.layout.apply(kept)), pool), settings.family
-    predictor = train(settings, schema, plan, kept, passes).predictor
+    planned = stages.plan(model._settings(reader), reader.schema(), kept, pool)
+    plan, trees, family = planned.plan, planned.trees, planned.settings.family
+    rows = kept if planned.folds is None else extended(kept, trees, planned.folds)
+    passes = Local(chunks(plan.layout.apply(rows)), pool)
+    predictor = train(planned.settings, planned.schema, plan, rows, passes).predictor
     pooled, pooled_calibration = _pooled(_with_levels(kept, len(kept.factors)), family, rng)
     episodes, errors = _episodes(new, counts, rng), []
     query = episodes[0].query
@@ -165,7 +168,7 @@ def _fold(
     for episode, practice in zip(episodes, _episodes(kept, counts, rng, _TUNED_ON), strict=True):
         alone, alone_calibration = _alone(practice, family)
         scores = [
-            calibrated(_shared(predictor, episode, pool), plan.calibration),
+            calibrated(_shared(predictor, trees, episode, pool), plan.calibration),
             calibrated(pooled_scores, pooled_calibration),
             calibrated(episode.predict(family, alone)[0], alone_calibration),
         ]
@@ -188,10 +191,10 @@ def _episodes(
     return [Episodes(support.select(*cut), query) for cut in cuts]
 
 
-def _shared(predictor: Predictor, episodes: Episodes, pool: Threads) -> Array:
+def _shared(predictor: Predictor, trees: Trees | None, episodes: Episodes, pool: Threads) -> Array:
     """Return the query's scores once the predictor has been adapted to the support."""
     layout = predictor.layout
-    support, query = layout.apply(episodes.support), layout.apply(episodes.query)
+    support, query = (layout.apply(extended(d, trees)) for d in (episodes.support, episodes.query))
     predictor = predictor.learning_levels(support, pool, all_shared=False)
     doubt = predictor.shared.level_variances(layout, query.X, query.codes)
     tasks = Episodes(predictor.task_term(support), predictor.task_term(query), doubt)

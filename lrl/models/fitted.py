@@ -5,14 +5,21 @@ import warnings
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array
+from lrl.core.arrays import Array, Indices, Matrix
 from lrl.core.errors import InputError, LrlWarning
+from lrl.mixed.fit import fit
 from lrl.mixed.layout import DESCRIPTORS
 from lrl.mixed.model import Model
 from lrl.mixed.priors import Prior
+from lrl.mixed.schema import Schema
 from lrl.mixed.screening import changes_within_groups
+from lrl.mixed.settings import Settings
+from lrl.mixed.source import Source
+from lrl.mixed.trees.columns import with_columns
 from lrl.models.reading import Reader, Rows
+from lrl.models.targets import Labels
 from lrl.tables.frames import Name, Table, listing
+from lrl.tables.spelling import spell
 from lrl.training.passes import Threads
 
 # A stream or a cluster may bring more rows than memory holds, so their evidence stops at 256 MiB.
@@ -67,7 +74,8 @@ class Fitted:
         return self.after(reader, model, rows, early)
 
     def _changing_descriptors(self, rows: Rows) -> list[Name]:
-        described = self.model.predictor.layout.blocks == DESCRIPTORS
+        described = self.model.predictor.layout.blocks[: self.reader.encoder.width] == DESCRIPTORS
+        described[-1] = False
         if self.early or self.reader.varying is not None or not described.any():
             return []
         schema, columns = self.reader.schema(), self.reader.encoder.columns
@@ -86,11 +94,55 @@ class Fitted:
         )
         return attrs.evolve(self, early=early if few and self.reader.task else None)
 
+    @property
+    def tree_names(self) -> list[str]:
+        """The names of the tree columns, which follow the encoder's."""
+        trees, target = self.model.trees, self.reader.target
+        if not trees:
+            return []
+        of = (
+            [f": {spell(c)}" for c in target.classes]
+            if isinstance(target, Labels) and target.heads > 1
+            else [""]
+        )
+        directions = range(1, trees.width - len(of) + 1)
+        return [*(f"(tree curve{c})" for c in of), *(f"(tree direction {k})" for k in directions)]
+
+    def features(self, table: Table, owner: str) -> tuple[Matrix, Indices]:
+        """Return the encoded rows with any tree columns, and the codes of their known levels."""
+        X, codes = self.reader.features(table, owner)
+        if trees := self.model.trees:
+            X = with_columns(X, trees.columns(X, self.reader.encoder.cells(table, owner), codes))
+        return X, codes
+
     def predict(self, table: Table, owner: str, spread: bool) -> tuple[Array, Array]:
         """Return `Model.predict`'s scores and variances for a table."""
-        (X, codes), (keys, owners) = self.reader.features(table, owner), self.reader.tasks(table)
+        (X, codes), (keys, owners) = self.features(table, owner), self.reader.tasks(table)
         with np.errstate(over="ignore", invalid="ignore"):
             scores, variances = self.model.predict(X, codes, keys, owners, spread)
         for row in np.flatnonzero(~np.isfinite(scores).all(1) | np.isinf(variances).any(1))[:1]:
             raise InputError(f"Row {row} is too far from the training values to predict. Check it.")
         return scores, variances
+
+
+def fit_rows(settings: Settings, schema: Schema, rows: Rows, pool: Threads) -> Model:
+    source = Source.local(rows.keys, rows.design, pool)
+    return fit(settings, schema, rows.keys, rows.design, source, pool)
+
+
+def refit(old: Model, settings: Settings, schema: Schema, rows: Rows, pool: Threads) -> Model:
+    """Fit anew, but keep the groups that `adapt` added, and so the features that they are in."""
+    if old.trees:
+        schema = schema.with_trees(rows.design.heads, old.trees.width - rows.design.heads)
+        rows = attrs.evolve(rows, design=old.trees.extended(rows.design))
+    schema = attrs.evolve(schema, settled=old.predictor.layout)
+    model = fit_rows(attrs.evolve(settings, trees=False), schema, rows, pool)
+    return attrs.evolve(
+        model,
+        # The trees have seen some of these rows, which makes their residuals too small.
+        noise=old.noise if old.trees else model.noise,
+        effects=old.effects.add(*model.effects.blocks),
+        choice=attrs.evolve(model.choice, trees=old.choice.trees),
+        trees=old.trees,
+        examples=old.examples,
+    )

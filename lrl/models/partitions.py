@@ -8,12 +8,12 @@ import attrs
 import numpy as np
 
 from lrl.core.errors import InputError
-from lrl.mixed.chunks import Chunk, chunks
-from lrl.mixed.fit import Source, fit
-from lrl.mixed.layout import Layout
+from lrl.mixed.chunks import Chunk
+from lrl.mixed.fit import fit
 from lrl.mixed.schema import Mask
 from lrl.mixed.screening import changes_within_groups
 from lrl.mixed.settings import Settings
+from lrl.mixed.source import Source, View
 from lrl.models.fitted import EVIDENCE_BUDGET, Fitted
 from lrl.models.reading import Reader, Rows
 from lrl.tables.frames import as_table, listing
@@ -41,12 +41,12 @@ def fit_on_cluster(
     reader = attrs.evolve(reader, levels=levels)
     design = attrs.evolve(sample.design, factors=levels.owners)
 
-    def held(layout: Layout) -> Any:
-        return cluster(client, [partial(_chunks, reader, layout, each) for each in partitions])
+    def held(view: View) -> Any:
+        return cluster(client, [partial(_chunks, reader, view, each) for each in partitions])
 
     changing = np.any([contents.changing for contents in found if contents.keys], axis=0)
     schema = attrs.evolve(reader.schema(), changing=changing)
-    model = fit(settings, schema, design, Source(keys, held, EVIDENCE_BUDGET), threads)
+    model = fit(settings, schema, sample.keys, design, Source(keys, held, EVIDENCE_BUDGET), threads)
     return Fitted(reader, model, sum(c.rows for c in found), sum(c.skipped for c in found))
 
 
@@ -90,9 +90,9 @@ def _contents(reader: Reader, partition: Partition) -> _Contents:
     return _Contents(rows.keys, keys, len(rows.design.Y), rows.skipped, changing)
 
 
-def _chunks(reader: Reader, layout: Layout, partition: Partition) -> list[Chunk]:
+def _chunks(reader: Reader, view: View, partition: Partition) -> list[Chunk]:
     if not (read := _read(reader, partition)):
         return []
     if read[0].levels is not reader.levels:
         raise InputError("A partition gave other rows when read again. Make it give the same.")
-    return chunks(layout.apply(read[1].design))
+    return view.chunks(read[1].keys, read[1].design)

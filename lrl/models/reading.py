@@ -19,6 +19,8 @@ from lrl.tables.encoder import Encoder
 from lrl.tables.frames import Name, Table
 from lrl.tables.levels import Levels
 
+MOST_TREE_COLUMNS, MOST_TREE_CLASSES = 2000, 50
+
 
 @attrs.frozen(eq=False)
 class Rows:
@@ -48,6 +50,7 @@ class Reader:
         backend: The library that the frame came from, likewise.
         varying: The columns that the user lets vary by task, or None to have them chosen.
         faint: The columns that vary so little, beside their size, that it may be rounding.
+        for_trees: Whether rows are also read as trees need them.
     """
 
     task: tuple[Name, ...]
@@ -60,12 +63,13 @@ class Reader:
     levels: Levels = attrs.Factory(Levels)
     varying: tuple[Name, ...] | None = None
     faint: tuple[Name, ...] = ()
+    for_trees: bool = False
 
     @classmethod
     def fit(
         cls, table: Table, y: Any, weights: Array, target: Numbers | Labels, roles: Any
     ) -> Self:
-        """Settle the encoding. `roles` has an estimator's task, factors, varying and types."""
+        """Settle the encoding. `roles` has an estimator's arguments."""
         task = tuple(frames.locate(table, ids.task_columns(roles.task)))
         levels = Levels.of(table, roles.factors, task)
         grouping = list(dict.fromkeys(sum(levels.columns, task)))
@@ -81,7 +85,10 @@ class Reader:
                 )
         whole = tuple(name for name in grouping if frames.cells(table, name).quantity == "number")
         name, backend, faint = targets.target_name(y), frames.backend(table), encoder.faint(table)
-        return cls(task, encoder, target, name, whole, backend, Weighting(), levels, varying, faint)
+        reader = cls(
+            task, encoder, target, name, whole, backend, Weighting(), levels, varying, faint
+        )
+        return attrs.evolve(reader, for_trees=_wants_trees(roles.trees, encoder, target))
 
     def keeping_constants(self) -> Self:
         """Return a reader under which a feature that has not varied yet may still do so."""
@@ -106,6 +113,7 @@ class Reader:
             faint=features_of(self.faint),
             idle=encoder.idle(),
             asked=None if self.varying is None else features_of(self.varying),
+            is_category=np.array([column.kind == "category" for column in columns], bool),
         )
 
     def tasks(self, table: Table) -> tuple[list[str], Indices]:
@@ -126,6 +134,8 @@ class Reader:
         levels, codes = self._levels(table, weights > 0)
         whole = np.array([0, len(Y)])
         design = Design(X=X, Y=Y, weights=weights, starts=whole, codes=codes, factors=levels.owners)
+        if self.for_trees:
+            design = attrs.evolve(design, cells=self.encoder.cells(table, owner))
         design, kept = sorted_design(design, owners)
         skipped = int(np.count_nonzero(~labelled))
         rows = Rows([keys[k] for k in kept.tolist()], self.weighting.apply(design), skipped)
@@ -157,3 +167,19 @@ class Reader:
         if (self.encoder.named and frames.backend(table)) or set(wanted) <= set(names):
             return wanted
         return [names[self.encoder.inputs.index(name)] for name in wanted]
+
+
+def _wants_trees(trees: Any, encoder: Encoder, target: Numbers | Labels) -> bool:
+    if not isinstance(trees, bool | np.bool_):
+        raise InputError(f"trees is {trees!r}. Pass True or False; their number is chosen.")
+    if trees and len(encoder.columns) > MOST_TREE_COLUMNS:
+        raise InputError(
+            f"X has {len(encoder.columns):,} feature columns, and trees take at most "
+            f"{MOST_TREE_COLUMNS:,}. Drop some, or fit without trees."
+        )
+    if trees and target.heads > MOST_TREE_CLASSES:
+        raise InputError(
+            f"y holds {target.heads:,} classes, and trees take at most {MOST_TREE_CLASSES}. "
+            "Merge the rare ones, or fit without trees."
+        )
+    return bool(trees)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from lrl.core.arrays import Array
+from lrl.core.arrays import Array, dense
 from lrl.core.errors import InputError
 from lrl.core.representation import Representation
 from lrl.mixed.effects import MOST_COEFFICIENTS
 from lrl.models.fitted import Fitted
 from lrl.models.reading import Reader
 from lrl.models.targets import Labels
-from lrl.tables.frames import Name, listing, make_frame
+from lrl.tables.frames import Name, Table, listing, make_frame
 from lrl.tables.ids import split_key, task_columns
 
 Columns = list[tuple[str, Any]]
@@ -37,20 +37,25 @@ def coefficients(fitted: Fitted) -> Any:
     order, ids = _sorted_ids(reader, reader.task, keys, heads)
     shared = np.tile(predictor.shared.coef[:, : layout.d], (len(keys), 1))
     coef = layout.encoded(shared, own[:, order].swapaxes(0, 1).reshape(len(shared), -1))
-    return _in_units(reader, _with_classes(reader, ids, len(coef)), coef, reader.target.center)
+    return _in_units(fitted, _with_classes(reader, ids, len(coef)), coef, reader.target.center)
 
 
 def mean_coefficients(fitted: Fitted) -> Any:
     reader, predictor = fitted.reader, fitted.model.predictor
     mean = predictor.layout.encoded(predictor.shared.coef, np.atleast_2d(predictor.prior.mean))
-    return _in_units(reader, _with_classes(reader, [], len(mean)), mean, reader.target.center)
+    return _in_units(fitted, _with_classes(reader, [], len(mean)), mean, reader.target.center)
 
 
 def directions(fitted: Fitted, k: int) -> Any:
     prior = fitted.prior
     M = leading(prior.representation, min(k, prior.representation.d))
     columns = [("(direction)", np.arange(1, M.shape[1] + 1)), ("(share)", (M * M).sum(axis=0))]
-    return _in_units(fitted.reader, columns, M.T * np.sqrt(fitted.model.noise / prior.strength), 0)
+    return _in_units(fitted, columns, M.T * np.sqrt(fitted.model.noise / prior.strength), 0)
+
+
+def tree_columns(fitted: Fitted, table: Table, owner: str) -> Any:
+    values = dense(fitted.features(table, owner)[0][:, fitted.reader.encoder.width - 1 : -1])
+    return _frame(fitted.reader, list(zip(fitted.tree_names, values.T, strict=True)))
 
 
 def factor_effects(fitted: Fitted, factor: Name | Sequence[Name]) -> Any:
@@ -62,7 +67,7 @@ def factor_effects(fitted: Fitted, factor: Name | Sequence[Name]) -> Any:
         raise InputError(f"{factor!r} is not a factor of this model. {remedy}")
     number, heads = known.index(wanted), len(shared.coef)
     order, ids = _sorted_ids(reader, levels.columns[number], levels.keys_of(number), heads)
-    places = reader.encoder.width + np.flatnonzero(levels.owners == number)[order]
+    places = fitted.model.predictor.layout.d + np.flatnonzero(levels.owners == number)[order]
     effects, precision = (values[:, places].T.ravel() for values in (shared.coef, shared.precision))
     errors, scale = np.sqrt(shared.noise / precision), reader.target.scale
     columns = [("(effect)", scale * effects), ("(standard error)", scale * errors)]
@@ -78,9 +83,8 @@ def factor_deviations(fitted: Fitted) -> dict[str, float]:
 
 def varying(fitted: Fitted) -> tuple[Name, ...]:
     columns = fitted.reader.encoder.columns
-    sources = np.repeat(np.arange(len(columns)), [column.width for column in columns])
-    chosen = np.unique(sources[fitted.model.predictor.layout.varying[:-1]])
-    return tuple(columns[k].name for k in chosen)
+    names = [column.name for column in columns for _ in range(column.width)] + [*fitted.tree_names]
+    return tuple(dict.fromkeys(names[k] for k in fitted.model.predictor.layout.varying[:-1]))
 
 
 def _column(reader: Reader, name: Name) -> Name:
@@ -96,13 +100,14 @@ def _with_classes(reader: Reader, columns: Columns, rows: int) -> Columns:
     return columns
 
 
-def _in_units(reader: Reader, columns: Columns, coef: Array, shift: float) -> Any:
+def _in_units(fitted: Fitted, columns: Columns, coef: Array, shift: float) -> Any:
     """Return `columns`, then `coef` in the user's units, with `shift` added to the intercept."""
-    encoder, scale = reader.encoder, reader.target.scale
-    slopes = coef[:, :-1] / encoder.scale * scale
+    encoder, scale = fitted.reader.encoder, fitted.reader.target.scale
+    encoded, of_trees = np.hsplit(coef[:, :-1], [encoder.width - 1])
+    slopes = encoded / encoder.scale * scale
     intercept = coef[:, -1] * scale - slopes @ encoder.center + shift
-    features = zip(encoder.names, slopes.T, strict=True)
-    return _frame(reader, [*columns, ("(intercept)", intercept), *features])
+    features = zip(encoder.names + fitted.tree_names, [*slopes.T, *of_trees.T * scale], strict=True)
+    return _frame(fitted.reader, [*columns, ("(intercept)", intercept), *features])
 
 
 def _frame(reader: Reader, columns: Columns) -> Any:

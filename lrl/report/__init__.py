@@ -1,6 +1,6 @@
 """One HTML page about a fitted model, and each of its plots as a matplotlib figure."""
 
 from lrl.report.page import html
-from lrl.report.plots import convergence, directions, few_shot, spectrum, task_map
+from lrl.report.plots import convergence, curves, directions, few_shot, spectrum, task_map
 
-__all__ = ["convergence", "directions", "few_shot", "html", "spectrum", "task_map"]
+__all__ = ["convergence", "curves", "directions", "few_shot", "html", "spectrum", "task_map"]

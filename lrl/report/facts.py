@@ -65,7 +65,7 @@ def loadings(model: MetaEstimator, vectors: Array) -> tuple[list[str], Array]:
     sizes = np.abs(vectors[:-1])
     chosen = np.argsort(-sizes.max(axis=1), kind="stable")[:MOST_FEATURES]
     chosen = chosen[np.argsort(-sizes[chosen, 0], kind="stable")]
-    names = model.encoder_.names
+    names = model.encoder_.names + model._fitted.tree_names
     return [*(label(names[k]) for k in chosen), "(intercept)"], vectors[[*chosen, -1]]
 
 

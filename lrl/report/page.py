@@ -31,6 +31,8 @@ def html(model: MetaEstimator, evaluation: Evaluation) -> str:
         warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from|Matplotlib currently does")
         of_model = (plots.spectrum, plots.directions, plots.task_map, plots.convergence)
         images = {plot.__name__: _embedded(plot(model)) for plot in of_model}
+        if model._fitted.model.trees:
+            images["curves"] = _embedded(plots.curves(model))
         images["few_shot"] = _embedded(plots.few_shot(evaluation))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lrl.report", "."),

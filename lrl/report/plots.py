@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from lrl.core.errors import InputError
 from lrl.models.base import MetaEstimator
 from lrl.models.evaluation import Evaluation
-from lrl.report import facts
+from lrl.report import dependence, facts
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -35,6 +37,58 @@ def few_shot(evaluation: Evaluation) -> Figure:
     axes.set(xlabel="Labelled rows of a new task", ylabel=f"{evaluation.metric} (lower is better)")
     _legend(figure)
     return figure
+
+
+def curves(model: MetaEstimator) -> Figure:
+    """Plot the leading columns' effects in a model with trees: the shared one, and a few tasks'."""
+    facts.check_model(model)
+    if not model._fitted.model.trees:
+        raise InputError(
+            "The model has no trees, so its effects are its coefficients(). Fit it with trees=True."
+        )
+    found, heads = dependence.leading(model._fitted), model._fitted.reader.target.heads
+    rows, across = -(-len(found) // 3), min(len(found), 3)
+    figure, panels = _figure(0.6 + 2.6 * rows, max(across, 1), rows=max(rows, 1))
+    for axes, curve in zip(panels, found, strict=False):
+        _draw_curve(axes, curve)
+        name = curve.column.name if model.encoder_.named else f"x{curve.column.name}"
+        axes.set_xlabel(facts.label(name), **_PLAIN)
+        if heads > 1:
+            axes.set_title(facts.label(model.classes_[curve.head]), size="medium", **_PLAIN)
+    for axes in panels[len(found) :]:
+        axes.set_axis_off()
+    target = "Score" if hasattr(model, "classes_") else model.target_name_ or "Prediction"
+    figure.supylabel(facts.label(target), size="medium", **_PLAIN)
+    if found:
+        names = ["Shared", *(facts.task_name(model, key) or "All rows" for key in found[0].own)]
+        legend = figure.legend(
+            panels[0].lines,
+            ["task"] * len(names),
+            loc="outside upper center",
+            ncols=5,
+            frameon=False,
+        )
+        for text, name in zip(legend.get_texts(), names, strict=True):
+            text.set(text=facts.label(name, 14), **_PLAIN)
+    return figure
+
+
+def _draw_curve(axes: Axes, curve: dependence.Curve) -> None:
+    x: Any = curve.places
+    is_category = curve.column.kind == "category"
+    if is_category:
+        levels, x = [facts.label(curve.column.levels[int(k)], 12) for k in x], np.arange(len(x))
+        axes.set_xticks(x, levels, rotation=45, ha="right", size="small", **_PLAIN)
+    elif curve.column.kind == "date":
+        x = np.datetime64("1970-01-01") + (86_400 * x).astype("timedelta64[s]")
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    style = "o" if is_category else "-"
+    axes.plot(x, curve.shared, style, c="black", lw=2.5, ms=7, zorder=3)
+    for values, colour in zip(curve.own.values(), _COLOURS, strict=False):
+        axes.plot(x, values, style, c=colour, lw=1.2, ms=4, zorder=4)
 
 
 def spectrum(model: MetaEstimator) -> Figure:
@@ -129,9 +183,11 @@ def convergence(model: MetaEstimator) -> Figure:
     return figure
 
 
-def _figure(height: float, panels: int = 1, grid: Any = "y") -> tuple[Figure, list[Axes]]:
+def _figure(
+    height: float, panels: int = 1, grid: Any = "y", rows: int = 1
+) -> tuple[Figure, list[Axes]]:
     figure = Figure((8, height), layout="constrained")
-    for axes in figure.subplots(1, panels, squeeze=False)[0]:
+    for axes in figure.subplots(rows, panels, squeeze=False).flat:
         axes.spines[:].set_visible(False)
         axes.spines["bottom"].set(visible=True, color=_GREY)
         axes.tick_params(which="both", color=_GREY, left=False)

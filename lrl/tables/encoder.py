@@ -27,6 +27,7 @@ from lrl.tables.frames import (
 Sparse: TypeAlias = "sparse.csr_array[np.float64]"
 
 MAX_FRAME_COLUMNS = 20_000
+MAX_SPARSE_CELLS = 2**28
 _TYPES = ("number", "category", "date", "duration")
 # Rows are encoded in blocks of about this many cells, which stay in the processor's cache.
 _BLOCK = 2**16
@@ -156,6 +157,40 @@ class Encoder:
         if _many_levels(self.columns):
             return self._transform_many_levels(table, names)
         return self._transform_dense(table, names)
+
+    def cells(self, table: Table, owner: str) -> NDArray[np.float32]:
+        """One value for each column of a table that `transform` accepts, as trees read it.
+
+        A number is standardised, and NaN if missing. A level is its code, and -1 if it has none.
+        """
+        names = self.match(table, owner)
+        if isinstance(table, sparse.csr_array) and table.shape[0] * len(names) > MAX_SPARSE_CELLS:
+            raise InputError(
+                f"Trees read a sparse X as a dense one, of at most {MAX_SPARSE_CELLS:,} cells. "
+                "Pass fewer rows at a time, or a frame with each category as one column."
+            )
+        out = np.empty((table.shape[0], len(names)), np.float32)
+        table, first = table.toarray() if isinstance(table, sparse.csr_array) else table, 0
+        for j, (column, name) in enumerate(zip(self.columns, names, strict=True)):
+            if column.kind == "category":
+                out[:, j] = column.codes(cells(table, name))
+            else:
+                numbers = column.numbers(cells(table, name))
+                out[:, j] = (numbers - self.center[first]) / self.scale[first]
+            first += column.width
+        return out
+
+    def from_cells(self, values: NDArray[np.float32]) -> Floats:
+        """The dense encoding of rows that `cells` has read."""
+        blocks, first = [], 0
+        for column, own in zip(self.columns, values.T[:, :, None], strict=True):
+            span, first = slice(first, first + column.width), first + column.width
+            if column.kind == "category":
+                levels = (own == np.arange(column.width)) - self.center[span]
+                blocks.append((own >= 0) * levels / self.scale[span])
+            else:
+                blocks.append(np.nan_to_num(own))
+        return np.hstack([*blocks, np.ones((len(values), 1))])
 
     def match(self, table: Table, owner: str) -> list[Name]:
         """The table's name for each column: by name between frames, and else by position."""

@@ -29,6 +29,7 @@ def upgraded(
             "factors": [],
             "varying": None,
             "faint": [],
+            "for_trees": False,
         },
         "history": [
             {"passes": passes, "upper": upper, "lower": lower, "probabilistic": probabilistic}
@@ -42,6 +43,7 @@ def upgraded(
             "weight": weight,
             "costs": costs,
         },
+        "stages": [],
         "noise": noise,
         "rows": rows,
         "skipped": skipped,
@@ -64,6 +66,7 @@ def upgraded(
     if "early" in old:
         n = len(stored["early.weights"])
         arrays |= {"early.copies": np.ones(n, np.int64), "early.codes": np.zeros((n, 0), np.int64)}
+        arrays["early.cells"] = np.zeros((n, 0), np.float32)
     return header, arrays
 
 

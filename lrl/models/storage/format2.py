@@ -23,10 +23,11 @@ from lrl.mixed.predictor import Predictor
 from lrl.mixed.priors import Prior
 from lrl.mixed.shared import Shared
 from lrl.mixed.stream import Stream
+from lrl.mixed.trees.stages import Stage
 from lrl.mixed.weights import Weighting
 from lrl.models.fitted import Fitted
 from lrl.models.reading import Reader, Rows
-from lrl.models.storage import values
+from lrl.models.storage import trees, values
 from lrl.models.storage.values import indices, numbers, require
 from lrl.models.targets import Labels, Numbers
 from lrl.registry.hooks import KINDS
@@ -36,6 +37,7 @@ from lrl.tables.levels import Levels
 
 Header = dict[str, Any]
 _CHOICE = ("strength", "refinement", "training_strength", "mean_ridge", "calibration")
+_STAGE = ("name", "rounds", "gain")
 _STREAM = ("rank", "seed", "refined", "base_weight", "weight", "costs")
 _WEIGHTING = ("unit", "mean", "are_counts")
 _BOUNDS = ("upper", "lower", "probabilistic")
@@ -55,6 +57,7 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
     header |= {
         "components": {kind: recipe(kind, part) for kind, part in zip(KINDS, parts, strict=True)},
         "choice": _fields(model.choice, _CHOICE),
+        "stages": [_fields(stage, _STAGE) for stage in model.choice.trees],
         "status": model.optimum.status.name,
         "history": [{"passes": n, **_fields(c, _BOUNDS)} for n, c in model.optimum.history],
         "stream": _fields(stream, _STREAM),
@@ -81,11 +84,15 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
         arrays |= values.of_matrix(f"block{k}.absorbed", block.absorbed)
         for head, evidence in enumerate(block.evidence):
             arrays |= values.of_rows(f"block{k}.evidence{head}", evidence.rows, evidence.starts)
+    if model.trees and model.examples:
+        header["forests"] = len(model.trees.forests)
+        arrays |= trees.pack(model.trees, model.examples)
     if fitted.early:
         early, header["early"] = fitted.early.design, fitted.early.keys
         arrays |= values.of_rows("early", early.X, early.starts)
         arrays |= {"early.Y": early.Y, "early.weights": early.weights}
         arrays |= {"early.copies": early.copies, "early.codes": early.codes}
+        arrays["early.cells"] = values.of_cells(early.cells)
     return header, arrays
 
 
@@ -93,9 +100,17 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
     """Undo `pack`."""
     reader = _reader(header, arrays)
     loss, solver, learner, oracle = (built(kind, header["components"][kind]) for kind in KINDS)
-    predictor = _predictor(Family.of(loss, solver), reader, header, arrays)
+    grown, examples = (
+        trees.unpack(header["forests"], reader, arrays) if "forests" in header else (None, None)
+    )
+    d = reader.encoder.width + (grown.width if grown else 0)
+    predictor = _predictor(Family.of(loss, solver), d, reader, header, arrays)
     shape = predictor.prior.mean.shape
-    choice, base = Choice(**_named(header["choice"], _CHOICE)), _prior("base", shape, arrays)
+    stages = tuple(
+        Stage(str(s["name"]), int(s["rounds"]), float(s["gain"])) for s in header["stages"]
+    )
+    choice = Choice(**_named(header["choice"], _CHOICE), trees=stages)
+    base = _prior("base", shape, arrays)
     history = tuple((h["passes"], Certificate(**_named(h, _BOUNDS))) for h in header["history"])
     best = _representation("optimum", shape, arrays)
     optimum = Optimum(best, history[-1][1], Status[header["status"]], history)
@@ -109,8 +124,8 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
     blocks = [_block(f"block{k}", n, predictor, arrays) for k, n in enumerate(header["blocks"])]
     effects = Effects(tuple(blocks), sum(len(block.keys) for block in blocks))
     require(0 <= header["noise"] < np.inf, "the noise")
-    model = Model(predictor, header["noise"], optimum, choice, stream, effects)
-    early = _early(header["early"], reader, predictor, arrays) if "early" in header else None
+    model = Model(predictor, header["noise"], optimum, choice, stream, effects, grown, examples)
+    early = _early(header["early"], reader, arrays) if "early" in header else None
     return Fitted(reader, model, header["rows"], header["skipped"], early)
 
 
@@ -123,7 +138,7 @@ def _named(stored: Header, names: tuple[str, ...]) -> Header:
 
 
 def _of_reader(reader: Reader) -> tuple[Header, Header]:
-    names = ("task", "target_name", "whole_ids", "backend", "varying", "faint")
+    names = ("task", "target_name", "whole_ids", "backend", "varying", "faint", "for_trees")
     more = {"weighting": _fields(reader.weighting, _WEIGHTING), "factors": reader.levels.columns}
     header = {"reader": _fields(reader, names) | more, "encoder": reader.encoder.to_json()}
     arrays = {
@@ -155,6 +170,7 @@ def _reader(header: Header, arrays: Arrays) -> Reader:
         levels=Levels(tuple(map(tuple, stored["factors"])), keys, owners),
         varying=None if stored["varying"] is None else tuple(stored["varying"]),
         faint=tuple(stored["faint"]),
+        for_trees=bool(stored["for_trees"]),
     )
 
 
@@ -166,8 +182,8 @@ def _target(header: Header, arrays: Arrays) -> Numbers | Labels:
     return Labels(np.fromiter(map(values.label, header["classes"]), object))
 
 
-def _predictor(family: Family, reader: Reader, header: Header, arrays: Arrays) -> Predictor:
-    d, heads = reader.encoder.width, reader.target.heads
+def _predictor(family: Family, d: int, reader: Reader, header: Header, arrays: Arrays) -> Predictor:
+    heads = reader.target.heads
     shape, varying = (heads, d + len(reader.levels.keys)), indices(arrays, "varying", d)
     variances = numbers(arrays, "shared.variances", (arrays["shared.variances"].size,), 0)
     blocks = indices(arrays, "shared.blocks", len(variances))
@@ -216,8 +232,8 @@ def _block(name: str, with_evidence: int, predictor: Predictor, arrays: Arrays) 
     return Block(coef, tuple(Evidence(*part) for part in parts), keys, absorbed)
 
 
-def _early(keys: list[str], reader: Reader, predictor: Predictor, arrays: Arrays) -> Rows:
-    X, starts = values.rows(arrays, "early", len(keys), predictor.layout.d)
+def _early(keys: list[str], reader: Reader, arrays: Arrays) -> Rows:
+    X, starts = values.rows(arrays, "early", len(keys), reader.encoder.width)
     n, levels = int(starts[-1]), reader.levels
     design = Design(
         X=X,
@@ -227,5 +243,8 @@ def _early(keys: list[str], reader: Reader, predictor: Predictor, arrays: Arrays
         copies=indices(arrays, "early.copies", np.inf, 1).reshape(n),
         codes=indices(arrays, "early.codes", len(levels.keys), -1).reshape(n, len(levels.columns)),
         factors=levels.owners,
+        cells=values.cells(
+            arrays, "early.cells", (n, reader.for_trees * len(reader.encoder.columns))
+        ),
     )
     return Rows(keys, design)

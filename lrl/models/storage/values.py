@@ -35,6 +35,18 @@ def indices(arrays: Arrays, name: str, below: float, least: int = 0) -> Indices:
     return found.astype(np.int64)
 
 
+def of_cells(found: Any) -> Any:
+    """Return a design's cells with infinity for a missing one, since a file holds no NaN."""
+    return np.nan_to_num(found, nan=np.inf)
+
+
+def cells(arrays: Arrays, name: str, shape: tuple[int, ...]) -> Any:
+    """Undo `of_cells`."""
+    found = arrays[name]
+    require(found.shape == shape and found.dtype == np.float32, name)
+    return np.where(np.isinf(found), np.float32("nan"), found)
+
+
 def of_texts(texts: Sequence[str]) -> Any:
     return np.frombuffer(json.dumps(list(texts)).encode(), np.uint8)
 

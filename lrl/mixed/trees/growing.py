@@ -1,0 +1,216 @@
+"""How each stage starts, and what columns its trees become."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array, Indices
+from lrl.mixed import likelihood, screening
+from lrl.mixed.chunks import chunks
+from lrl.mixed.design import Design
+from lrl.mixed.expansion import Estimate
+from lrl.mixed.layout import DESCRIPTORS, LEVELS, Layout
+from lrl.mixed.priors import COMMON, DIAGONAL, Covariance, Structure
+from lrl.mixed.schema import Mask, Schema
+from lrl.mixed.settings import Settings
+from lrl.mixed.trees.booster import Booster, binned, can_split
+from lrl.mixed.trees.boosting import Boosted, Boosting, GroupTrainer, Trainer
+from lrl.mixed.trees.columns import Trees, extended
+from lrl.mixed.trees.folds import FOLDS
+from lrl.mixed.trees.forest import Forest
+from lrl.mixed.trees.inputs import Coding
+from lrl.mixed.trees.marginal import Fixed
+from lrl.training.passes import Local, Threads
+
+_DIRECTIONS = 3
+# The directions start from a full covariance of at most this many columns.
+_WIDEST = 64
+_ROUNDS = 3
+
+
+@attrs.frozen(eq=False)
+class Grown:
+    """All trees up to a stage, that stage's rounds, and its gain as the boosting measured it.
+
+    Attributes:
+        describes: Whether the groups' descriptions, on their own, were found to matter.
+    """
+
+    trees: Trees
+    rounds: int
+    gain: float
+    describes: bool = False
+
+
+class Grower:
+    """The rows that trees are grown on, each in one of the folds."""
+
+    def __init__(
+        self, settings: Settings, schema: Schema, design: Design, folds: Indices, threads: Threads
+    ) -> None:
+        self.settings, self.schema, self.design = settings, schema, design
+        self.folds, self.threads, self.coding = folds, threads, Coding.of(schema, design)
+        self.held = [folds == k for k in range(folds.max() + 1)]
+        self.inputs = self.coding.inputs(design.cells, design.codes)
+        self.observations = design.heads * int(design.copies.sum())
+
+    @cached_property
+    def data(self) -> list[Any]:
+        """For each fold, the binned inputs of all the others."""
+        others = [np.flatnonzero(~held) for held in self.held]
+        return binned(self.inputs, self.coding.categories, others)
+
+    def curve(self) -> Grown | None:
+        """Boost what a linear mean and an intercept for each group leave of the target.
+
+        Trees on the groups' descriptions come first, and then trees on all inputs.
+        """
+        design, heads = self.design, self.design.heads
+        layout = self._layout(self.schema, design).only_intercept()
+        at = self._fit(layout, design, ())
+
+        def refit(values: Array) -> Fixed:
+            nonlocal at
+            passes = self._passes(layout, attrs.evolve(design, offsets=values.T))
+            at = likelihood.maximize(passes, at, COMMON, at.prior.covariance, rounds=1)
+            return _fixed(at, design, at.prior.root)
+
+        fixed, shape = _fixed(at, design, at.prior.root), design.Y.T.shape
+        starts = np.zeros((len(self.held), *shape))
+        if between := self._described(layout, fixed, at.shared.noise, refit):
+            starts = np.array([forest.predict(self.inputs, heads).T for forest in between.forests])
+        held_out = starts[self.folds, :, np.arange(len(self.folds))].T
+        fixed = refit(held_out) if between else _fixed(at, design, at.prior.root)
+        boosters = [
+            self._booster(k, heads, feature_fraction_bynode=0.7) for k in range(len(starts))
+        ]
+        trainers = [Trainer(self.held[k], [b], fixed, starts[k]) for k, b in enumerate(boosters)]
+        state = fixed, held_out, at.shared.noise, self.observations
+        within = self._run(Boosting(trainers, self.inputs, *state, refit))
+        if not (runs := [run for run in (between, within) if run]):
+            return None
+        forests = zip(*(run.forests for run in runs), strict=True)
+        joined = tuple(Forest.join(own, [0] * len(runs)) for own in forests)
+        trees = Trees(self.coding, joined, _mean(at), np.eye(heads))
+        rounds, gain = sum(run.rounds for run in runs), 1 - math.prod(1 - run.gain for run in runs)
+        return Grown(trees.standardised(design, self.folds), rounds, gain, between is not None)
+
+    def _described(
+        self, layout: Layout, fixed: Fixed, noise: float, refit: Callable[[Array], Fixed]
+    ) -> Boosted | None:
+        """Boost on the columns that are constant within groups, with one row for each group."""
+        firsts, heads = self.design.starts[:-1], self.design.heads
+        inputs = np.where(self._inputs_of(layout.blocks == DESCRIPTORS), self.inputs[firsts], 0)
+        if not can_split(inputs):
+            return None
+        others = [np.flatnonzero(~held[firsts]) for held in self.held]
+        data, start = binned(inputs, self.coding.categories, others), 0 * self.design.Y.T
+        trainers = [
+            GroupTrainer(held, [Booster(own, heads, 0, num_leaves=8)], fixed, start)
+            for held, own in zip(self.held, data, strict=True)
+        ]
+        state = fixed, start, noise, heads * len(firsts)
+        return self._run(Boosting(trainers, self.inputs, *state, refit))
+
+    def directions(self, curve: Trees | None) -> Grown | None:
+        """Boost the strongest directions of the groups' covariance, and the curve beside them."""
+        design, heads = extended(self.design, curve, self.folds), self.design.heads
+        schema = self.schema.with_trees(heads, 0) if curve else self.schema
+        forms = (DIAGONAL, Covariance(Structure.FULL, 2.0))
+        at = self._fit(_narrowed(self._layout(schema, design), schema), design, forms)
+        Phi = at.layout.Z(design.X) @ at.prior.root
+        root = at.prior.root @ np.linalg.eigh(Phi.T @ (design.weights[:, None] * Phi))[1][:, ::-1]
+        boosted_root, rest = np.hsplit(root, [_DIRECTIONS])
+        M = at.layout.embedding @ boosted_root * np.sqrt(at.shared.noise)
+
+        def state(rows: Design) -> tuple[Fixed, Array]:
+            return _fixed(at, rows, rest), np.vstack([0 * rows.Y.T, (rows.X @ M).T])
+
+        # Each fold goes on from its own curve, or it would learn again what that already holds.
+        trainers = [
+            Trainer(held, self._pair(k, M.shape[1]), *state(extended(self.design, curve, k)))
+            for k, held in enumerate(self.held)
+        ]
+        boosting = Boosting(
+            trainers, self.inputs, *state(design), at.shared.noise, self.observations
+        )
+        if not (boosted := self._run(boosting)):
+            return None
+        linear = np.hstack([_mean(at), M])
+        trees = Trees(self.coding, boosted.forests, linear, np.eye(linear.shape[1]))
+        trees = _composed(curve, trees) if curve else trees
+        return Grown(trees.standardised(self.design, self.folds), boosted.rounds, boosted.gain)
+
+    def _run(self, boosting: Boosting) -> Boosted | None:
+        return boosting.run(self.threads, self.settings.progress)
+
+    def _inputs_of(self, features: Mask) -> Mask:
+        """Return whether each input is the column of any of these encoded features."""
+        return np.bincount(self.schema.sources[:-1], features[:-1], self.inputs.shape[1]) > 0
+
+    def _pair(self, fold: int, directions: int) -> list[Booster]:
+        """Return the boosters of the second stage. Random thresholds make their sums smooth."""
+        asked = self.schema.asked
+        more = {} if asked is None else {"feature_contri": (1.0 * self._inputs_of(asked)).tolist()}
+        return [
+            self._booster(fold, self.design.heads, extra_trees=True),
+            self._booster(fold, directions, FOLDS, extra_trees=True, **more),
+        ]
+
+    def _booster(self, fold: int, outputs: int, shift: int = 0, **parameters: Any) -> Booster:
+        seed = (self.settings.seed + fold + shift) % 2**31
+        return Booster(self.data[fold], outputs, seed, **parameters)
+
+    def _layout(self, schema: Schema, design: Design) -> Layout:
+        # With no standardised number to look at, the layout keeps the encoder's basis.
+        plain = attrs.evolve(schema, standardised=np.zeros_like(schema.standardised))
+        return screening.lay_out(plain, design, design)
+
+    def _passes(self, layout: Layout, design: Design) -> Local:
+        return Local(chunks(layout.arranged(design)), self.threads)
+
+    def _fit(self, layout: Layout, design: Design, forms: Sequence[Covariance]) -> Estimate:
+        passes = self._passes(layout, design)
+        at = likelihood.first_fit(passes, self.settings.family, layout, design, _ROUNDS)
+        for form in forms:
+            at = likelihood.maximize(passes, at, form, at.prior.covariance, _ROUNDS)
+        return at
+
+
+def _narrowed(layout: Layout, schema: Schema) -> Layout:
+    """Return the layout, and if Z is too wide, with only the last few numbers in it."""
+    varying = layout.varying
+    if len(varying) > _WIDEST:
+        varying = varying[np.bincount(schema.sources)[schema.sources[varying]] == 1]
+    return attrs.evolve(layout, varying=varying[-_WIDEST:], is_dense=True)
+
+
+def _fixed(at: Estimate, design: Design, root: Array) -> Fixed:
+    """Return the estimate's parts on these rows, with the groups' covariance root·rootᵀ."""
+    d = at.layout.d
+    Phi = at.layout.Z(design.X) @ root if root.size else np.zeros((len(design.Y), 1))
+    offsets, shared = design.X @ at.coef[:, :d].T, at.shared
+    design = attrs.evolve(design, X=Phi, Z=Phi, offsets=offsets, cells=design.cells[:, :0])
+    return Fixed(at.family, design, shared.penalty[0, d:], shared.coef[:, d:], shared.smoothing)
+
+
+def _mean(at: Estimate) -> Array:
+    """Return the features × heads linear part of the curves.
+
+    It leaves out large categories, whose many coefficients would carry held-out targets into it.
+    """
+    return (at.coef[:, : at.layout.d] * (at.layout.blocks < LEVELS)).T
+
+
+def _composed(first: Trees, second: Trees) -> Trees:
+    """Return `second`, which reads `first`'s columns, as a map from the encoded features."""
+    through = second.linear[-1 - first.width : -1]
+    own = np.vstack([second.linear[: -1 - first.width], second.linear[-1]])
+    pairs = zip(first.forests, second.forests, strict=True)
+    forests = tuple(Forest.join(pair, [0, len(first.mixing)]) for pair in pairs)
+    mixing = np.vstack([first.mixing @ through, second.mixing])
+    return Trees(first.coding, forests, own + first.linear @ through, mixing)

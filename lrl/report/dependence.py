@@ -1,0 +1,89 @@
+"""Partial dependence: the mean prediction over a model's example rows as one column is varied."""
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array
+from lrl.mixed.trees.columns import with_columns
+from lrl.mixed.trees.forest import Inputs
+from lrl.models.fitted import Fitted
+from lrl.tables.columns import Column
+
+MOST_CURVES, OWN_CURVES = 6, 4
+_CANDIDATES, _POINTS, _LEVELS = 12, 48, 8
+
+
+@attrs.frozen(eq=False)
+class Curve:
+    """One column's effect, in the target's units or on a classifier's score.
+
+    Attributes:
+        places: Its values in its own units, or the codes of its commonest levels.
+        head: The one that it moves most.
+        shared: For a task with no rows, averaged over all the example rows.
+        own: For a few tasks, by key, each averaged over its own.
+    """
+
+    column: Column
+    places: Array
+    head: int
+    shared: Array
+    own: dict[str, Array]
+
+    @property
+    def size(self) -> float:
+        return float(self.shared.std() + np.mean([values.std() for values in self.own.values()]))
+
+
+def leading(fitted: Fitted) -> list[Curve]:
+    """Return the curves that vary most, among the columns that the trees split most often."""
+    trees, columns = fitted.model.trees, len(fitted.reader.encoder.columns)
+    assert trees
+    splits = np.concatenate([f.inputs[f.if_left != f.if_right] for f in trees.forests])
+    counts = np.bincount(splits, minlength=columns)[:columns]
+    found = (_curve(fitted, j) for j in np.argsort(-counts, kind="stable")[:_CANDIDATES].tolist())
+    return sorted(filter(None, found), key=lambda curve: -curve.size)[:MOST_CURVES]
+
+
+def _curve(fitted: Fitted, j: int) -> Curve | None:
+    examples, encoder, target = fitted.model.examples, fitted.reader.encoder, fitted.reader.target
+    assert examples
+    column, seen = encoder.columns[j], examples.cells[:, j]
+    places = grid = _levels(seen) if column.kind == "category" else _quantiles(seen)
+    if len(grid) < 2:
+        return None
+    if column.kind != "category":
+        first = sum(before.width for before in encoder.columns[:j])
+        places = encoder.center[first] + encoder.scale[first] * grid
+    scores = np.array([_scores(fitted, j, value) for value in grid])
+    shared, own = (target.center + target.scale * scores).swapaxes(0, 1)
+    head = int(shared.mean(axis=1).std(axis=0).argmax())
+    by_task = {
+        key: own[:, examples.owners == k, head].mean(axis=1)
+        for k, key in enumerate(examples.keys[:OWN_CURVES])
+    }
+    return Curve(column, places, head, shared[:, :, head].mean(axis=1), by_task)
+
+
+def _levels(codes: Inputs) -> Array:
+    found, counts = np.unique(codes[codes >= 0], return_counts=True)
+    return np.sort(found[np.argsort(-counts, kind="stable")[:_LEVELS]]).astype(float)
+
+
+def _quantiles(values: Inputs) -> Array:
+    known = values[~np.isnan(values)].astype(float)
+    shares = np.linspace(0.01, 0.99, _POINTS)
+    return np.unique(np.quantile(known, shares, method="nearest")) if len(known) else known
+
+
+def _scores(fitted: Fitted, j: int, value: float) -> tuple[Array, Array]:
+    """Return the example rows' scores with this value in column j: shared, and their tasks' own."""
+    model, examples = fitted.model, fitted.model.examples
+    assert model.trees
+    assert examples
+    cells: Inputs = examples.cells.copy()
+    cells[:, j] = value
+    X = fitted.reader.encoder.from_cells(cells)
+    X = with_columns(X, model.trees.columns(X, cells, examples.codes))
+    own = model.predict(X, examples.codes, list(examples.keys), examples.owners, False)[0]
+    return model.predictor.mean_scores(X, examples.codes), own
