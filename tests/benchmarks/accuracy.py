@@ -61,14 +61,14 @@ def timed(function, *arguments):
     return function(*arguments), time.perf_counter() - start
 
 
-def ours(rules, name, seed, refit=False):
+def ours(rules, name, seed, refit=False, **arguments):
     """Return the error, the seconds of the fit, and the share that 90% intervals cover."""
     target, kind, _ = rules["TABLES"][name]
     parts = rules["load"](name, seed)
     parts = (pd.concat(parts[: 1 + refit]), *parts[1:])
     train, support, query = ((part.drop(columns=target), part[target]) for part in parts)
     estimator = lrl.MetaRegressor if kind == "regression" else lrl.MetaClassifier
-    model, seconds = timed(estimator(task="task").fit, *train)
+    model, seconds = timed(estimator(task="task", **arguments).fit, *train)
     model, (X, y) = model.adapt(*support), query
     if kind != "regression":
         return rules["log_loss"](y, model.predict_proba(X)[:, 1]), seconds, np.nan
@@ -98,12 +98,12 @@ def scored(parts, **arguments):
     return np.sqrt(np.mean((y - model.predict(X)) ** 2)), seconds
 
 
-def cell(data, name, split):
+def cell(data, name, split, **arguments):
     """Return `scored` for one of the suite's tables under one of SPLITS."""
     rules = suite_rules(data)
     frame, (shots, column) = rules["read"](name), rules["TABLES"][name]
     more = {"new groups": [shots], "known groups": [], "future": [column]}[split]
-    return scored(rules[split.replace(" ", "_")](frame, *more))
+    return scored(rules[split.replace(" ", "_")](frame, *more), **arguments)
 
 
 def suite(options):

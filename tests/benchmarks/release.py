@@ -45,7 +45,7 @@ def _import_from(source):
     require(Path(lrl.__file__).is_relative_to(source), "Another lrl was already imported.")
 
 
-def _peak_gib():
+def peak_gib():
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / (2**30 if sys.platform == "darwin" else 2**20)
 
@@ -83,7 +83,7 @@ def _planted(T, m=20, d=20):
     y = np.einsum("ij,ij->i", X, W[task]) + rng.standard_normal(T * m)
     X["task"] = task
     model, fitting = timed(lrl.MetaRegressor(task="task").fit, X, y)
-    peak, new = _peak_gib(), X[: 2 * T : 2].assign(task=lambda rows: -1 - rows["task"])
+    peak, new = peak_gib(), X[: 2 * T : 2].assign(task=lambda rows: -1 - rows["task"])
     _, adapting = timed(model.adapt, new, y[: 2 * T : 2])
     error = np.sqrt(np.mean((model.coefficients().to_numpy()[:, 2:] - W) ** 2))
     return fitting, adapting, peak, error
@@ -112,7 +112,7 @@ def _rated(users, rows, items, factors):
     model, seconds = timed(lrl.MetaRegressor("user", factors=factors).fit, X, y)
     with tempfile.TemporaryDirectory() as folder:
         lrl.save(model, path := Path(folder, "model"))
-        return f"{seconds:.1f}", f"{_peak_gib():.2f}", f"{path.stat().st_size / 1e6:.1f}"
+        return f"{seconds:.1f}", f"{peak_gib():.2f}", f"{path.stat().st_size / 1e6:.1f}"
 
 
 def levels(options):

@@ -25,3 +25,15 @@ def test_a_factor_is_fitted_under_the_loss_and_so_resists_outliers(loss):
     models = (lrl.MetaRegressor("user", factors=["item"], loss=name) for name in (loss, "squared"))
     robust, squared = (np.std(model.fit(X, y).predict(X) - truth) for model in models)
     assert robust < 0.7 * squared
+
+
+@pytest.mark.parametrize("loss", ["huber", "quantile"])
+def test_trees_are_boosted_under_the_loss_and_so_resist_outliers(loss):
+    rng, user = np.random.default_rng(0), np.repeat(np.arange(150), 12)
+    x = rng.normal(size=len(user))
+    truth = rng.normal(size=150)[user] + 2 * np.sin(2 * x)
+    y = truth + rng.normal(size=len(user)) * np.where(rng.random(len(user)) < 0.05, 10, 0.3)
+    X = pl.DataFrame({"user": user, "x": x})
+    models = (lrl.MetaRegressor("user", loss=name, trees=True) for name in (loss, "squared"))
+    robust, squared = (np.std(model.fit(X, y).predict(X) - truth) for model in models)
+    assert robust < min(0.4, 0.7 * squared)

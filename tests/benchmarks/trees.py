@@ -1,0 +1,169 @@
+"""`trees=True`, with nothing chosen for any table, beside the linear fit and boosted peers.
+
+python -m tests.benchmarks.trees [DATA_FOLDER] [--rows NAME ...] [--quick] [--check]
+
+`--check` runs `suite`, `small`, `published` and `planted`, and fails on a missed bound. `catboost`
+needs that package. `planted` and `scale` need no data.
+"""
+
+import sys
+
+import numpy as np
+import pandas as pd
+
+import lrl
+from tests.benchmarks import accuracy
+from tests.benchmarks.accuracy import ERRORS, SPLITS, SUITE, cell, scored, suite_rules, timed
+from tests.benchmarks.harness import command_line, require, table
+from tests.benchmarks.release import peak_gib, worker
+from tests.models.curved import curved
+
+# The RMSE to reach on new and on known groups: the lesser of the first release's and a prototype's.
+GOALS = {
+    "gapminder": (2.158, 1.813),
+    "txhousing": (0.1560, 0.1466),
+    "parkinsons": (0.934, 1.028),
+    "imports": (0.9429, 0.8260),
+    "baseball": (1.247, 1.160),
+    "juice": (0.3931, 0.3592),
+    "hotel": (0.1278, 0.1314),
+    "houses": (0.1952, 0.1582),
+    "mhc": (0.2329, 0.1952),
+}
+# The best published mean squared error, and lrl's bound.
+PUBLISHED = {"spotify": (0.00851, 0.0084), "wages": (0.0830, 0.082), "insteval": (1.442, 1.446)}
+
+
+def suite(options):
+    rows, over_goal, over_linear, over_peer = [], [], [], []
+    for name, recorded in list(SUITE.items())[: 2 if options.quick else None]:
+        row = [name, "", "", ""]
+        for k, (_, peer) in enumerate(recorded):
+            error, linear = (cell(options.data, name, SPLITS[k], trees=t)[0] for t in (True, False))
+            over_goal += [error / goal for goal in GOALS[name][k : k + 1]]
+            # No hold-out of groups can see how an extrapolation in time will do.
+            over_linear += [] if SPLITS[k] == "future" else [error / linear]
+            over_peer.append(error / peer)
+            row[1 + k] = f"{error:#.4g} ({error / linear:.3f}, {error / peer:.3f})"
+        rows.append(row)
+    table(["RMSE (over the linear fit's, over the best peer's)", *SPLITS], rows)
+    mean, ahead = np.exp(np.mean(np.log(over_goal))), np.sum(np.array(over_peer) < 1)
+    print(
+        f"\nOver the goals: {mean:.3f} in the geometric mean. Ahead in {ahead} of {len(over_peer)}."
+    )
+    return mean <= 1.01 and max(over_linear) <= 1.01
+
+
+def small(options):
+    rules, rows = accuracy.protocol(options), {}
+    for name in ERRORS:
+        seeds = rules["SEEDS"][: 1 if options.quick else None]
+        runs = [[accuracy.ours(rules, name, s, trees=t) for s in seeds] for t in (True, False)]
+        rows[name] = np.mean(runs, axis=1)
+    cells = [
+        (n, f"{a[0]:.4f}", f"{b[0]:.4f}", f"{a[2]:.1%}" * int(a[2] > 0))
+        for n, (a, b) in rows.items()
+    ]
+    table(["Table", "Trees", "Linear", "90% intervals cover"], cells)
+    return all(trees[0] <= 1.01 * linear[0] for trees, linear in rows.values())
+
+
+def published(options):
+    rules, rows, kept = suite_rules(options.data), [], True
+    for name, (peer, bound) in PUBLISHED.items():
+        folds = (rules["published_fold"](name, k) for k in range(1, 2 if options.quick else 6))
+        runs = [scored(fold, factors=rules["CROSSED"][name], trees=True) for fold in folds]
+        errors, seconds = np.transpose(runs)
+        rows.append((name, f"{np.mean(errors**2):.4g}", peer, bound, f"{seconds.mean():.1f}"))
+        kept &= np.mean(errors**2) <= bound
+    table(["Mean squared error", "lrl", "Best published", "Bound", "Seconds"], rows)
+    return kept
+
+
+def _lightgbm(train, support, query):
+    """LightGBM with the group as a category, on all labelled rows, and its rounds chosen on 15%."""
+    import lightgbm
+
+    X = pd.concat([part.X for part in (train, support, query)]).astype({"g": "category"})
+    y = np.append(train.labels, support.labels)
+    known, held = X[: len(y)], np.random.default_rng(0).random(len(y)) < 0.15
+    parameters = {"objective": "binary", "learning_rate": 0.05, "verbosity": -1, "num_threads": 1}
+    tuning, scoring = (lightgbm.Dataset(known[rows], y[rows]) for rows in (~held, held))
+    stop = lightgbm.early_stopping(50, verbose=False)
+    rounds = lightgbm.train(parameters, tuning, 2000, [scoring], callbacks=[stop]).best_iteration
+    return lightgbm.train(parameters, lightgbm.Dataset(known, y), rounds).predict(X[len(y) :]) > 0.5
+
+
+def _mistakes(seed, groups):
+    train, support, query = curved(groups, 24, differ=1.5, seed=seed).split(0.7 * groups, 10)
+    answers = [_lightgbm(train, support, query)]
+    for loss in ("logistic", "hinge"):
+        for trees in (True, False):
+            model = lrl.MetaClassifier("g", loss=loss, trees=trees).fit(train.X, train.labels)
+            answers.append(model.adapt(support.X, support.labels).predict(query.X))
+    return np.mean(np.array(answers) != query.labels, axis=1)
+
+
+def planted(options):
+    runs = [
+        _mistakes(seed, 100 if options.quick else 600) for seed in range(1 if options.quick else 3)
+    ]
+    peer, *ours = np.mean(runs, axis=0)
+    rows = list(zip(("logistic", "hinge"), ours[::2], ours[1::2], strict=True))
+    cells = [(loss, f"{trees:.3f}", f"{linear:.3f}", f"{peer:.3f}") for loss, trees, linear in rows]
+    table(["Error rate on new groups", "Trees", "Linear", "LightGBM"], cells)
+    return all(trees < min(linear, peer) for _, trees, linear in rows)
+
+
+def _catboost(train, support, threads):
+    from catboost import CatBoostRegressor
+
+    X = pd.concat([train, support])
+    y, texts = X.pop("y"), list(X.select_dtypes(exclude="number"))
+    peer = CatBoostRegressor(thread_count=threads, verbose=0, allow_writing_files=False)
+    return timed(peer.fit, X.fillna(dict.fromkeys(texts, "")), y, texts)[1]
+
+
+def catboost(options):
+    rules, seconds = suite_rules(options.data), {}
+    cell(options.data, "txhousing", SPLITS[0], trees=True)
+    for name, (shots, _) in list(rules["TABLES"].items())[: 2 if options.quick else None]:
+        parts, seconds[name] = rules["new_groups"](rules["read"](name), shots), []
+        for threads in (1, 2):
+            seconds[name].append(scored(parts, trees=True, n_jobs=threads)[1])
+            seconds[name].append(_catboost(*parts[:2], threads))
+    seconds["all"] = np.sum(list(seconds.values()), axis=0)
+    rows = [(name, *(f"{s:.1f}" for s in row)) for name, row in seconds.items()]
+    table(["Seconds to fit", "lrl", "CatBoost", "lrl, two threads", "CatBoost, two threads"], rows)
+
+
+def _large(groups):
+    rows = curved(groups, 20, differ=1.5, others=17)
+    model, seconds = timed(lrl.MetaRegressor("g", trees=True).fit, rows.X, rows.y)
+    peak, (_, predicting) = peak_gib(), timed(model.predict, rows.X)
+    return seconds, peak, predicting, " and ".join(str(s.rounds) for s in model.choice_.trees)
+
+
+def scale(options):
+    rows = []
+    for groups in (100, 1000) if options.quick else (5000, 50_000):
+        with worker() as run:
+            run(_large, 100)
+            *figures, rounds = run(_large, groups)
+        rows.append((f"{20 * groups:,}", *(f"{figure:.3g}" for figure in figures), rounds))
+    table(
+        ["Rows × 20 features", "Seconds to fit", "Peak GiB", "Seconds to predict", "Rounds"], rows
+    )
+
+
+def main():
+    if check := "--check" in sys.argv:
+        sys.argv.remove("--check")
+    rows = (suite, small, published, planted, *(() if check else (catboost, scale)))
+    options = command_line(__doc__, {row.__name__: row for row in rows})
+    kept = [row(options) for row in options.rows]
+    require(not check or all(kept), "An accuracy bound was missed.")
+
+
+if __name__ == "__main__":
+    main()
