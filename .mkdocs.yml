@@ -7,6 +7,7 @@ use_directory_urls: false
 nav:
   - index.md
   - estimators.md
+  - trees.md
   - command-line.md
   - files.md
   - report.md
