@@ -103,6 +103,14 @@ def clip(loss: int, b: float, y: float) -> float:
 
 
 @tight
+def dot(u: Array, v: Array) -> float:
+    total = 0.0
+    for i in range(len(u)):
+        total += u[i] * v[i]
+    return total
+
+
+@tight
 def gram(Z: Array, S: Sparse, lo: int, hi: int, K: Array) -> int:
     """Put the Gram matrix of rows lo to hi in K's corner, and return its side.
 

@@ -32,7 +32,7 @@ from lrl.mixed.priors import Prior
 from lrl.mixed.selection import descend
 from lrl.mixed.train import train
 from lrl.mixed.trees import stages
-from lrl.mixed.trees.columns import Trees, extended
+from lrl.mixed.trees.columns import extended
 from lrl.models.base import MetaEstimator
 from lrl.models.reading import Reader
 from lrl.tables.frames import as_table
@@ -165,10 +165,12 @@ def _fold(
     episodes, errors = _episodes(new, counts, rng), []
     query = episodes[0].query
     pooled_scores = _with_levels(query, len(kept.factors)).X @ pooled.T
+    asked = plan.layout.apply(extended(query, trees))
     for episode, practice in zip(episodes, _episodes(kept, counts, rng, _TUNED_ON), strict=True):
         alone, alone_calibration = _alone(practice, family)
+        support = plan.layout.apply(extended(episode.support, trees))
         scores = [
-            calibrated(_shared(predictor, trees, episode, pool), plan.calibration),
+            calibrated(_shared(predictor, support, asked, pool), plan.calibration),
             calibrated(pooled_scores, pooled_calibration),
             calibrated(episode.predict(family, alone)[0], alone_calibration),
         ]
@@ -191,12 +193,10 @@ def _episodes(
     return [Episodes(support.select(*cut), query) for cut in cuts]
 
 
-def _shared(predictor: Predictor, trees: Trees | None, episodes: Episodes, pool: Threads) -> Array:
-    """Return the query's scores once the predictor has been adapted to the support."""
-    layout = predictor.layout
-    support, query = (layout.apply(extended(d, trees)) for d in (episodes.support, episodes.query))
+def _shared(predictor: Predictor, support: Design, query: Design, pool: Threads) -> Array:
+    """Return the query's scores after adapting to the support. Both are in the model's layout."""
     predictor = predictor.learning_levels(support, pool, all_shared=False)
-    doubt = predictor.shared.level_variances(layout, query.X, query.codes)
+    doubt = predictor.shared.level_variances(predictor.layout, query.X, query.codes)
     tasks = Episodes(predictor.task_term(support), predictor.task_term(query), doubt)
     return tasks.predict(predictor.family, predictor.prior)[0]
 

@@ -6,6 +6,7 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.mixed.trees.columns import with_columns
 from lrl.mixed.trees.forest import Inputs
+from lrl.mixed.trees.inputs import commonest
 from lrl.models.fitted import Fitted
 from lrl.tables.columns import Column
 
@@ -66,8 +67,7 @@ def _curve(fitted: Fitted, j: int) -> Curve | None:
 
 
 def _levels(codes: Inputs) -> Array:
-    found, counts = np.unique(codes[codes >= 0], return_counts=True)
-    return np.sort(found[np.argsort(-counts, kind="stable")[:_LEVELS]]).astype(float)
+    return commonest(codes.astype(np.int64), _LEVELS).astype(float)
 
 
 def _quantiles(values: Inputs) -> Array:

@@ -61,13 +61,7 @@ def curves(model: MetaEstimator) -> Figure:
     figure.supylabel(facts.label(target), size="medium", **_PLAIN)
     if found:
         names = ["Shared", *(facts.task_name(model, key) or "All rows" for key in found[0].own)]
-        legend = figure.legend(
-            panels[0].lines,
-            ["task"] * len(names),
-            loc="outside upper center",
-            ncols=5,
-            frameon=False,
-        )
+        legend = _legend(figure, handles=panels[0].lines, labels=["task"] * len(names), ncols=5)
         for text, name in zip(legend.get_texts(), names, strict=True):
             text.set(text=facts.label(name, 14), **_PLAIN)
     return figure
@@ -147,7 +141,9 @@ def task_map(model: MetaEstimator) -> Figure:
             own = drawn[heads[drawn] == head]
             axes.scatter(x[own], y[own], color=colour, label="class", **look)
         # Users' names go in afterwards, since a legend drops any that starts with an underscore.
-        for text, name in zip(_legend(figure, 2).get_texts(), model.classes_, strict=True):
+        for text, name in zip(
+            _legend(figure, markerscale=2).get_texts(), model.classes_, strict=True
+        ):
             text.set(text=facts.label(name, 14), **_PLAIN)
     else:
         axes.scatter(x[drawn], y[drawn], color=_BLUE, **look)
@@ -196,8 +192,8 @@ def _figure(
     return figure, figure.axes
 
 
-def _legend(figure: Figure, scale: float = 1) -> Legend:
-    return figure.legend(loc="outside upper center", ncols=4, frameon=False, markerscale=scale)
+def _legend(figure: Figure, **options: Any) -> Legend:
+    return figure.legend(**{"loc": "outside upper center", "ncols": 4, "frameon": False, **options})
 
 
 def _direction(k: int, share: float) -> str:

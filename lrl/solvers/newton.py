@@ -21,6 +21,7 @@ from lrl.core.kernels import (
     clip,
     curvature,
     derivative,
+    dot,
     gram,
     measure,
     multiply,
@@ -82,7 +83,7 @@ def _solve(
             multiply(task, r, Kr)
             # λ/2·rᵀKr is the gap between α's primal value and b's dual value. It must be small
             # before the gap of b itself, which is dearer to take, can be.
-            residual = _dot(r, Kr)
+            residual = dot(r, Kr)
             enough = tol * abs(objective) / lam
             last = steps == limit or stalls == 3 or not np.isfinite(residual)
             if residual <= 2 * enough or stalls or last:
@@ -117,14 +118,6 @@ def _solve(
             before = objective
             objective = _descend(loss, rows, alpha, fit, delta, Kdelta, before, 40)
             stalls = stalls + 1 if objective >= before else 0
-
-
-@tight
-def _dot(u: Array, v: Array) -> float:
-    total = 0.0
-    for i in range(len(u)):
-        total += u[i] * v[i]
-    return total
 
 
 @tight
@@ -167,7 +160,7 @@ def _conjugate_gradients(task: Operator, work: Array, m: int, goal: float) -> No
     v, Kv = work[8], work[9]
     for i in range(m):
         delta[i], Kdelta[i], v[i], Kv[i] = 0.0, 0.0, r[i], Kr[i]
-    residual = _dot(r, Kr)
+    residual = dot(r, Kr)
     for _ in range(min(3 * m, 500)):
         bend = 0.0
         for i in range(m):
@@ -180,7 +173,7 @@ def _conjugate_gradients(task: Operator, work: Array, m: int, goal: float) -> No
             Kdelta[i] += length * Kv[i]
             r[i] -= length * (v[i] + H[i] * Kv[i])
         multiply(task, r, Kr)
-        previous, residual = residual, _dot(r, Kr)
+        previous, residual = residual, dot(r, Kr)
         carry = residual / previous
         for i in range(m):
             v[i] = r[i] + carry * v[i]

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import lrl
-from tests.benchmarks.harness import command_line, require, table
+from tests.benchmarks.harness import require, run_checked, table
 
 # The best of lme4, statsmodels, GPBoost and gradient boosting, and the bound that lrl must keep.
 ERRORS = {
@@ -196,14 +196,7 @@ def gpboost(options):
 
 
 def main():
-    # The flag is this benchmark's alone.
-    if check := "--check" in sys.argv:
-        sys.argv.remove("--check")
-    rows = (tables, suite, crossed, omniglot)
-    rows = rows if check else (*rows, refitted, gpboost)
-    options = command_line(__doc__, {row.__name__: row for row in rows})
-    kept = [row(options) for row in options.rows]
-    require(not check or all(kept), "An accuracy bound was missed.")
+    run_checked(__doc__, (tables, suite, crossed, omniglot), (refitted, gpboost))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import re
+import sys
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -27,6 +28,16 @@ def command_line(description, rows):
     threadpool_limits(1)
     print(hardware() + (" Quick sizes: the targets do not apply." if options.quick else ""))
     return options
+
+
+def run_checked(description, bounded, others):
+    """Run the chosen rows. `--check` offers only the `bounded`, and fails if one returns false."""
+    if check := "--check" in sys.argv:
+        sys.argv.remove("--check")
+    rows = bounded if check else (*bounded, *others)
+    options = command_line(description, {row.__name__: row for row in rows})
+    kept = [row(options) for row in options.rows]
+    require(not check or all(kept), "An accuracy bound was missed.")
 
 
 def hardware():

@@ -6,15 +6,13 @@ python -m tests.benchmarks.trees [DATA_FOLDER] [--rows NAME ...] [--quick] [--ch
 needs that package. `planted` and `scale` need no data.
 """
 
-import sys
-
 import numpy as np
 import pandas as pd
 
 import lrl
 from tests.benchmarks import accuracy
 from tests.benchmarks.accuracy import ERRORS, SPLITS, SUITE, cell, scored, suite_rules, timed
-from tests.benchmarks.harness import command_line, require, table
+from tests.benchmarks.harness import run_checked, table
 from tests.benchmarks.release import peak_gib, worker
 from tests.models.curved import curved
 
@@ -157,12 +155,7 @@ def scale(options):
 
 
 def main():
-    if check := "--check" in sys.argv:
-        sys.argv.remove("--check")
-    rows = (suite, small, published, planted, *(() if check else (catboost, scale)))
-    options = command_line(__doc__, {row.__name__: row for row in rows})
-    kept = [row(options) for row in options.rows]
-    require(not check or all(kept), "An accuracy bound was missed.")
+    run_checked(__doc__, (suite, small, published, planted), (catboost, scale))
 
 
 if __name__ == "__main__":

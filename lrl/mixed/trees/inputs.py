@@ -34,9 +34,10 @@ class Coding:
         levels = np.full((len(categories), NO_LEVEL), 2**62)
         for known, j in zip(levels, categories, strict=True):
             codes = _codes(design.cells, design.codes, j)
-            found, counts = np.unique(codes[codes >= 0], return_counts=True)
-            if j < cells or counts.sum() > _ROWS_A_LEVEL * len(counts):
-                known[: len(found)] = np.sort(found[np.argsort(-counts, kind="stable")[:NO_LEVEL]])
+            seen = codes[codes >= 0]
+            if j < cells or len(seen) > _ROWS_A_LEVEL * len(np.unique(seen)):
+                kept = commonest(seen, NO_LEVEL)
+                known[: len(kept)] = kept
         return cls(categories, levels)
 
     def inputs(self, cells: Inputs, codes: Indices) -> Inputs:
@@ -47,6 +48,12 @@ class Coding:
             places = np.minimum(np.searchsorted(known, own), NO_LEVEL - 1)
             inputs[:, j] = np.where(known[places] == own, places, np.nan)
         return inputs
+
+
+def commonest(codes: Indices, count: int) -> Indices:
+    """Return at most so many of the commonest codes, in rising order. A missing one is none."""
+    found, counts = np.unique(codes[codes >= 0], return_counts=True)
+    return np.sort(found[np.argsort(-counts, kind="stable")[:count]])
 
 
 def _codes(cells: Inputs, codes: Indices, j: int) -> Indices:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lrl.core.arrays import Array, Indices
-from lrl.core.kernels import kernel, tight
+from lrl.core.kernels import dot, kernel, tight
 
 
 @kernel
@@ -25,12 +25,12 @@ def join_columns(
         for j in range(k + 1):
             _times(flat[places[t] : places[t + 1]], M[j, first:end], SM[j, first:end])
         for a in range(k):
-            pull[a] = _dot(M[1 + a, first:end], SM[0, first:end])
+            pull[a] = dot(M[1 + a, first:end], SM[0, first:end])
             for b in range(k):
-                V[a, b] = (a == b) + _dot(M[1 + a, first:end], SM[1 + b, first:end])
+                V[a, b] = (a == b) + dot(M[1 + a, first:end], SM[1 + b, first:end])
         volume += _invert(V)
         for a in range(k):
-            v[a] = _dot(V[a], pull)
+            v[a] = dot(V[a], pull)
         for i in range(first, end):
             e, own = SM[0, i], diagonal[i]
             for a in range(k):
@@ -51,20 +51,12 @@ def _times(N: Array, x: Array, out: Array) -> None:
     m = len(x)
     for first in range(0, len(N), m):
         row = N[first : first + m]
-        total = _dot(row, x)
+        total = dot(row, x)
         for i in range(m):
             out[i] += total * row[i]
     if len(N) < m * m:
         for i in range(m):
             out[i] = x[i] - out[i]
-
-
-@tight
-def _dot(x: Array, y: Array) -> float:
-    total = 0.0
-    for i in range(len(x)):
-        total += x[i] * y[i]
-    return total
 
 
 @tight
