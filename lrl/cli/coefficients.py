@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-import lrl
-from lrl.cli.options import AsJson, ModelFile, table_separator
+from lrl.cli.options import AsJson, Interval, ModelFile, table_separator
 from lrl.cli.terminal import check_output, emit, say
 from lrl.core.errors import InputError
 
@@ -16,6 +15,10 @@ def coefficients(
     factor: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="List this factor's levels instead.")
     ] = None,
+    shared: Annotated[
+        bool, typer.Option("--shared", help="List the effects that tasks share instead.")
+    ] = False,
+    interval: Interval = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -24,9 +27,10 @@ def coefficients(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write each task's coefficients, or the effect of each level of a factor."""
+    """Write each task's coefficients, the shared ones, or the effects of a factor's levels."""
     import polars as pl
 
+    from lrl.cli.inputs import load
     from lrl.files import writing
     from lrl.files.header import fold, listing, quote
     from lrl.tables.levels import factor_columns
@@ -34,13 +38,15 @@ def coefficients(
     output = None if str(output) == "-" else output
     if as_json and output:
         raise typer.BadParameter("--json writes to stdout, so leave out --output.")
+    if factor and (shared or interval):
+        raise typer.BadParameter(
+            "--factor lists standard errors, so leave out --shared and --interval."
+        )
     separator = table_separator(output)
     check_output(output, [str(model_file)])
-    model = lrl.load(model_file)
-    if isinstance(model, lrl.FewShotEmbedding):
-        raise InputError(f"{model_file} is an embedding, which has no tasks. Give a fitted model.")
+    model = load(model_file)
     if factor is None:
-        table = model.coefficients()
+        table = (model.mean_coefficients if shared else model.coefficients)(interval)
         if any(stage.rounds for stage in model.choice_.trees):
             say(
                 "The tree columns depend on all the others, and carry most of their effects. "

@@ -1,5 +1,6 @@
 """`lrl demo` and `lrl sample`, which need no data of the user's."""
 
+import re
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated
@@ -75,16 +76,40 @@ def sample(
     new: Annotated[
         bool, typer.Option("--new", help="Five other stores: 3 weeks with sales, and 2 to predict.")
     ] = False,
+    dates: Annotated[
+        bool, typer.Option("--dates", help="Add each week's `date`, and levels that drift.")
+    ] = False,
+    weeks: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FIRST:LAST", help="With --dates, which weeks. Default: 1:52, or 53:57."
+        ),
+    ] = None,
     seed: Seed = 0,
 ) -> None:
     """Write a made-up CSV table: 12 weeks of `sales` for each `store` of 200."""
     import polars as pl
 
+    from lrl.datasets.stores import weekly_stores
     from lrl.files.writing import as_csv
 
-    if new:
-        frame = pl.DataFrame(lrl.datasets.stores(5, 5, first=201, seed=seed))
-        frame = frame.with_columns(pl.when(pl.int_range(pl.len()) % 5 < 3).then("sales"))
+    stores, first = (5, 201) if new else (200, 1)
+    if dates:
+        span = _span(weeks or ("53:57" if new else "1:52"))
+        frame = pl.DataFrame(weekly_stores(stores, span, first, seed))
+    elif weeks:
+        raise typer.BadParameter("--weeks needs --dates.")
     else:
-        frame = pl.DataFrame(lrl.datasets.stores(200, 12, seed=seed))
+        frame = pl.DataFrame(lrl.datasets.stores(stores, 5 if new else 12, first=first, seed=seed))
+    if new and not weeks:
+        frame = frame.with_columns(pl.when(pl.int_range(pl.len()) % 5 < 3).then("sales"))
     emit(as_csv(frame.columns, [frame], ","), output)
+
+
+def _span(weeks: str) -> range:
+    found = re.fullmatch(r"([1-9][0-9]{0,2})(?::([0-9]{1,3}))?", weeks)
+    if not (found and (span := range(int(found[1]), int(found[2] or found[1]) + 1))):
+        raise typer.BadParameter(
+            "give weeks from 1 to 999, such as 53 or 53:56.", param_hint="--weeks"
+        )
+    return span

@@ -1,7 +1,7 @@
 """`lrl evaluate` and `lrl report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -45,7 +45,7 @@ def _evaluated(
                 summary.show_columns(data)
                 inputs.tell_unused(method)
                 X, y, weights = data.load()
-            varying = model.varying
+            varying, time = model.varying, model.time
             if fit:
                 model.fit(X, y, weights, progress=meter)
         else:
@@ -57,25 +57,38 @@ def _evaluated(
                 )
             if len(paths) == 1:
                 raise typer.BadParameter("give the table after the model.")
-            model = lrl.load(paths[0])
-            with inputs.for_fitted_model(model, paths[1:], roles, file, meter) as data:
+            model = inputs.load(paths[0])
+            reader = model._fitted.reader
+            with inputs.for_fitted_model(
+                reader, model.notes_, paths[1:], roles, file, meter
+            ) as data:
                 X, y, weights = data.load()
             varying = None if model.varying is None else inputs.column_names(model, model.varying)
-        estimator = clone(model).set_params(**inputs.arguments(data), varying=varying)
+            time = str(reader.clock.column.name) if reader.clock else None
+        estimator = clone(model).set_params(**inputs.arguments(data), varying=varying, time=time)
         return model, lrl.evaluate(
             estimator, X, y, sample_weight=weights, shots=shots, seed=method.seed, progress=meter
         )
 
 
 def _as_json(evaluation: "lrl.Evaluation") -> dict[str, object]:
+    def scores(found: Any) -> dict[str, object]:
+        return {
+            "tasks": int(found.n_tasks),
+            "error": {name: errors.tolist() for name, errors in found.error.items()},
+            "standard_error": {name: e.tolist() for name, e in found.standard_error.items()},
+            "coverage": None if found.coverage is None else found.coverage.tolist(),
+        }
+
+    ahead = evaluation.forecasts
     return {
         "metric": evaluation.metric,
-        "tasks": int(evaluation.n_tasks),
         "shots": list(map(int, evaluation.shots)),
-        "error": {name: errors.tolist() for name, errors in evaluation.error.items()},
-        "standard_error": {name: e.tolist() for name, e in evaluation.standard_error.items()},
+        **scores(evaluation),
+        "forecasts": ahead and {"horizons": ahead.horizons, "unit": ahead.unit, **scores(ahead)},
         "helps": bool(evaluation.helps),
         "verdict": evaluation.verdict,
+        "advice": evaluation.advice,
     }
 
 
@@ -87,19 +100,17 @@ def evaluate(
     shots: Shots = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure whether sharing helps: the error on held-out tasks, beside two baselines."""
+    """Measure whether sharing helps: the error on held-out tasks, beside three baselines."""
+    from lrl.models.evaluation.results import tables
+
     _, evaluation = _evaluated(paths, roles, method, file, shots, fit=False)
     if as_json:
         emit_json(_as_json(evaluation))
         return
-    errors, spreads = evaluation.error, evaluation.standard_error
-    emit([f"{evaluation.metric} on {evaluation.n_tasks:,} held-out tasks, ± its standard error\n"])
-    rows = (
-        [str(n), *(f"{errors[name][i]:#.4g} ± {spreads[name][i]:#.2g}" for name in errors)]
-        for i, n in enumerate(evaluation.shots)
-    )
-    show(["labelled rows", *errors], rows)
-    emit([inert(evaluation.verdict), "\n"])
+    for caption, header, rows in tables(evaluation):
+        emit([inert(caption), "\n"])
+        show(header, rows)
+    emit(f"{inert(sentence)}\n" for sentence in (*evaluation.advice, evaluation.verdict))
 
 
 def report(
@@ -121,6 +132,6 @@ def report(
     check_output(output, paths)
     model, evaluation = _evaluated(paths, roles, method, file, shots, fit=True)
     emit([html(model, evaluation)], output)
-    say(f"{evaluation.verdict} Wrote {output}.")
+    say(" ".join([evaluation.verdict, *evaluation.advice, f"Wrote {output}."]))
     if as_json:
         emit_json(_as_json(evaluation) | {"page": str(output)})

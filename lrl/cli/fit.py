@@ -1,4 +1,4 @@
-"""`lrl fit` and `lrl adapt`."""
+"""`lrl fit`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 import lrl
-from lrl.cli.options import AsJson, FileOptions, Method, ModelFile, Roles, Tables, option
-from lrl.cli.terminal import check_output, count, emit_json, metered, say
+from lrl.cli.options import AsJson, FileOptions, Method, Roles, Tables, option
+from lrl.cli.terminal import check_output, emit_json, metered, say
 
 Output = Annotated[
     Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")
@@ -44,7 +44,7 @@ class Scale:
             raise typer.BadParameter("--checkpoint needs --stream.")
 
 
-def _check(output: Path, tables: list[str]) -> None:
+def check_model_output(output: Path, tables: list[str]) -> None:
     if str(output) == "-":
         raise typer.BadParameter("a model needs the name of a file.", param_hint="--output")
     check_output(output, tables)
@@ -63,10 +63,10 @@ def fit(
     from lrl.cli import inputs, large, summary
     from lrl.files.grouping import grouped
 
-    _check(output, tables)
+    check_model_output(output, tables)
     checkpoint = scale.checkpoint or Path(f"{output}.checkpoint")
     if scale.stream:
-        _check(checkpoint, tables)
+        check_model_output(checkpoint, tables)
         if checkpoint.resolve() == output.resolve():
             raise typer.BadParameter("it would replace the model.", param_hint="--checkpoint")
     if scale.scheduler and not file.scratch:
@@ -103,37 +103,3 @@ def fit(
     say(f"Wrote {output}.")
     if as_json:
         emit_json(result | {"model": str(output)})
-
-
-def adapt(
-    model_file: ModelFile,
-    tables: Tables,
-    output: Output,
-    file: FileOptions,
-    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="If renamed.")] = None,
-    weight: Annotated[str | None, typer.Option(metavar="COLUMN", help="If renamed.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Teach a model new tasks from a few labelled rows. Known tasks' old rows are replaced."""
-    from lrl.cli import inputs, summary
-
-    _check(output, tables)
-    model = lrl.load(model_file)
-    roles = Roles(target=target, weight=weight)
-    with metered() as meter, inputs.for_fitted_model(model, tables, roles, file, meter) as data:
-        X, y, weights = data.load()
-        adapted = model.adapt(X, y, weights)
-        lrl.save(adapted, output, model.notes_)
-    assert y is not None
-    counted = y.is_not_null() if weights is None else y.is_not_null() & (weights > 0)
-    given = X[:, : len(data.tasks)].filter(counted).n_unique() if data.tasks else 1
-    new = adapted.n_tasks_ - model.n_tasks_
-    say(
-        f"Learned {count(new, 'new task')} and replaced {given - new:,} from "
-        f"{count(len(y) - y.null_count(), 'row')}; {count(y.null_count(), 'row')} skipped for "
-        f"having no target. Wrote {output}."
-    )
-    if as_json:
-        counts = {"rows": len(y), "rows_skipped": y.null_count(), "tasks": adapted.n_tasks_}
-        counts |= {"tasks_new": new, "tasks_replaced": given - new}
-        emit_json(counts | {"columns": summary.columns(data), "model": str(output)})

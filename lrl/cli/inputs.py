@@ -1,8 +1,9 @@
 """From a command's arguments to a data set, for a new model or for a fitted one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any, TypeAlias, cast
 
 import attrs
 import typer
@@ -16,12 +17,13 @@ from lrl.files.header import fold, listing, quote
 from lrl.files.options import MISSING, Reading
 from lrl.files.survey import Field
 from lrl.files.table import read_table
+from lrl.models.reading import Reader
 from lrl.models.targets import MOST_CLASSES
 from lrl.tables.ids import task_columns
-from lrl.tables.levels import factor_columns
 from lrl.tables.spelling import spell
 
 Model: TypeAlias = "lrl.MetaRegressor | lrl.MetaClassifier"
+_NO_TIME = "the time is missing. Fill it in, or delete the row."
 
 
 def _reading(file: FileOptions, missing: Sequence[str] = MISSING) -> Reading:
@@ -50,14 +52,15 @@ def for_new_model(
             roles.target,
             weight=roles.weight,
             factors=roles.factor or (),
-            features=roles.feature or (),
+            features=[*roles.feature, *filter(None, [roles.time])] if roles.feature else (),
             drop=roles.drop or (),
             types=types,
         ).surveyed(meter.rows("checking", table.n_rows))
         data = data.with_classes(classify, MOST_CLASSES)
         assert data.target is not None
         estimator = lrl.MetaClassifier if data.target.n_levels else lrl.MetaRegressor
-        yield estimator(**arguments(data), varying=_varying(data, roles), **parameters), data
+        parameters |= {"varying": _varying(data, roles), "time": _time(data, roles)}
+        yield estimator(**arguments(data), **parameters), data
 
 
 def arguments(data: Dataset) -> dict[str, Any]:
@@ -89,6 +92,25 @@ def _varying(data: Dataset, roles: Roles) -> list[str] | None:
     return [features[position] for position in dict.fromkeys(positions)]
 
 
+def _time(data: Dataset, roles: Roles) -> str | None:
+    if roles.time is None:
+        return None
+    position = data.table.find(roles.time)
+    field = next((f for f in data.features if f.position == position), None)
+    if field is None:
+        raise InputError(
+            f"--time names {quote(roles.time)}, which is empty, is dropped or has another role. "
+            "Name a column of numbers or dates that is also a feature."
+        )
+    if field.kind == "category":
+        raise InputError(
+            f"--time names {quote(field.name)}, which is read as text. Write it as numbers, or as "
+            "dates such as 2024-01-31. To find a cell that is no date, add --type COLUMN=date."
+        )
+    data.refuse_gaps(field, _NO_TIME)
+    return field.name
+
+
 def tell_unused(method: Method) -> None:
     """Say which options do nothing in a fit that is not a stream."""
     if given := method.stream_options:
@@ -102,6 +124,14 @@ def column_names(model: Model, columns: Any) -> list[str]:
     return [str(c) if str(c) in inputs else inputs[int(c)] for c in task_columns(columns)]
 
 
+def load(path: str | Path) -> Model:
+    """The regressor or the classifier in a file."""
+    if isinstance(model := lrl.load(path), lrl.FewShotEmbedding):
+        raise InputError(f"{path} is an embedding, which has no tasks. Give a fitted model.")
+    model.notes_ = model.notes_ or {}
+    return cast(Model, model)
+
+
 def notes(data: Dataset) -> dict[str, Any]:
     """What a model file remembers, so that later commands read their tables alike."""
     return {"weight": data.weight and data.weight.name, "missing": data.table.reading.missing}
@@ -109,17 +139,21 @@ def notes(data: Dataset) -> dict[str, Any]:
 
 @contextmanager
 def for_fitted_model(
-    model: Model, tables: Sequence[str], roles: Roles | None, file: FileOptions, meter: Meter
+    reader: Reader,
+    remembered: Mapping[str, Any],
+    tables: Sequence[str],
+    roles: Roles | None,
+    file: FileOptions,
+    meter: Meter,
 ) -> Iterator[Dataset]:
     """Read the columns that a model was fitted on; with `roles`, its target and weights too."""
-    encoder, remembered = model.encoder_, model.notes_ or {}
+    encoder = reader.encoder
     if not encoder.named:
         raise InputError("The model was fitted on an array. Fit it on a frame with column names.")
-    tasks = column_names(model, model.task)
-    factors = [column_names(model, columns) for columns in factor_columns(model.factors)]
+    tasks, *factors = (list(map(str, names)) for names in (reader.task, *reader.levels.columns))
     wanted = tasks + [str(column.name) for column in encoder.columns]
     if roles is not None:
-        if not (target := roles.target or model.target_name_):
+        if not (target := roles.target or reader.target_name):
             raise InputError("The model does not know its target's name. Give it with --target.")
         wanted.append(target)
     reading = _reading(file, remembered.get("missing", MISSING))
@@ -134,7 +168,7 @@ def for_fitted_model(
         groupings = [tuple(map(field, names)) for names in factors]
         data = Dataset(table, list(map(field, tasks)), features, factors=groupings)
         if roles is not None:
-            classes = getattr(model, "classes_", None)
+            classes = getattr(reader.target, "classes", None)
             words = classes is not None and classes.dtype.kind not in "biuf"
             labels = [] if classes is None else list(map(spell, classes))
             data = attrs.evolve(
@@ -146,6 +180,9 @@ def for_fitted_model(
             elif weight:
                 say(f"The table has no weight column {quote(weight)}, so its rows count alike.")
         data = data.surveyed(meter.rows("checking", table.n_rows))
+        for own in data.features:
+            if reader.clock and own.name == str(reader.clock.column.name):
+                data.refuse_gaps(own, _NO_TIME)
         _tell_gaps(data.features)
         yield data
 

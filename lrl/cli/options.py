@@ -22,6 +22,18 @@ ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `l
 AsJson = Annotated[bool, typer.Option("--json", help="Write the result to stdout as JSON.")]
 
 
+def _level(level: float | None) -> float | None:
+    if level is not None and not 0 < level < 1:
+        raise typer.BadParameter("give a level between 0 and 1, such as 0.9.")
+    return level
+
+
+Interval = Annotated[
+    float | None,
+    typer.Option(metavar="LEVEL", callback=_level, help="Add an interval, such as 0.9 for 90%."),
+]
+
+
 def option(panel: str, name: str, metavar: str | None, text: str, **more: Any) -> Any:
     """An option under a heading of the help."""
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, **more)
@@ -91,6 +103,9 @@ class Roles:
     )
     weight: Annotated[
         str | None, option("Columns", "--weight", "COLUMN", "How much each row counts.")
+    ] = None
+    time: Annotated[
+        str | None, option("Columns", "--time", "COLUMN", "A number or a date. Levels then drift.")
     ] = None
     factor: Annotated[
         list[str] | None,

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-import lrl
-from lrl.cli.options import FileOptions, ModelFile, Tables, table_separator
+from lrl.cli.options import FileOptions, Interval, ModelFile, Tables, table_separator
 from lrl.cli.terminal import check_output, count, emit, emit_json, metered, say
 
 
@@ -24,9 +23,7 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
-    interval: Annotated[
-        float | None, typer.Option(metavar="LEVEL", help="Add an interval, such as 0.9 for 90%.")
-    ] = None,
+    interval: Interval = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Write JSON to stdout: the rows, or with -o a summary.")
     ] = False,
@@ -35,20 +32,18 @@ def predict(
     from lrl.cli.inputs import for_fitted_model
     from lrl.cli.predictions import Predictions
     from lrl.files import writing
+    from lrl.models.storage.formats import load_fitted
 
     output = None if str(output) == "-" else output
     separator = table_separator(output)
-    if interval is not None and not 0 < interval < 1:
-        raise typer.BadParameter(
-            "give a level between 0 and 1, such as 0.9.", param_hint="--interval"
-        )
     check_output(output, [str(model_file), *tables])
-    model = lrl.load(model_file)
-    predictions = Predictions(model, probabilities, interval)
+    # No estimator is built, since importing scikit-learn takes longer than all the rest.
+    fitted, notes = load_fitted(model_file)
+    predictions = Predictions(fitted, probabilities, interval)
     # A bar would be drawn over rows that go to the same terminal.
     with (
         metered(visible=bool(output) or not sys.stdout.isatty()) as meter,
-        for_fitted_model(model, tables, None, file, meter) as data,
+        for_fitted_model(fitted.reader, notes, tables, None, file, meter) as data,
     ):
         names = predictions.header(data.table.names)
         frames = predictions.frames(data, meter.rows("predicting", data.table.n_rows))

@@ -9,17 +9,19 @@ from typing import Any
 import attrs
 import polars as pl
 
-import lrl
-from lrl.cli.inputs import Model
 from lrl.cli.terminal import say
 from lrl.core.errors import InputError
-from lrl.core.protocols import SmoothLoss
 from lrl.files.dataset import Dataset
 from lrl.files.header import fold
 from lrl.files.sources import ROW
 from lrl.files.table import Table
-from lrl.registry.lookup import resolve
+from lrl.models import predicting
+from lrl.models.fitted import Fitted
+from lrl.models.targets import Labels
+from lrl.tables.frames import Table as Features
+from lrl.tables.frames import as_table
 from lrl.tables.spelling import spell
+from lrl.training.passes import threads
 
 
 def _relocated(error: InputError, table: Table, rows: pl.Series) -> InputError:
@@ -36,26 +38,26 @@ def _relocated(error: InputError, table: Table, rows: pl.Series) -> InputError:
 class Predictions:
     """Predicts, and counts the rows whose task the model does not know."""
 
-    model: Model
+    fitted: Fitted
     probabilities: bool
     interval: float | None
     n_unknown: int = 0
 
     def __attrs_post_init__(self) -> None:
-        classifies = isinstance(self.model, lrl.MetaClassifier)
+        family = self.fitted.model.predictor.family
+        classifies, smooth = family.classifies, family.smooth
         if self.probabilities and not classifies:
             raise InputError("The model predicts numbers, so use --interval, not --probabilities.")
         if self.interval and classifies:
             raise InputError("The model predicts classes, so use --probabilities, not --interval.")
-        smooth = isinstance(resolve("loss", self.model.loss), SmoothLoss)
         if (self.probabilities or self.interval) and not smooth:
             raise InputError("The model's loss gives no uncertainty. Fit with the default --loss.")
 
     def header(self, names: Sequence[str]) -> list[str]:
         """The input's names and then ours, which are numbered if the input has one of them."""
         ours = ["prediction", *(["prediction_lower", "prediction_upper"] if self.interval else [])]
-        if self.probabilities and isinstance(self.model, lrl.MetaClassifier):
-            ours += [f"probability_{spell(label)}" for label in self.model.classes_]
+        if self.probabilities and isinstance(target := self.fitted.reader.target, Labels):
+            ours += [f"probability_{spell(label)}" for label in target.classes]
         taken, added, number = set(map(fold, names)), ours, 1
         while taken.intersection(map(fold, added)):
             number += 1
@@ -68,23 +70,27 @@ class Predictions:
         """Each chunk's cells as they were written, and then the new columns."""
         done = 0
         for chunk in data.table.chunks():
-            X, _, _ = data.split(data.typed(chunk))
+            X = as_table(data.split(data.typed(chunk))[0])
             try:
-                added = {f"new{i}": values for i, values in enumerate(self._columns(X))}
+                with threads(1):
+                    added = {f"new{i}": values for i, values in enumerate(self._columns(X))}
             except InputError as error:
                 raise _relocated(error, data.table, chunk[ROW]) from None
-            self.n_unknown += int((~self.model.knows(X)).sum())
+            self.n_unknown += int((~self.fitted.knows(X, "the model")).sum())
             yield chunk.drop(ROW).hstack(pl.DataFrame(added))
-            progress(done := done + X.height)
+            progress(done := done + chunk.height)
 
-    def _columns(self, X: pl.DataFrame) -> list[Any]:
-        if isinstance(self.model, lrl.MetaClassifier):
-            labels = self.model.predict(X)
+    def _columns(self, X: Features) -> list[Any]:
+        fitted = self.fitted
+        if fitted.model.predictor.family.classifies:
+            labels = predicting.labels(
+                fitted, scores := predicting.decisions(fitted, X, "the model")
+            )
             numeric = labels.dtype.kind in "biu"
             written = labels if numeric else list(map(functools.cache(spell), labels))
-            return [written, *(self.model.predict_proba(X).T if self.probabilities else ())]
+            return [written, *(predicting.chances(fitted, scores).T if self.probabilities else ())]
+        mean, deviation = predicting.numbers(fitted, X, "the model", self.interval is not None)
         if self.interval is None:
-            return [self.model.predict(X)]
-        mean, deviation = self.model.predict(X, return_std=True)
+            return [mean]
         margin = -NormalDist().inv_cdf((1 - self.interval) / 2) * deviation
         return [mean, mean - margin, mean + margin]

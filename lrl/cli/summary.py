@@ -9,8 +9,8 @@ from lrl.cli.terminal import count, say, show
 from lrl.files.dataset import Dataset
 from lrl.files.header import listing, quote
 from lrl.files.survey import Field
+from lrl.mixed.choice import Stage
 from lrl.mixed.trees.folds import MOST_ROWS
-from lrl.mixed.trees.stages import Stage
 from lrl.tables.spelling import spell
 
 
@@ -77,6 +77,8 @@ def result(model: Model, data: Dataset) -> dict[str, Any]:
         "varying": list(model.choice_.varying),
         "trees": [attrs.asdict(stage) for stage in model.choice_.trees],
         "factor_deviations": model.factor_deviations_,
+        "time": model.time,
+        "drift": model.drift_,
         "certificate": bounds and attrs.asdict(bounds) | {"gap": bounds.gap},
     }
 
@@ -100,6 +102,8 @@ def show_result(summary: dict[str, Any]) -> None:
         say(
             f"The effects of the factor {quote(name)} have a standard deviation of {deviation:.3g}."
         )
+    if summary["time"]:
+        _show_drift(summary["drift"] or {}, quote(summary["time"]), _is_dated(summary))
     say(f"Strength {summary['strength']:.3g}. Refinement: {summary['refinement']}.")
     if bounds := summary["certificate"]:
         trees = ", with the trees held fixed" * any(stage["rounds"] for stage in summary["trees"])
@@ -107,6 +111,23 @@ def show_result(summary: dict[str, Any]) -> None:
             f"Certificate, before any refinement{trees}: the objective {bounds['upper']:.6g} "
             f"is within {bounds['gap']:.3%} of the optimum."
         )
+
+
+def _show_drift(drift: dict[str, float], time: str, is_dated: bool) -> None:
+    units, one = (" days", "a day") if is_dated else ("", "a unit of time")
+    if drift.get("deviation"):
+        say(
+            f"Each task's level drifts in {time}, with a standard deviation of "
+            f"{drift['deviation']:.3g} and a timescale of {drift['timescale']:.3g}{units}."
+        )
+    else:
+        say(f"The tasks' levels show no drift of their own in {time}.")
+    if step := drift.get("common_step"):
+        say(f"All tasks also move together, by about {step:.3g} in {one}.")
+
+
+def _is_dated(summary: dict[str, Any]) -> bool:
+    return any(c["name"] == summary["time"] and c["type"] != "number" for c in summary["columns"])
 
 
 def show_tree_sample(available: int, rows: int) -> None:

@@ -59,7 +59,7 @@ def _not_finite(name: str, place: list[int], value: float) -> InputError:
 
 def is_sparse(matrix: Matrix) -> bool:
     """Like SciPy's `issparse`, but it leaves the matrix's type as wide as it was."""
-    return sparse.issparse(matrix)
+    return type(matrix) is not np.ndarray and sparse.issparse(matrix)
 
 
 def dense(matrix: Matrix) -> Array:

@@ -143,13 +143,17 @@ class Batch:
 
 def ranges(firsts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
     """Return the runs of `sizes` rows from `firsts`, joined, and where each run now starts."""
-    starts = np.append(0, np.cumsum(sizes))
-    return np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], sizes), starts
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    starts[1:] = sizes.cumsum()
+    return np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(sizes), starts
 
 
 def dots(X: Matrix, starts: Indices, W: Array) -> Array:
     """Return each row's product with its own task's row of W."""
     if not is_sparse(X):
+        # NumPy does for one task, and spares a short process the loading of compiled code.
+        if len(W) == 1:
+            return np.einsum("ij,j->i", X, W[0])  # type: ignore[no-any-return]
         return row_dots(_vector(X), starts, _vector(W))
     owners = np.repeat(np.arange(len(W)), np.diff(starts))
     rows = np.repeat(np.arange(len(owners)), np.diff(X.indptr))

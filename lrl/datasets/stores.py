@@ -1,10 +1,13 @@
 """A made-up table of weekly sales, with many small groups."""
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from lrl.core.arrays import whole
+
+_MOST_WEEKS = 999
 
 
 def stores(count: int = 200, rows: int = 12, *, first: int = 1, seed: int = 0) -> dict[str, Any]:
@@ -36,3 +39,25 @@ def stores(count: int = 200, rows: int = 12, *, first: int = 1, seed: int = 0) -
         "temperature": temperature,
         "sales": sales.round(1),
     }
+
+
+def weekly_stores(count: int, weeks: range, first: int = 1, seed: int = 0) -> dict[str, Any]:
+    """Like `stores`, with a "date", a yearly season, and a level that drifts in each store.
+
+    Week 1 starts on 1 January 2024. A store's week is the same whichever others are asked for.
+    """
+    parts = []
+    for number in range(first, first + count):
+        table = stores(1, _MOST_WEEKS, first=number, seed=seed)
+        steps = np.random.default_rng([number, seed, 2]).normal(0, 15, _MOST_WEEKS)
+        level = list(
+            accumulate(steps, lambda last, step: 0.97 * last + (1 - 0.97**2) ** 0.5 * step)
+        )
+        season = 12 * np.sin(2 * np.pi * np.arange(_MOST_WEEKS) / 52.18)
+        table["sales"] = (table["sales"] + level + season).round(1)
+        dates = np.datetime64("2024-01-01") + 7 * np.arange(_MOST_WEEKS)
+        table = {"store": table["store"], "date": dates} | table
+        parts.append(
+            {name: values[weeks.start - 1 : weeks.stop - 1] for name, values in table.items()}
+        )
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -204,6 +204,13 @@ class Dataset:
         """X, y and the weights of all the rows, in memory."""
         return self.split(pl.concat(self.chunks(), rechunk=True))
 
+    def refuse_gaps(self, field: Field, problem: str) -> None:
+        """Refuse the first missing cell of a surveyed column, unless its row has no target."""
+        missing = self.table.reading.missing
+        for chunk in self.table.chunks() if field.n_missing else ():
+            needed = self.target.read(chunk, missing).is_not_null() if self.target else True
+            self._refuse_any(chunk, field, field.read(chunk, missing).is_null() & needed, problem)
+
     def _pass(self, progress: Callable[[int], None]) -> Iterator[pl.DataFrame]:
         """The table's chunks, each with its ids checked."""
         absent = "the task id is missing. Fill it in, or delete the row."

@@ -3,8 +3,6 @@
 from statistics import NormalDist
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_expit, softmax
 
 from lrl.core.arrays import Array
 from lrl.core.compiled import vectorized
@@ -25,7 +23,10 @@ def probabilities(scores: Array, loss: Loss) -> Array:
     """Return rows × classes probabilities, reading exp(−ℓ) as each label's likelihood."""
     flat, ones = scores.ravel(), np.ones(scores.size)
     logits = vectorized(loss, "value", flat, -ones) - vectorized(loss, "value", flat, ones)
-    return softmax(log_expit(by_class(logits.reshape(len(scores), -1))), axis=1)
+    logs = -np.logaddexp(0.0, -by_class(logits.reshape(len(scores), -1)))
+    odds: Array = np.exp(logs - logs.max(axis=1, keepdims=True))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
 
 
 def by_class(columns: Array) -> Array:
@@ -49,6 +50,8 @@ def fit_calibration(scores: Array, Y: Array, weights: Array, loss: Loss) -> Cali
     Sigmoids of each class against the rest are too flat, and moderation inflates a rare class. The
     weights should count distinct rows, since a weak prior holds the line where those are few.
     """
+    from scipy.optimize import minimize
+
     stride = -(-scores.size // _SCORES)
     scores, Y, weights = scores[::stride], Y[::stride], stride * weights[::stride]
 
@@ -63,7 +66,8 @@ def fit_calibration(scores: Array, Y: Array, weights: Array, loss: Loss) -> Cali
 def covering_noise(errors: Array, variances: Array, weights: Array) -> float:
     """Return the noise variance under which 90% intervals cover 90% of these rows.
 
-    Real errors have heavier tails than the normal, so their plain variance covers too much.
+    `variances` are the targets', in units of that noise. Real errors have heavier tails than the
+    normal, so their plain variance covers too much.
     """
-    reach = np.quantile(errors**2 / (1 + variances), 0.9, weights=weights, method="inverted_cdf")
+    reach = np.quantile(errors**2 / variances, 0.9, weights=weights, method="inverted_cdf")
     return float(reach / NormalDist().inv_cdf(0.95) ** 2)

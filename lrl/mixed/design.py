@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 import numpy as np
@@ -11,7 +10,7 @@ from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, Matrix, is_sparse, stack
 from lrl.core.batch import Batch, ranges
-from lrl.mixed.kernels import condense
+from lrl.mixed.kernels import condense, order_within
 from lrl.training.shard import Shard, entries
 
 
@@ -29,6 +28,7 @@ class Design:
         factors: For each level of any factor, which factor it belongs to.
         offsets: n×heads scores from the parts of the model that are held fixed.
         cells: For trees, each of the table's columns as a number or as its level's code.
+        times: Each row's time, or 0 where the model has none.
     """
 
     X: Matrix
@@ -41,6 +41,7 @@ class Design:
     factors: Indices = attrs.field(factory=lambda: np.zeros(0, np.int64))
     offsets: Array = attrs.field()
     cells: NDArray[np.float32] = attrs.field()
+    times: Array = attrs.field()
 
     @copies.default
     def _once(self) -> Indices:
@@ -58,6 +59,10 @@ class Design:
     def _no_cells(self) -> NDArray[np.float32]:
         return np.zeros((len(self.Y), 0), np.float32)
 
+    @times.default
+    def _no_times(self) -> Array:
+        return np.zeros(len(self.Y))
+
     def __len__(self) -> int:
         return len(self.starts) - 1
 
@@ -68,7 +73,7 @@ class Design:
     @property
     def sizes(self) -> Indices:
         """Each group's rows."""
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
     @property
     def counts(self) -> Indices:
@@ -101,6 +106,15 @@ class Design:
         """Return these groups, whole."""
         return self.select(*ranges(self.starts[groups], self.sizes[groups]))
 
+    def subset(self, rows: Indices) -> "Design":
+        """Return these rows, which are in rising order, in the groups that have any."""
+        return self.select(rows, np.unique(np.searchsorted(rows, self.starts)))
+
+    def in_time_order(self) -> "Design":
+        rows = np.arange(len(self.Y))
+        order = order_within(self.times, rows, self.starts)
+        return self if (order == rows).all() else self.select(order, self.starts)
+
     def followed_by(self, later: "Design") -> "Design":
         """Return the groups of both, with every feature in Z."""
         joined = {n: np.concatenate([getattr(self, n), getattr(later, n)]) for n in _PER_ROW}
@@ -113,7 +127,7 @@ class Design:
 
     def given(self, offsets: Array) -> "Design":
         """Return the task term's own problem, in which all other parts are these offsets."""
-        kept: dict[str, Any] = {"Y": self.Y, "weights": self.weights, "copies": self.copies}
+        kept = {name: getattr(self, name) for name in ("Y", "weights", "copies", "times")}
         return Design(X=self.Z, starts=self.starts, offsets=self.offsets + offsets, **kept)
 
     def condensed(self) -> "Design":
@@ -158,7 +172,7 @@ class Design:
         return [self.shard(head) for head in range(self.heads)]
 
 
-_PER_ROW: Sequence[str] = ("Y", "weights", "copies", "codes", "offsets", "cells")
+_PER_ROW: Sequence[str] = ("Y", "weights", "copies", "codes", "offsets", "cells", "times")
 
 
 def indicators(codes: Indices, levels: int) -> Matrix:

@@ -10,7 +10,7 @@ import numpy as np
 
 from lrl.core.arrays import Array, Indices
 
-_MOST_STEPS = 200
+_MOST_STEPS, _MOST_MARGINAL = 200, 256
 
 
 @attrs.frozen(eq=False)
@@ -67,6 +67,18 @@ class NormalEquations:
             before, size = size, _dots(residual, scaled)
             direction = scaled + active * size / np.maximum(before, 1e-300) * direction
         return x
+
+    def marginal_inverse(self) -> Array:
+        """Return the exact columns' block of the whole inverse, or if they are many, `inverse`."""
+        if (count := len(self.exact)) > _MOST_MARGINAL:
+            return self.inverse
+        parts = []
+        for columns in np.array_split(self.exact, -(-count // 8)):
+            units = np.zeros((*self.diagonal.shape, len(columns)))
+            units[:, columns, np.arange(len(columns))] = 1.0
+            parts.append(self.solve(units, 0.02)[:, self.exact])
+        found = np.concatenate(parts, axis=2)
+        return (found + found.mT) / 2
 
     def _times(self, V: Array) -> Array:
         return self.product(V) + self.penalty[:, :, None] * V

@@ -8,7 +8,11 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.core.compiled import vectorized
 from lrl.core.protocols import DualSolver, Loss
+from lrl.mixed.time.drift import Drift
 from lrl.training.shard import Objective
+
+# Without a solver, a kink is rounded off over this distance on either side.
+_KINK = 0.1
 
 
 @attrs.frozen
@@ -20,6 +24,8 @@ class Family:
         likelihood: It is a negative log-likelihood, so priors can maximise the marginal one.
         dispersed: It has a noise variance to estimate.
         quadratic: It is a multiple of (a − y)², so a task is its sufficient statistics.
+        bend: Its curvature, if so.
+        drift: How a group's targets move together in time, beyond what its coefficients explain.
     """
 
     loss: Loss
@@ -29,14 +35,16 @@ class Family:
     likelihood: bool
     dispersed: bool
     quadratic: bool
+    bend: float
+    drift: Drift | None = None
 
     @classmethod
     def of(cls, loss: Loss, solver: DualSolver) -> Self:
         classifies, smooth = loss.labels is not None, hasattr(loss, "curvature")
         likelihood = smooth and hasattr(loss, "dispersed")
         dispersed = bool(getattr(loss, "dispersed", True))
-        quadratic = smooth and not classifies and _is_quadratic(loss)
-        return cls(loss, solver, classifies, smooth, likelihood, dispersed, quadratic)
+        bend = _bend(loss) if smooth and not classifies else 0.0
+        return cls(loss, solver, classifies, smooth, likelihood, dispersed, bend > 0, bend)
 
     def objective(self, strength: float, mean_ridge: float = 1e-6) -> Objective:
         return Objective(self.loss, self.solver, strength, mean_ridge)
@@ -53,8 +61,38 @@ class Family:
         curvature = vectorized(self.loss, "curvature", scores, y)
         return np.maximum(curvature, 1e-10 if self.likelihood else max(curvature.mean(), 0.1))
 
+    def expansion(self, scores: Array, y: Array) -> tuple[Array, Array]:
+        """Return slopes, and curvatures with which Newton's method settles without a solver.
 
-def _is_quadratic(loss: Loss) -> bool:
-    a, y = np.array([1.0, 0.0, -3.0, 1e-3, 1e9, -1e9]), np.array([0.0, 2.0, 0.5, -7.0, 1.0, 1.0])
-    ratios = vectorized(loss, "value", a, y) / (a - y) ** 2
-    return bool(np.allclose(ratios, ratios[0], rtol=1e-12, atol=0))
+        Where the loss is no likelihood they are those of reweighted least squares: the secant of
+        the slope, from the score to its mirror image in the target.
+        """
+        if self.quadratic:
+            return self.bend * (scores - y), np.full(len(y), self.bend)
+        slopes = self._slopes(scores, y)
+        if self.likelihood:
+            return slopes, self.curvature(scores, y, 0.0)
+        reach = np.maximum(np.abs(scores - y), 1e-3)
+        secants = (self._slopes(y + reach, y) - self._slopes(y - reach, y)) / (2 * reach)
+        return slopes, np.maximum(secants, 1e-2)
+
+    def _slopes(self, scores: Array, y: Array) -> Array:
+        if self.smooth:
+            return vectorized(self.loss, "derivative", scores, y)
+        above, below = (vectorized(self.loss, "value", scores + h, y) for h in (_KINK, -_KINK))
+        return (above - below) / (2 * _KINK)
+
+
+def _bend(loss: Loss) -> float:
+    """Return the curvature of a loss that is a multiple of (a − y)², and 0 for any other.
+
+    The loss runs as plain Python here, so that opening a model compiles nothing.
+    """
+    pairs = (1.0, 0.0), (0.0, 2.0), (-3.0, 0.5), (1e-3, -7.0), (1e9, 1.0), (-1e9, 1.0)
+    try:
+        with np.errstate(all="ignore"):
+            ratios = [loss.value(a, y) / (a - y) ** 2 for a, y in pairs]
+    except (ArithmeticError, ValueError):
+        # Unlike compiled code, Python raises where a value overflows or leaves its domain.
+        return 0.0
+    return 2 * float(ratios[0]) if np.allclose(ratios, ratios[0], rtol=1e-12, atol=0) else 0.0

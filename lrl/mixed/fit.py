@@ -1,16 +1,21 @@
 """A whole fit: plan on a sample, train on all groups, certify, and solve each group."""
 
+import math
 import warnings
 from collections.abc import Sequence
 
 import attrs
+import numpy as np
 
 from lrl.core.errors import ConvergenceWarning
 from lrl.core.results import Status
+from lrl.mixed.block import Block
+from lrl.mixed.calibrating import pooled_coefficients
+from lrl.mixed.choice import Choice
 from lrl.mixed.chunks import Chunk
 from lrl.mixed.design import Design
-from lrl.mixed.effects import Block, check_size
-from lrl.mixed.model import Choice, Model
+from lrl.mixed.effects import check_size
+from lrl.mixed.model import Model
 from lrl.mixed.plan import Plan
 from lrl.mixed.predictor import Predictor
 from lrl.mixed.priors import AS_CERTIFIED, POOLED, Prior
@@ -18,10 +23,13 @@ from lrl.mixed.schema import Schema
 from lrl.mixed.settings import Settings
 from lrl.mixed.source import Source, View
 from lrl.mixed.stream import Stream
+from lrl.mixed.time.backtest import Backtest
+from lrl.mixed.time.forecasts import Forecasting, reach
 from lrl.mixed.train import certified, interval_noise, train
 from lrl.mixed.trees import stages
 from lrl.mixed.trees.examples import Examples
 from lrl.mixed.trees.folds import Assignment
+from lrl.mixed.trees.stages import Planned
 from lrl.training.passes import Passes, Threads
 
 
@@ -34,7 +42,38 @@ def fit(
     threads: Threads,
 ) -> Model:
     """Return the model of the groups in `source`. `sample` holds some or all, with these keys."""
-    planned = stages.plan(settings, schema, sample, threads)
+    if not settings.timed:
+        planned = stages.plans(settings, schema, sample, threads)[-1]
+        return _carried_out(planned, keys, sample, source)
+    most, rate, forecasting = _backtested(settings, schema, keys, sample, threads)
+    planned = stages.plans(settings, schema, sample, threads, most)[-1]
+    model = _carried_out(planned, keys, sample, source).walking(rate, forecasting.end)
+    return attrs.evolve(model, forecasting=forecasting)
+
+
+def _backtested(
+    settings: Settings, schema: Schema, keys: Sequence[str], sample: Design, threads: Threads
+) -> tuple[int, float, Forecasting]:
+    """Return how many stages of trees forecasts allow, any common walk, and what doubt is left.
+
+    A stage is barred if it costs forecasts a larger share than it saves on held-out groups.
+    """
+    end = reach(sample)
+    if not (test := Backtest.of(keys, sample)):
+        return 2, 0.0, Forecasting(end)
+    source = Source.local(test.early_keys, test.early, threads)
+    plans = stages.plans(settings, schema, test.early, threads)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        models = [_carried_out(plan, test.early_keys, test.early, source) for plan in plans]
+    kept = [math.prod(1 - stage.gain for stage in plan.stages) for plan in plans]
+    best = int(np.argmin([test.loss(m) * share for m, share in zip(models, kept, strict=True)]))
+    most = plans[best + 1].depth - 1 if best + 1 < len(plans) else 2
+    rate = test.walk_rate(models[best])
+    return most, rate, test.forecasting(models[best].walking(rate, test.start), end)
+
+
+def _carried_out(planned: Planned, keys: Sequence[str], sample: Design, source: Source) -> Model:
     settings, plan, design, trees = planned.settings, planned.plan, planned.design, planned.trees
     check_size(len(source.keys), design.heads, len(plan.layout.varying))
     folds = None if planned.folds is None else Assignment(keys, sample.starts, planned.folds)
@@ -52,7 +91,7 @@ def fit(
             blocks = _solved(plan, passes, predictor, source)
     if not settings.refine and optimum.status not in (Status.CONVERGED, Status.RANK_LIMIT):
         message = f"The gap is {optimum.certificate.gap:.2g}, above tol. Raise tol or strength."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
     prior, ridge = predictor.prior, plan.mean_ridge(trained.weight)
     choice = Choice(
         prior.strength,
@@ -74,7 +113,21 @@ def fit(
         base_weight=trained.weight,
     )
     examples = Examples.of(keys, sample) if trees else None
-    model = Model(predictor, noise, optimum, choice, stream, trees=trees, examples=examples)
+    pooled = None
+    if plan.pools_unknown:
+        pooled = pooled_coefficients(settings.family, plan.layout.apply(design))
+    model = Model(
+        predictor,
+        noise,
+        optimum,
+        choice,
+        stream,
+        trees=trees,
+        examples=examples,
+        group_noise=plan.group_noise,
+        unknown_calibration=plan.unknown_calibration,
+        pooled=pooled,
+    )
     return model.knowing(source.keys, blocks)
 
 

@@ -7,14 +7,17 @@ import math
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.batch import ranges
 from lrl.core.compiled import vectorized
+from lrl.mixed import doubt
+from lrl.mixed.block import Block
 from lrl.mixed.calibration import moderated
 from lrl.mixed.design import Design
-from lrl.mixed.effects import Block
 from lrl.mixed.family import Family
+from lrl.mixed.kernels import order_within
 from lrl.mixed.layout import Layout
 from lrl.mixed.priors import Prior
 
@@ -38,17 +41,25 @@ class Episodes:
     query: Design
     level_variances: Array | float = 0.0
 
-    def predict(self, family: Family, prior: Prior, spread: bool = False) -> tuple[Array, Array]:
-        """Return the query's scores as an estimator would give them, and their variances."""
-        evidence, query = spread or family.classifies, self.query
-        block = Block.solve(self.support, family, prior, evidence=evidence, tol=1e-4)
-        scores = query.offsets + block.scores(query.Z, query.starts)
-        variances = self.level_variances + block.variances(prior, query.Z, query.starts)
-        return moderated(scores, variances) if family.classifies else scores, variances
+    def predict(self, family: Family, prior: Prior) -> Array:
+        """Return the query's scores as an estimator would give them, before any calibration."""
+        moderates = family.classifies and family.smooth
+        block = Block.solve(self.support, family, prior, evidence=moderates, tol=1e-4)
+        return self.scores(family, prior, block)
+
+    def scores(self, family: Family, prior: Prior, block: Block) -> Array:
+        """Like `predict`, for any posteriors of the groups."""
+        query = self.query
+        scores = query.offsets + block.scores(family, query.Z, query.times, query.starts)
+        if not (family.classifies and family.smooth):
+            return scores
+        own = doubt.of_task_term(family, prior, block, query.Z, query.times, query.starts)
+        variances = np.column_stack([found.total for found, _ in own])
+        return moderated(scores, self.level_variances + variances)
 
     def losses(self, family: Family, prior: Prior) -> Array:
         """Return each group's weighted sum of the loss on its query."""
-        scores, query = self.predict(family, prior)[0], self.query
+        scores, query = self.predict(family, prior), self.query
         values = vectorized(family.loss, "value", scores.ravel(), query.Y.ravel())
         by_row = query.weights * values.reshape(scores.shape).sum(axis=1)
         return np.add.reduceat(by_row, query.starts[:-1])
@@ -144,16 +155,29 @@ def few_shots(design: Design, chosen: Indices, rng: np.random.Generator) -> Epis
     counts = design.counts[chosen]
     most = np.minimum(0.75 * counts, 128)
     shots = np.clip(np.rint(most * 8 ** -rng.random(len(counts))), 1, counts - 1).astype(np.int64)
-    return Episodes(*split(design, chosen, shots, np.minimum(counts - shots, 256), rng))
+    # Where there is a time, half of the episodes are forecasts, and half fill in between rows.
+    forecasts = np.arange(len(chosen)) % 2 == 0 if design.times.any() else False
+    return Episodes(*split(design, chosen, shots, np.minimum(counts - shots, 256), rng, forecasts))
 
 
 def split(
-    design: Design, groups: Indices, first: Indices, second: Indices, rng: np.random.Generator
+    design: Design,
+    groups: Indices,
+    first: Indices,
+    second: Indices,
+    rng: np.random.Generator,
+    in_order: NDArray[np.bool_] | bool = False,
 ) -> tuple[Design, Design]:
-    """Draw two sets of observations, of these sizes, from each of `groups`."""
+    """Draw two sets of observations, of these sizes, from each of `groups`.
+
+    For a group that is `in_order`, the first set has the earlier ones.
+    """
     ends = np.append(0, np.cumsum(design.copies))
     drawn, starts = draw(ends[design.starts[groups]], design.counts[groups], first + second, rng)
     rows = np.searchsorted(ends, drawn, side="right") - 1
+    if np.any(in_order):
+        keys = design.times[rows] * np.broadcast_to(in_order, len(groups)).repeat(first + second)
+        rows = rows[order_within(keys, np.arange(len(rows)), starts)]
     single = attrs.evolve(
         design, weights=design.weights / design.copies, copies=0 * design.copies + 1
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lrl.core.arrays import Array, Indices
-from lrl.core.kernels import kernel, tight
+from lrl.core.kernels import dot, kernel, tight
 
 
 @tight
@@ -162,22 +162,50 @@ def _add_projection(N: Array, M: Array, out: Array) -> None:
 
 
 @kernel
-def posterior_variances(R: Array, own: Indices, Z: Array, asked: Indices) -> Array:
-    """Return zᵀ(I + RᵀR)⁻¹z for each row of Z, with the R of its task."""
-    out = np.zeros(len(Z))
+def ridges(Phi: Array, targets: Array, starts: Indices) -> Array:
+    """Return each task's (I + ΦᵀΦ)⁻¹Φᵀ·targets, through the smaller of its two Gram matrices."""
+    out = np.zeros((len(starts) - 1, Phi.shape[1]))
+    for t in range(len(starts) - 1):
+        own, r = Phi[starts[t] : starts[t + 1]], targets[starts[t] : starts[t + 1]]
+        is_tall = len(own) > own.shape[1]
+        G = np.dot(own.T, own) if is_tall else np.dot(own, own.T)
+        N = np.zeros_like(G)
+        _whiten(G, N)
+        solved = np.dot(np.dot(N, np.dot(r, own) if is_tall else r), N)
+        _copy(solved if is_tall else np.dot(solved, own), out[t])
+    return out
+
+
+@kernel
+def leverages(
+    Phi: Array, own: Indices, Z: Array, asked: Indices, R: Array, left: Array
+) -> tuple[Array, Array, Array]:
+    """Return zᵀ(I + ΦᵀΦ)⁻¹z and kᵀk for each row z of Z, and each task's tr H and tr H(I − H).
+
+    H is the hat matrix. k = (I + ΦΦᵀ)⁻¹Φz weighs the task's rows in z's score.
+    Rᵀk is taken off `left`.
+    """
+    variances, from_noise, traces = np.zeros(len(Z)), np.zeros(len(Z)), np.zeros((len(own) - 1, 2))
     for i in range(len(Z)):
-        for j in range(Z.shape[1]):
-            out[i] += Z[i, j] ** 2
+        variances[i] = dot(Z[i], Z[i])
     for t in range(len(own) - 1):
-        rows, first = R[own[t] : own[t + 1]], asked[t]
+        rows, first = Phi[own[t] : own[t + 1]], asked[t]
         if len(rows) and asked[t + 1] > first:
             N = np.zeros((len(rows), len(rows)))
             _whiten(np.dot(rows, rows.T), N)
+            S, trace = np.dot(N.T, N).ravel(), dot(N.ravel(), N.ravel())
+            traces[t, 0], traces[t, 1] = len(N) - trace, trace - dot(S, S)
             seen = np.dot(np.dot(Z[first : asked[t + 1]], rows.T), N.T)
+            weights = np.dot(seen, N)
             for i in range(len(seen)):
-                for j in range(len(rows)):
-                    out[first + i] = max(out[first + i] - seen[i, j] ** 2, 0.0)
-    return out
+                variances[first + i] = max(variances[first + i] - dot(seen[i], seen[i]), 0.0)
+                from_noise[first + i] = dot(weights[i], weights[i])
+            if R.shape[1]:
+                explained = np.dot(weights, R[own[t] : own[t + 1]])
+                for i in range(len(seen)):
+                    for j in range(R.shape[1]):
+                        left[first + i, j] -= explained[i, j]
+    return variances, from_noise, traces
 
 
 @tight

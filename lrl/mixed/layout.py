@@ -91,11 +91,15 @@ class Layout:
     def arranged(self, design: Design) -> Design:
         """Return a design that is already in the model's basis, with this layout's Z."""
         Z = self.Z(design.X)
+        if Z is design.X is design.Z:
+            return design
         return attrs.evolve(design, X=Z if len(self.varying) == self.d else design.X, Z=Z)
 
     def apply(self, design: Design) -> Design:
         """Return a design of encoded rows as the model sees it."""
-        return self.arranged(attrs.evolve(design, X=self.rebased(design.X)))
+        return self.arranged(
+            design if self.basis is None else attrs.evolve(design, X=self.rebased(design.X))
+        )
 
     @property
     def embedding(self) -> Matrix:

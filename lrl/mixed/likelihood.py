@@ -16,7 +16,7 @@ from lrl.mixed.expansion import Estimate, normal_equations
 from lrl.mixed.family import Family
 from lrl.mixed.layout import Layout
 from lrl.mixed.priors import COMMON, Covariance, Prior
-from lrl.mixed.shared import Shared
+from lrl.mixed.shared import ExactBlock, Shared
 from lrl.mixed.statistics import Statistics
 from lrl.mixed.step import Step, damped
 from lrl.training.passes import Passes
@@ -39,7 +39,13 @@ def maximize(
         root, moved = form.step(at.prior.root, left.P, left.W / left.noise, target)
 
         shared = Shared(
-            shared.coef, equations.precision, shared.blocks, variances, left.noise, left.smoothing
+            shared.coef,
+            equations.precision,
+            shared.blocks,
+            variances,
+            left.noise,
+            left.smoothing,
+            ExactBlock(equations.exact, equations.inverse),
         )
         prior, dof = Prior.from_root(root, mean), float(step.dof.sum())
         at = Estimate(at.family, at.layout, shared, prior, dof, left.deviance)
@@ -83,7 +89,8 @@ def solve_shared(passes: Passes, at: Estimate) -> Estimate:
     pull = gradient - at.shared.penalty * at.coef
     change = damped(equations.solve(pull[:, :, None], 1e-4)[:, :, 0], at)
     shared, mean = at.split(at.coef + change, at.layout)
-    shared = attrs.evolve(shared, precision=equations.precision)
+    covariance = ExactBlock(equations.exact, equations.inverse, equations.marginal_inverse())
+    shared = attrs.evolve(shared, precision=equations.precision, covariance=covariance)
     return attrs.evolve(at, shared=shared, prior=at.prior.with_mean(mean))
 
 

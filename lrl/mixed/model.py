@@ -2,56 +2,44 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices, Matrix
-from lrl.core.batch import ranges
 from lrl.core.errors import ConvergenceWarning
 from lrl.core.results import Optimum, Status
-from lrl.mixed.calibration import AS_IS, Calibration
+from lrl.mixed import doubt, noise
+from lrl.mixed.block import LATEST, Block
+from lrl.mixed.calibration import AS_IS, Calibration, calibrated, moderated
+from lrl.mixed.choice import Choice, pair
 from lrl.mixed.chunks import chunks
 from lrl.mixed.design import Design
-from lrl.mixed.effects import Block, Effects, check_size
+from lrl.mixed.effects import Effects, check_size
+from lrl.mixed.lookup import Lookup
+from lrl.mixed.noise import GroupNoise
 from lrl.mixed.predictor import Predictor
 from lrl.mixed.stream import Stream
+from lrl.mixed.time.drift import Drift
+from lrl.mixed.time.forecasts import Forecasting
 from lrl.mixed.trees.columns import Trees, extended
 from lrl.mixed.trees.examples import Examples
-from lrl.mixed.trees.stages import Stage
 from lrl.training.passes import Local, Threads
 
-_BLOCK_ENTRIES = 2**22
+# The most times of a group that `updated` carries on, so that its cost has a bound.
+_MOST_TIMES = 1024
 
 
-def _pair(values: Sequence[float]) -> Calibration:
-    slope, shift = values
-    return float(slope), float(shift)
+@attrs.frozen(eq=False)
+class Query:
+    """Rows to predict. X holds any tree columns, and row i is in the group keys[owners[i]]."""
 
-
-@attrs.frozen
-class Choice:
-    """What `fit` chose.
-
-    Attributes:
-        strength: The κ that tasks are solved with, where λₜ = κ/mₜ.
-        refinement: How B was made. Unless it is "none", B is not the one that is certified.
-        training_strength: The κ of the certified objective.
-        mean_ridge: The γ of the penalty on its mean, where that is not held fixed.
-        calibration: The slope and the shift that a classifier applies to its scores.
-        varying: The columns whose effects differ by task.
-        trees: With `trees=True`, each stage's `name`, the `rounds` of it that were kept, and its
-            `gain`: the share of the held-out loss that it saved.
-    """
-
-    strength: float
-    refinement: str
-    training_strength: float
-    mean_ridge: float
-    calibration: Calibration = attrs.field(default=AS_IS, converter=_pair)
-    varying: tuple[str | int, ...] = ()
-    trees: tuple[Stage, ...] = ()
+    X: Matrix
+    codes: Indices
+    times: Array
+    keys: Sequence[str]
+    owners: Indices
 
 
 @attrs.frozen(eq=False)
@@ -61,6 +49,10 @@ class Model:
     Attributes:
         noise: The noise variance of a scaled target, as calibrated for intervals.
         trees: They add columns to the encoded features, which the predictor treats like any other.
+        group_noise: The prior on each group's own noise, if they differ.
+        unknown_calibration: A classifier's, for a group that it does not know.
+        pooled: The heads × features that score such a group, if they do better than the mean.
+        forecasting: None unless the rows have a time.
     """
 
     predictor: Predictor
@@ -71,16 +63,17 @@ class Model:
     effects: Effects = attrs.Factory(Effects)
     trees: Trees | None = None
     examples: Examples | None = None
+    group_noise: GroupNoise | None = None
+    unknown_calibration: Calibration = attrs.field(default=AS_IS, converter=pair)
+    pooled: Array | None = None
+    forecasting: Forecasting | None = None
 
     def _seen(self, design: Design) -> Design:
         return self.predictor.layout.apply(extended(design, self.trees))
 
     def knowing(self, keys: Sequence[str], blocks: list[Block]) -> "Model":
         """Return the model that also knows the groups of `blocks`, which have these keys."""
-        if short := sum(block.short for block in blocks):
-            tasks = len(keys) * len(blocks[0].coef)
-            message = f"On {short} of {tasks} tasks: {Status.STOPPED_SHORT.value}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        _tell_short(blocks)
         ends = itertools.accumulate(block.coef.shape[1] for block in blocks)
         named = (
             attrs.evolve(block, keys=keys[end - block.coef.shape[1] : end])
@@ -94,6 +87,24 @@ class Model:
         predictor = self.predictor.learning_levels(design, threads, all_shared=False)
         return attrs.evolve(self, predictor=predictor)._solved(keys, design, threads, np.inf)
 
+    def updated(self, keys: Sequence[str], design: Design, threads: Threads) -> "Model":
+        """Return the model in which these rows are added to their groups' earlier ones."""
+        design, predictor, blocks = self._seen(design), self.predictor, []
+        lookup = Lookup(predictor, self.effects)
+        check_size(len(design), design.heads, design.Z.shape[1])
+        if len(design.factors) > len(predictor.shared.blocks) - predictor.layout.d:
+            # A new level explains only what the group's own earlier rows do not.
+            own = lookup.own_scores(design.Z, design.times, keys, design.owners)
+            own -= design.Z @ np.atleast_2d(predictor.prior.mean).T
+            rows = attrs.evolve(design, offsets=own)
+            predictor = predictor.learning_levels(rows, threads, all_shared=False)
+        for before, groups in lookup.posteriors(keys, apart=True, since=np.inf, before=_MOST_TIMES):
+            rows = design if len(groups) == len(keys) else design.take(groups)
+            named = [keys[g] for g in groups.tolist()]
+            blocks.append(attrs.evolve(predictor.updated(before, rows), keys=named))
+        _tell_short(blocks)
+        return attrs.evolve(self, predictor=predictor, effects=self.effects.add(*blocks))
+
     def streamed(
         self, keys: Sequence[str], design: Design, threads: Threads, evidence_budget: float
     ) -> "Model":
@@ -101,10 +112,28 @@ class Model:
         design = self._seen(design)
         predictor = self.predictor.learning_levels(design, threads, all_shared=True)
         stream, prior = self.stream.learn(predictor.task_term(design), threads)
-        model = attrs.evolve(self, stream=stream, predictor=attrs.evolve(predictor, prior=prior))
+        shared, exact = predictor.shared, predictor.shared.covariance
+        exact = exact and exact.scaled(self.stream.total_weight / stream.total_weight)
+        shared = attrs.evolve(shared, covariance=exact, freedom=shared.freedom + len(design))
+        predictor = attrs.evolve(predictor, shared=shared, prior=prior)
+        model = attrs.evolve(self, stream=stream, predictor=predictor)
         left = evidence_budget - sum(block.evidence_size for block in self.effects.blocks)
         affordable = design.Z.size * design.heads <= left
         return model._solved(keys, design, threads, np.inf if affordable else 0)
+
+    def walking(self, rate: float, start: float) -> "Model":
+        """Return the model whose levels also take a random walk, at a rate in the score's units."""
+        family, effects = self.predictor.family, self.effects
+        if not rate:
+            return self
+        drift = family.drift or Drift(unit=self.predictor.shared.noise)
+        effects = effects if family.drift else effects.starting_to_drift()
+        family = attrs.evolve(
+            family, drift=attrs.evolve(drift, rate=rate / drift.unit, start=start)
+        )
+        predictor = attrs.evolve(self.predictor, family=family)
+        stream = attrs.evolve(self.stream, family=family)
+        return attrs.evolve(self, predictor=predictor, stream=stream, effects=effects)
 
     def warmed(self, design: Design, threads: Threads) -> "Model":
         """Return the model whose learner has seen the fit's groups, so as not to start cold."""
@@ -123,44 +152,47 @@ class Model:
         keys = [key for block in blocks for key in block.keys]
         return keys, np.concatenate([block.coef for block in blocks], axis=1)
 
-    def predict(
-        self, X: Matrix, codes: Indices, keys: list[str], owners: Indices, spread: bool
-    ) -> tuple[Array, Array]:
-        """Return rows × heads scores and, if `spread`, their variances in units of the noise.
+    def predict(self, query: Query, spread: bool) -> tuple[Array, Array]:
+        """Return rows × heads scores and, if `spread`, the variances of the targets about them.
 
-        X holds any tree columns. Row i has the group keys[owners[i]]. A variance is NaN where the
-        evidence was not kept.
+        For a classifier they are the variances of the scores. They are NaN without evidence.
         """
-        layout, shared = self.predictor.layout, self.predictor.shared
-        X = layout.rebased(X)
-        Z, scores = layout.Z(X), shared.scores(X, codes)
-        variances = (
-            shared.level_variances(layout, X, codes) if spread else np.full_like(scores, np.nan)
-        )
-        for block, rows, starts in self._blocks(keys, owners):
-            asked = Z[rows]
-            scores[rows] += block.under(shared.coef).scores(asked, starts)
-            if spread:
-                variances[rows] += block.variances(self.predictor.prior, asked, starts)
-            if spread and block.absorbed is not None and shared.has_levels:
-                variances[rows] += shared.variance_absorbed(
-                    block.absorbed, X[rows], codes[rows], starts
-                )
+        predictor, codes, times = self.predictor, query.codes, query.times
+        X, lookup = predictor.layout.rebased(query.X), Lookup(predictor, self.effects)
+        scores = predictor.shared.scores(X, codes)
+        scores += lookup.own_scores(predictor.layout.Z(X), times, query.keys, query.owners)
+        variances = np.full_like(scores, np.nan)
+        if not spread:
+            return scores, variances
+        for block, rows, starts in lookup.rows(query.keys, query.owners, times, evidence=True):
+            if block.evidence:
+                heads = doubt.of_scores(predictor, block, X[rows], codes[rows], times[rows], starts)
+                variances[rows] = np.column_stack([self._variances(head) for head in heads])
+        if self.forecasting:
+            latest = self.effects.totals(query.keys)[query.owners, LATEST]
+            horizons = self.forecasting.horizons(times, latest)
+            variances += self.forecasting.variances(horizons)[:, None]
         return scores, variances
 
-    def _blocks(self, keys: list[str], owners: Indices) -> Iterator[tuple[Block, Indices, Indices]]:
-        """Yield solved groups, the rows that are theirs, and where each group's rows start."""
-        order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners, minlength=len(keys))
-        firsts, unknown = np.cumsum(sizes) - sizes, np.ones(len(keys), bool)
-        for block, asked, places in self.effects.find(keys):
-            unknown[asked] = False
-            # A piece at a time, so that copies of coefficients and evidence stay small.
-            size = (block.coef.size + block.evidence_size) * len(asked) // len(block.keys)
-            for part in np.array_split(
-                np.arange(len(asked)), min(1 + size // _BLOCK_ENTRIES, len(asked))
-            ):
-                rows, starts = ranges(firsts[asked[part]], sizes[asked[part]])
-                yield block.take(places[part]), order[rows], starts
-        if len(rows := np.flatnonzero(unknown[owners])):
-            block = Block.unknown(self.predictor.prior, self.predictor.layout.is_dense)
-            yield block, rows, np.array([0, len(rows)])
+    def decisions(self, query: Query, scores: Array, variances: Array) -> Array:
+        """Return a classifier's scores from `predict`, moderated and calibrated."""
+        known = unknown = moderated(scores, variances)
+        if self.pooled is not None:
+            unknown = self.predictor.layout.rebased(query.X) @ self.pooled.T
+        return np.where(
+            self.effects.has(query.keys)[query.owners, None],
+            calibrated(known, self.choice.calibration),
+            calibrated(unknown, self.unknown_calibration),
+        )
+
+    def _variances(self, found: doubt.Doubt) -> Array:
+        if self.predictor.family.classifies:
+            return found.total
+        return self.noise * noise.variances(found, self.group_noise)
+
+
+def _tell_short(blocks: Sequence[Block]) -> None:
+    if short := sum(block.short for block in blocks):
+        tasks = sum(block.coef.shape[0] * block.coef.shape[1] for block in blocks)
+        message = f"On {short} of {tasks} tasks: {Status.STOPPED_SHORT.value}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=6)

@@ -9,21 +9,23 @@ from lrl.mixed.kernels import order_within, permute_rows
 
 
 def sorted_design(design: Design, owners: Indices) -> tuple[Design, Indices]:
-    """Return the rows of positive weight by group, and which of the groups in `owners` have any.
+    """Return the rows of positive weight by group, and the position that each had.
 
     Rows are drawn by position when they are held out, so a fit depends on their order. A dense X
     is sorted in place, since a copy would set the fit's peak of memory.
     """
+    if len(owners) == 1:
+        return design, np.zeros(1, np.int64)
     rows = np.flatnonzero(design.weights)
     rows, sizes = rows[np.argsort(owners[rows], kind="stable")], np.bincount(owners[rows])
     starts = np.append(0, np.cumsum(sizes[sizes > 0]))
     keys = feature_hashes(design) + target_hashes(design) + 1e-8 * np.log(design.weights + 1e-300)
-    order, X = order_within(keys, rows, starts), design.X
+    order, X = order_within(keys + 1e-7 * np.sin(design.times), rows, starts), design.X
     if is_sparse(X):
-        return design.select(order, starts), np.flatnonzero(sizes)
+        return design.select(order, starts), order
     permute_rows(X, np.append(order, np.flatnonzero(design.weights == 0)), np.empty(X.shape[1]))
     rest, X = attrs.evolve(design, X=X[:, :0], Z=X[:, :0]).select(order, starts), X[: len(order)]
-    return attrs.evolve(rest, X=X, Z=X), np.flatnonzero(sizes)
+    return attrs.evolve(rest, X=X, Z=X), order
 
 
 def feature_hashes(design: Design) -> Array:

@@ -6,6 +6,7 @@ from lrl.core.arrays import Array
 from lrl.mixed.calibration import AS_IS, Calibration
 from lrl.mixed.expansion import Estimate
 from lrl.mixed.layout import Layout
+from lrl.mixed.noise import GroupNoise
 from lrl.mixed.priors import COMMON, Covariance, Reshaping
 
 
@@ -46,6 +47,10 @@ class Plan:
         mean_penalty: Its ridge, against a sum of losses, and times κ where that is below 1.
         covering_noise: The noise variance under which intervals covered the held-out rows.
         trust: How much that counts beside the noise that the training rows show.
+        group_noise: The prior on each group's own noise, if they differ.
+        calibration: Of a classifier's scores.
+        unknown_calibration: Likewise, for a group that has no rows.
+        pools_unknown: Whether such a group gets one pooled model's scores, not the mean's.
         cost: The held-out loss.
         effort: What that was measured with, or None if nothing could be held out.
     """
@@ -58,7 +63,10 @@ class Plan:
     mean_penalty: float = 0.1
     covering_noise: float = 1.0
     trust: float = 0.0
+    group_noise: GroupNoise | None = None
     calibration: Calibration = AS_IS
+    unknown_calibration: Calibration = attrs.Factory(lambda self: self.calibration, takes_self=True)
+    pools_unknown: bool = False
     cost: float = 0.0
     effort: Effort | None = None
 

@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import DENSE_LIMIT
+from lrl.core.errors import InputError
 from lrl.mixed import holdout, interactions, likelihood, screening
 from lrl.mixed.calibration import AS_IS
 from lrl.mixed.chunks import chunks
@@ -17,6 +18,7 @@ from lrl.mixed.priors import AS_CERTIFIED, LEAST, POOLED
 from lrl.mixed.schema import Schema
 from lrl.mixed.selection import Search
 from lrl.mixed.settings import Settings
+from lrl.mixed.time.estimation import fit_drift, stand_in
 from lrl.training.census import affordable_rank
 from lrl.training.passes import Local, Threads
 
@@ -31,22 +33,25 @@ def plan(
     threads: Threads,
     effort: Effort | None = None,
 ) -> tuple[Settings, Plan]:
-    """Return the settings with a rank that is affordable, and the plan that predicts best.
+    """Return the settings with any drift and an affordable rank, and the plan that predicts best.
 
     Given another plan's `effort`, it holds out the same rows, so that their costs can be compared.
     """
-    family, rng = settings.family, np.random.default_rng(settings.seed)
+    rng = np.random.default_rng(settings.seed)
     groups = effort.groups if effort else holdout.affordable_groups(design)
     sample = holdout.sample(design, groups, rng)
     layout = schema.settled or screening.lay_out(schema, design, sample)
     sample = attrs.evolve(sample, X=(X := layout.rebased(sample.X)), Z=X)
+    if settings.timed and not (schema.settled and settings.family.drift):
+        settings = _with_drift(settings.drifting(None), layout, sample, threads)
+    family = settings.family
     if not holdout.can_hold_out(design):
         return _affordable(settings, layout), _pooled(settings, layout, design)
 
     likely, start = settings.refine and family.likelihood, None
     if likely or layout.has_shared(design):
         start = _first_fit(settings, layout, sample, threads)
-    if start and schema.asked is None and not schema.settled:
+    if start and schema.asked is None and not (schema.settled or family.drift):
         wider = interactions.widened(layout, design, start.layout.arranged(sample), start)
         if wider is not layout and _is_narrow(wider, sample):
             start = _first_fit(settings, wider, sample, threads)
@@ -80,6 +85,18 @@ def _first_fit(settings: Settings, layout: Layout, sample: Design, threads: Thre
     few = holdout.thinned(layout.arranged(sample))
     rounds = holdout.affordable_rounds(few, least=3)
     return likelihood.first_fit(Local(chunks(few), threads), settings.family, layout, few, rounds)
+
+
+def _with_drift(settings: Settings, layout: Layout, sample: Design, threads: Threads) -> Settings:
+    if not layout.is_dense or len(layout.varying) > DENSE_LIMIT:
+        raise InputError(
+            f"The effects of {len(layout.varying) - 1:,} encoded features would differ by task, "
+            "which is too many to follow through time. Name fewer in varying=, or leave out time=."
+        )
+    family = stand_in(settings.family)
+    at = _first_fit(attrs.evolve(settings, family=family), layout, sample, threads)
+    few = holdout.thinned(at.layout.arranged(sample))
+    return settings.drifting(fit_drift(at, settings.family, few, threads))
 
 
 def _pooled(settings: Settings, layout: Layout, design: Design) -> Plan:

@@ -9,17 +9,24 @@ from typing import Self
 
 import attrs
 import numpy as np
-import scipy.linalg
 from scipy import sparse
 
 from lrl.core.arrays import DENSE_LIMIT, Array, Indices, Matrix, dense, is_sparse
-from lrl.core.batch import ranges
+from lrl.core.batch import dots, ranges
 from lrl.mixed import kernels
 from lrl.mixed.priors import Prior
+from lrl.mixed.runs import Runs
 
 
 def scaled_rows(X: Matrix, scales: Array) -> Matrix:
     return sparse.diags_array(scales) @ X if is_sparse(X) else scales[:, None] * X
+
+
+def beside(X: Matrix, column: Array) -> Matrix:
+    """Return X with one more column."""
+    if is_sparse(X):
+        return sparse.hstack([X, sparse.csr_array(column[:, None])], format="csr")
+    return np.ascontiguousarray(np.concatenate([X, column[:, None]], axis=1))
 
 
 @attrs.frozen(eq=False)
@@ -67,43 +74,101 @@ class MarginalPrecision:
 
 
 @attrs.frozen(eq=False)
-class Evidence:
-    """For each task a matrix R with RᵀR = Zᵀ·diag(weight·curvature)·Z, which outlasts the prior.
+class Leverage:
+    """How rows' scores hang on their tasks' evidence.
 
-    Task t's R is rows starts[t] to starts[t + 1]: at most one for each column, if they are dense.
+    Attributes:
+        variances: Each row's posterior variance.
+        from_noise: The part of it that the evidence's noise causes. The rest is the prior's.
+        unexplained: The part of each row of Z that the evidence does not answer for, so that the
+            prior's mean does. It is None unless that was asked for.
+        traces: For each task, those of its hat matrix H and of H(I − H).
     """
 
-    rows: Matrix
-    starts: Indices
+    variances: Array
+    from_noise: Array
+    unexplained: Array | None
+    traces: Array
+
+
+@attrs.frozen(eq=False)
+class Evidence(Runs):
+    """For each task, rows with the Gram matrix of its whitened [Z | residuals].
+
+    They outlast the prior. A task has at most one for each column, if they are dense. The
+    residuals are 0 unless the loss is quadratic.
+    """
 
     @classmethod
-    def of(cls, Z: Matrix, starts: Indices, information: Array) -> "Evidence":
-        rows = scaled_rows(Z, np.sqrt(information))
+    def empty(cls, tasks: int, q: int, is_dense: bool) -> Self:
+        rows = np.zeros((0, q + 1))
+        return cls(rows if is_dense else sparse.csr_array(rows), np.zeros(tasks + 1, np.int64))
+
+    @classmethod
+    def of(cls, R: Matrix, residuals: Array, starts: Indices) -> Self:
+        """Return the evidence of whitened rows."""
+        rows = beside(R, residuals)
         if not is_sparse(rows):
-            rows, starts = kernels.condense(np.ascontiguousarray(rows), starts)
-        if (sizes := np.diff(starts)).max() <= DENSE_LIMIT:
+            rows, starts = kernels.condense(rows, starts)
+        if (sizes := starts[1:] - starts[:-1]).max() <= DENSE_LIMIT + 1:
             return cls(rows, starts)
         # A task both tall and wide keeps evenly spaced rows only, which errs towards doubt.
         strides = -(-sizes // DENSE_LIMIT)
         steps, kept = ranges(0 * sizes, sizes // strides)
         firsts, strides = (np.repeat(v, np.diff(kept)) for v in (starts[:-1], strides))
-        return cls(rows[firsts + strides * steps], kept)
+        thinned = cls(rows[firsts + strides * steps], kept)
+        return cls(beside(thinned.columns, thinned.residuals * np.sqrt(strides)), kept)
 
-    def take(self, tasks: Indices) -> "Evidence":
-        """Return the evidence of the tasks at these positions."""
-        rows, starts = ranges(self.starts[tasks], self.starts[tasks + 1] - self.starts[tasks])
-        return Evidence(self.rows[rows], starts)
+    @property
+    def columns(self) -> Matrix:
+        """R, with RᵀR = Zᵀ·diag(weight·curvature)·Z where there is no drift."""
+        return self.rows[:, :-1]
 
-    def variances(self, prior: Prior, Z: Matrix, starts: Indices) -> Array:
-        """Return each row's posterior variance. Task t has rows starts[t] to starts[t + 1] of Z."""
-        R, Z = (prior.features(A) for A in (self.rows.astype(np.float64), Z))
+    @property
+    def residuals(self) -> Array:
+        return dense(self.rows[:, -1:])[:, 0]
+
+    def sums(self, values: Matrix) -> Matrix:
+        """Add up a value or a row for each of the rows, over each task."""
+        n, tasks = values.shape[0], len(self.starts) - 1
+        if is_sparse(values) or not self.sizes.all():
+            return sparse.csr_array((np.ones(n), np.arange(n), self.starts), (tasks, n)) @ values
+        return np.add.reduceat(values, self.starts[:-1])
+
+    def residuals_after(self, change: Array) -> Array:
+        return self.residuals - dots(self.columns, self.starts, change)
+
+    def fit(self, targets: Array, prior: Prior) -> Array:
+        """Return each task's coefficients for these targets, under the prior with a mean of 0."""
+        R = self.columns
+        if not is_sparse(R) and R.shape[1] <= DENSE_LIMIT:
+            return kernels.ridges(R @ (L := prior.root), targets, self.starts) @ L.T
+        Phi, pulls = prior.features(R), np.zeros((len(self.starts) - 1, R.shape[1]))
+        for pull, first, end in zip(pulls, self.starts, self.starts[1:], strict=False):
+            K = dense(Phi[first:end] @ Phi[first:end].T) + np.eye(end - first)
+            pull[:] = np.linalg.solve(K, targets[first:end]) @ R[first:end]
+        return prior.representation.times(pulls) / prior.strength
+
+    def leverage(self, prior: Prior, Z: Matrix, starts: Indices, explain: bool) -> Leverage:
+        """Return it for rows of which task t has starts[t] to starts[t + 1]."""
+        R = self.columns.astype(np.float64)
+        own, asked = prior.features(R), prior.features(Z)
         if not is_sparse(Z):
-            R, Z = np.ascontiguousarray(R), np.ascontiguousarray(Z)
-            return kernels.posterior_variances(R, self.starts, Z, starts)
-        variances: Array = np.asarray((Z * Z).sum(axis=1))
-        for t in np.flatnonzero(np.diff(self.starts)):
-            own, asked = R[self.starts[t] : self.starts[t + 1]], slice(starts[t], starts[t + 1])
-            root = np.linalg.cholesky(dense(own @ own.T) + np.eye(own.shape[0]))
-            Y = scipy.linalg.solve_triangular(root, dense(own @ Z[asked].T), lower=True)
-            variances[asked] -= (Y * Y).sum(axis=0)
-        return np.maximum(variances, 0.0)
+            width = Z.shape[1] * explain
+            own, asked, R, left = (
+                np.array(A, order="C") for A in (own, asked, R[:, :width], Z[:, :width])
+            )
+            variances, from_noise, traces = kernels.leverages(
+                own, self.starts, asked, starts, R, left
+            )
+            return Leverage(variances, from_noise, left if explain else None, traces)
+        variances = np.asarray((asked * asked).sum(axis=1))
+        from_noise, traces = np.zeros_like(variances), np.zeros((len(starts) - 1, 2))
+        for t in np.flatnonzero(self.sizes):
+            Phi, rows = own[self.starts[t] : self.starts[t + 1]], slice(starts[t], starts[t + 1])
+            N = np.linalg.inv(np.linalg.cholesky(dense(Phi @ Phi.T) + np.eye(Phi.shape[0])))
+            seen = N @ dense(Phi @ asked[rows].T)
+            variances[rows] -= (seen * seen).sum(axis=0)
+            from_noise[rows], S = ((N.T @ seen) ** 2).sum(axis=0), N.T @ N
+            traces[t] = len(N) - np.trace(S), np.trace(S) - np.vdot(S, S)
+        return Leverage(np.maximum(variances, 0.0), from_noise, None, traces)

@@ -2,13 +2,13 @@
 
 import attrs
 import numpy as np
-from scipy import sparse
 
-from lrl.core.arrays import DENSE_LIMIT, Array, Indices, Matrix, dense
+from lrl.core.arrays import DENSE_LIMIT, Array, Indices, Matrix
 from lrl.mixed import likelihood
+from lrl.mixed.absorption import absorbed
+from lrl.mixed.block import Block
 from lrl.mixed.chunks import Chunk, chunks
-from lrl.mixed.design import Design, indicators
-from lrl.mixed.effects import Block
+from lrl.mixed.design import Design
 from lrl.mixed.expansion import Estimate
 from lrl.mixed.family import Family
 from lrl.mixed.layout import Layout
@@ -45,6 +45,8 @@ class Predictor:
     def learning_levels(self, design: Design, threads: Threads, all_shared: bool) -> "Predictor":
         """Return the predictor that has learned the design's new levels, or `all_shared` parts."""
         layout, prior, shared = self.layout, self.prior, self.shared.extended(design)
+        if shared is self.shared and not all_shared:
+            return self
         free = np.ones(len(shared.blocks), bool)
         free[layout.varying] = False
         free[: len(self.shared.blocks)] &= all_shared
@@ -60,23 +62,23 @@ class Predictor:
         learned = likelihood.update_shared(Local(chunks(design), threads), at, free)
         return attrs.evolve(self, shared=learned)
 
-    def absorbed(self, design: Design, block: Block) -> Matrix:
-        """Return how much of each shared coefficient each group's intercept has absorbed."""
-        scores = self.task_term(design).offsets + block.scores(design.Z, design.starts)
-        curvature = self.family.curvature(scores.ravel(), design.Y.ravel(), self.shared.smoothing)
-        information = design.weights * curvature.reshape(scores.shape).mean(axis=1)
-        totals = np.add.reduceat(information, design.starts[:-1])
-        means = design.summing(information / totals[design.owners])
-        Phi = self.prior.features(means @ design.Z)
-        gains = totals * dense((Phi * Phi).sum(axis=1))
-        absorbed = sparse.diags_array(gains / (1 + gains)) @ means
-        features = sparse.csr_array(absorbed @ design.X) @ sparse.diags_array(
-            1.0 * self.layout.is_shared
-        )
-        levels = absorbed @ indicators(design.codes, len(design.factors))
-        absorbed = sparse.hstack([features, levels], format="csr")
-        absorbed.eliminate_zeros()
-        return absorbed
+    def solved(self, design: Design, tol: float = 1e-8) -> Block:
+        """Return the posteriors of these groups."""
+        block = Block.solve(self.task_term(design), self.family, self.prior, evidence=True, tol=tol)
+        return self._absorbing(block, design)
+
+    def updated(self, before: Block, design: Design) -> Block:
+        """Return the posteriors of the groups of `before` after their further rows."""
+        block = before.under(self.shared.coef)
+        tasks = self.task_term(design) if self.layout.has_shared(design) else design
+        block = block.updated(tasks, self.family, self.prior)
+        return self._absorbing(block, design, before)
+
+    def _absorbing(self, block: Block, design: Design, before: Block | None = None) -> Block:
+        if not self.layout.has_shared(design):
+            return block
+        found = absorbed(block, design, self.layout, self.prior, before)
+        return block.absorbing(found, self.shared.coef)
 
 
 def _evidence_sizes(chunk: Chunk) -> tuple[list[int]]:
@@ -84,10 +86,7 @@ def _evidence_sizes(chunk: Chunk) -> tuple[list[int]]:
 
 
 def _solved(chunk: Chunk, predictor: Predictor, budget: float) -> tuple[list[Block]]:
-    design, keep = chunk.design, _evidence_sizes(chunk)[0][0] <= budget
-    block = Block.solve(
-        predictor.task_term(design), predictor.family, predictor.prior, evidence=keep
-    )
-    if predictor.layout.has_shared(design):
-        block = block.absorbing(predictor.absorbed(design, block), predictor.shared.coef)
-    return ([block],)
+    block = predictor.solved(chunk.design)
+    # A track has three numbers for each entry of Z.
+    size = _evidence_sizes(chunk)[0][0] * (4 if block.tracks else 1)
+    return ([block if size <= budget else block.without_evidence()],)

@@ -11,13 +11,13 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.core.representation import Representation
 from lrl.core.results import Progress
-from lrl.mixed import likelihood
-from lrl.mixed.calibration import covering_noise, fit_calibration
+from lrl.mixed import calibrating, likelihood
 from lrl.mixed.chunks import Tasks, chunks
 from lrl.mixed.expansion import Estimate
 from lrl.mixed.holdout import Episodes, Fold, affordable_rounds, thinned
 from lrl.mixed.layout import Layout
 from lrl.mixed.plan import Loop, Plan
+from lrl.mixed.predictor import Predictor
 from lrl.mixed.priors import (
     AS_CERTIFIED,
     COMMON,
@@ -63,10 +63,11 @@ class Search:
     ) -> None:
         self.settings, self.layout, self.start, self.threads = settings, layout, start, threads
         prepared = list(threads.map(self._prepared, folds))
-        self.folds, self.estimates = [fold for fold, _ in prepared], [at for _, at in prepared]
+        self.folds, self.estimates, self.shared = zip(*prepared, strict=True)
+        self.whole_folds = folds
         self.scored = 0
 
-    def _prepared(self, fold: Fold) -> tuple[Fold, Estimate | None]:
+    def _prepared(self, fold: Fold) -> tuple[Fold, Estimate | None, Shared]:
         layout, at = self.layout, self.start
         train, support, query = map(
             layout.arranged, (fold.train, fold.episodes.support, fold.episodes.query)
@@ -82,7 +83,7 @@ class Search:
             design.given(shared.scores(design.X, design.codes))
             for design in (train, support, query)
         )
-        return Fold(train, Episodes(support, query, doubt), fold.repeats), at
+        return Fold(train, Episodes(support, query, doubt), fold.repeats), at, shared
 
     @property
     def _knows_levels(self) -> bool:
@@ -209,21 +210,14 @@ class Search:
     def _calibrated(self, best: _Candidate) -> Plan:
         """Return the plan with the noise, or the calibration of scores, that held-out rows show."""
         family, plan = self.settings.family, attrs.evolve(best.plan, cost=best.cost)
-        wanted = self.settings.refine if family.classifies else self._knows_levels
-        if not (family.smooth and wanted):
+        if not family.smooth or (family.classifies and not self.settings.refine):
             return plan
-        parts = [
-            (*fold.episodes.predict(family, prior, True), query.Y, query.weights / fold.repeats)
-            for fold, prior in zip(self.folds, best.priors, strict=True)
-            for query in [fold.episodes.query]
-        ]
-        scores, variances, Y, weights = map(np.concatenate, zip(*parts, strict=True))
         if family.classifies:
-            return attrs.evolve(plan, calibration=fit_calibration(scores, Y, weights, family.loss))
-        noise = covering_noise((scores - Y)[:, 0], variances[:, 0], weights)
-        # A quantile needs some hundred distinct rows to be worth more than the model's own noise.
-        rows = sum(len(fold.episodes.query.Y) / fold.repeats for fold in self.folds)
-        return attrs.evolve(plan, covering_noise=noise, trust=rows / (rows + 100))
+            return calibrating.of_scores(plan, family, self.folds, best.priors, self.whole_folds)
+        parts = zip(self.shared, best.priors, strict=True)
+        predictors = [Predictor(family, self.layout, shared, prior) for shared, prior in parts]
+        plan = calibrating.of_intervals(plan, self.whole_folds, predictors)
+        return plan if self._knows_levels else attrs.evolve(plan, covering_noise=1.0, trust=0.0)
 
 
 _COST = operator.attrgetter("cost")

@@ -9,6 +9,7 @@ from lrl.core.representation import Representation
 from lrl.core.results import Optimum, Reporter
 from lrl.mixed.family import Family
 from lrl.mixed.priors import Prior
+from lrl.mixed.time.drift import Drift
 from lrl.training import optimizer
 from lrl.training.census import census
 from lrl.training.passes import Passes
@@ -25,7 +26,11 @@ class Settings:
     tol: float
     seed: int
     trees: bool = False
+    timed: bool = False
     progress: Reporter | None = None
+
+    def drifting(self, drift: Drift | None) -> "Settings":
+        return attrs.evolve(self, family=attrs.evolve(self.family, drift=drift))
 
     def scaled(self, prior: Prior, multiple: float) -> Prior:
         """Return `prior` with a multiple of its strength, unless the user has given one."""

@@ -16,6 +16,24 @@ from lrl.mixed.layout import LEVELS, Layout
 
 
 @attrs.frozen(eq=False)
+class ExactBlock:
+    """The covariance of some features' shared effects. For one in Z, that is the prior's mean.
+
+    Attributes:
+        columns: Those features.
+        conditional: heads × columns × columns, given all other coefficients, such as the levels'.
+        marginal: The same with those unknown too.
+    """
+
+    columns: Indices
+    conditional: Array
+    marginal: Array = attrs.Factory(lambda self: self.conditional, takes_self=True)
+
+    def scaled(self, factor: float) -> "ExactBlock":
+        return ExactBlock(self.columns, factor * self.conditional, factor * self.marginal)
+
+
+@attrs.frozen(eq=False)
 class Shared:
     """The posterior of A's coefficients, in units of the noise variance.
 
@@ -26,6 +44,8 @@ class Shared:
         variances: Each block's prior variance.
         noise: The variance φ of a target about its score, as the likelihood estimates it.
         smoothing: What a kinked loss was smoothed by, which sets the unit of the precision.
+        covariance: The part of the posterior's covariance that is known, if any is.
+        freedom: The degrees of freedom with which the variances between groups are known.
     """
 
     coef: Array
@@ -34,6 +54,8 @@ class Shared:
     variances: Array
     noise: float = 1.0
     smoothing: float = 1.0
+    covariance: ExactBlock | None = None
+    freedom: float = np.inf
 
     @classmethod
     def blank(cls, layout: Layout, design: Design) -> Self:
@@ -51,6 +73,13 @@ class Shared:
     def has_levels(self) -> bool:
         """Whether there is a factor or a large category."""
         return len(self.variances) > LEVELS
+
+    @property
+    def caution(self) -> float:
+        """What makes up, in a 90% interval, for a variance that rests on so little `freedom`."""
+        x = 1 / self.freedom
+        # Student's 95th percentile over the normal's, and the one freedom that the mean has taken.
+        return (1 + 0.926 * x + 0.863 * x**2 + 1.05 * x**3) ** 2 * (1 + x)
 
     def extended(self, design: Design) -> Self:
         """Return the posterior with the prior for each level that it does not yet have."""

@@ -11,6 +11,7 @@ from lrl.mixed.equations import NormalEquations
 from lrl.mixed.expansion import Estimate, expansions
 from lrl.mixed.priors import square_root
 from lrl.mixed.step import Step
+from lrl.mixed.time.drift import LEAST_NOISE
 from lrl.training.passes import Passes
 
 
@@ -47,7 +48,8 @@ class Statistics:
             misfit = sums.rows * np.log(max(sums.squares + np.trace(W) + penalty, 1e-300))
             dof = max(sums.rows - np.trace(P) - step.dof.sum(), 1e-3 * sums.rows)
             # A weak prior keeps the noise above 0: one row of pure noise, which real ones outweigh.
-            noise = float(max((sums.squares + np.exp(-dof)) / (dof + np.exp(-dof)), 1e-12))
+            least = LEAST_NOISE if at.family.drift else 1e-12
+            noise = float(max((sums.squares + np.exp(-dof)) / (dof + np.exp(-dof)), least))
         width = np.clip(np.sqrt(sums.misses / sums.weight), 1e-3, 1.0) if sums.misses else 1.0
         return cls(P, W, noise, float(sums.log_determinant + misfit), float(width))
 
@@ -92,7 +94,7 @@ def _sums(chunk: Chunk, at: Estimate, V: Array) -> _Sums:
         W,
         probed,
         squares,
-        log_determinant=sum(head.S.log_determinant for head in heads),
+        log_determinant=sum(head.S.log_determinant + head.W.log_determinant for head in heads),
         primal=sum(head.primal for head in heads),
         misses=sum(head.misses for head in heads),
         rows=design.heads * int(design.copies.sum()),

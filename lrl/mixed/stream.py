@@ -18,6 +18,7 @@ from lrl.mixed.design import Design
 from lrl.mixed.family import Family
 from lrl.mixed.holdout import few_shots
 from lrl.mixed.priors import Prior
+from lrl.mixed.time.drift import Whitening
 from lrl.training.online import Online, State
 from lrl.training.passes import Threads
 from lrl.training.shard import Shard
@@ -50,6 +51,10 @@ class Stream:
     costs: Sequence[float] = (0.0,) * len(_DISCOUNTS)
     state: State | None = None
 
+    @property
+    def total_weight(self) -> float:
+        return self.base_weight + self.weight
+
     def online(self, horizon: int) -> Online:
         d, strength = self.base.representation.d, self.base.strength
         setup = Setup(d, strength, self.rank, horizon, self.oracle, self.seed)
@@ -57,7 +62,7 @@ class Stream:
 
     def feed(self, groups: Design, threads: Threads) -> "Stream":
         """Return the stream after `groups`, which it takes in random order."""
-        heads = groups.heads
+        heads, groups = groups.heads, _independent(groups, self.family)
         online = self.online(self.state.horizon if self.state else heads * len(groups))
         state = self.state or online.start(self.base.mean)
         order = np.random.default_rng([self.seed, state.tasks]).permutation(heads * len(groups))
@@ -83,7 +88,7 @@ class Stream:
         """Return the function that blends, given a discount on the learner's share."""
         assert self.state
         learned = self.online(self.state.horizon).result(self.state).representation
-        share = self.weight / (self.weight + self.base_weight)
+        share = self.weight / self.total_weight
         shift = Prior(learned, 1.0).mean - self.base.mean
         if self.refined:
             # The optimum is the square root of the coefficients' covariance, and a prior should
@@ -98,6 +103,17 @@ class Stream:
             return Prior(total.normalize(self.rank).with_mean(mean), self.base.strength)
 
         return blend
+
+
+def _independent(groups: Design, family: Family) -> Design:
+    """Return rows with the drift filtered out, if the loss allows. A learner knows no time."""
+    if not (family.drift and family.quadratic):
+        return groups
+    rows = groups.in_time_order()
+    W = Whitening.of(family.drift, rows.weights, rows.times, rows.starts)
+    roots = np.sqrt(rows.weights)[:, None]
+    Z, Y = W @ rows.Z / roots, W @ (rows.Y - rows.offsets) / roots
+    return Design(X=Z, Y=Y, weights=rows.weights, starts=rows.starts, copies=rows.copies)
 
 
 def _shards(groups: Design, tasks: np.ndarray) -> list[Shard]:

@@ -3,15 +3,15 @@
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array
+from lrl.core.arrays import DENSE_LIMIT
 from lrl.core.representation import Representation
 from lrl.core.results import Optimum
 from lrl.mixed import holdout, likelihood
+from lrl.mixed.calibrating import pooled_coefficients
 from lrl.mixed.chunks import Chunk, Tasks, chunks
 from lrl.mixed.design import Design
-from lrl.mixed.effects import Block
 from lrl.mixed.expansion import Estimate
-from lrl.mixed.layout import LEVELS
+from lrl.mixed.layout import DESCRIPTORS, LEVELS
 from lrl.mixed.plan import Loop, Plan
 from lrl.mixed.predictor import Predictor
 from lrl.mixed.priors import POOLED, Covariance, Prior, Reshaping, Structure
@@ -48,7 +48,7 @@ def train(
     """Fit the shared part and the prior to all groups. `design` holds them all, or a sample."""
     family, layout, noise, optimum = settings.family, plan.layout, None, None
     shared, mean = Shared.blank(layout, design), layout.zero_mean(design.heads)
-    weight, count = passes.sum(_totals)
+    weight, groups, count = passes.sum(_totals)
     if estimate := plan.loop and _maximized(plan, plan.loop, design, passes):
         shared, mean = estimate.split(estimate.coef, layout)
         passes.sum(Chunk.forget)
@@ -59,12 +59,17 @@ def train(
             optimum = settings.optimum(tasks, start, strength, plan.mean_ridge(weight))
             prior = Prior(shape.apply(optimum.representation, settings.rank), strength)
         case Covariance(Structure.FIXED), Estimate() as at if family.likelihood:
-            prior, noise = Prior.plain(mean), at.shared.noise * (1 + at.dof / count)
+            prior, noise = Prior.plain(mean), at.shared.noise
         case Covariance(), Estimate() as at if family.likelihood:
             prior = at.prior.confined(schema.idle_within(layout), settings.rank)
         case _:
-            prior = Prior.plain(_ridge(settings, layout.apply(design), shared).reshape(mean.shape))
+            rows = layout.apply(design)
+            rows = rows.given(shared.scores(rows.X, rows.codes))
+            prior = Prior.plain(pooled_coefficients(family, rows).reshape(mean.shape))
+    freedom = groups - 1 - np.sum(layout.blocks == DESCRIPTORS) if groups > 1 else count - layout.d
+    shared = attrs.evolve(shared, freedom=max(float(freedom), 2.0))
     predictor = Predictor(family, layout, shared, settings.scaled(prior, plan.multiple))
+    predictor = predictor if estimate else _with_covariance(predictor, passes)
     return Trained(predictor, weight, noise, optimum)
 
 
@@ -84,15 +89,21 @@ def _maximized(plan: Plan, loop: Loop, design: Design, passes: Passes) -> Estima
     return at if is_exact else likelihood.solve_shared(passes, at)
 
 
-def _totals(chunk: Chunk) -> tuple[float, int]:
-    return float(chunk.design.weights.sum()), int(chunk.design.copies.sum())
+def _totals(chunk: Chunk) -> tuple[float, int, int]:
+    design = chunk.design
+    return float(design.weights.sum()), len(design), int(design.copies.sum())
 
 
-def _ridge(settings: Settings, design: Design, shared: Shared) -> Array:
-    """Return the coefficients of one model of all rows, with a ridge of 1."""
-    rows, q = design.given(shared.scores(design.X, design.codes)).merged(), design.Z.shape[1]
-    prior = Prior(Representation.identity(q), 1 / q)
-    return Block.solve(rows, settings.family, prior, evidence=False).coef[:, 0]
+def _with_covariance(predictor: Predictor, passes: Passes) -> Predictor:
+    """Return a predictor that no likelihood has fitted, with the doubt about its mean."""
+    layout, prior = predictor.layout, predictor.prior
+    if not (predictor.family.smooth and layout.is_dense and layout.d <= DENSE_LIMIT):
+        return predictor
+    at = Estimate(predictor.family, layout, predictor.shared, prior)
+    found = likelihood.maximize(passes, at, POOLED, prior.covariance, rounds=1).shared
+    passes.sum(Chunk.forget)
+    shared = attrs.evolve(predictor.shared, noise=found.noise, covariance=found.covariance)
+    return attrs.evolve(predictor, shared=shared)
 
 
 def certified(
@@ -119,13 +130,19 @@ def interval_noise(plan: Plan, trained: Trained, design: Design, passes: Passes)
         return covering
     if trained.pooled_noise is not None:
         return trained.pooled_noise
-    # The model's own is its mean penalised squared residual.
+    own = _own_noise(plan, predictor, design, passes)
+    return float(max(covering, 0.0) ** plan.trust * max(own, 0.0) ** (1 - plan.trust))
+
+
+def _own_noise(plan: Plan, predictor: Predictor, design: Design, passes: Passes) -> float:
+    """Return the mean penalised squared residual."""
     shared, prior = predictor.shared, predictor.prior
+    if predictor.family.drift:
+        return shared.noise
     objective = predictor.family.objective(prior.strength)
     tasks = Tasks(passes, predictor.family, shared)
     total = 2 * tasks.sum(solve_all, objective, prior.representation, 1e-6, 0.0)[0]
     total += float(np.sum(shared.coef**2 * shared.penalty * (shared.blocks >= LEVELS)))
-    # Once for the residuals that the mean has fitted, and once for the doubt about it.
+    # The mean has fitted some of the residuals.
     n, d = int(design.copies.sum()), int(np.sum(plan.layout.blocks < LEVELS))
-    own = total / census(tasks).weight * (n + d) / (n - d) if n > d + 1 else covering
-    return float(max(covering, 0.0) ** plan.trust * max(own, 0.0) ** (1 - plan.trust))
+    return total / census(tasks).weight * n / (n - d) if n > d + 1 else plan.covering_noise

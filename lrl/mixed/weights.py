@@ -38,6 +38,8 @@ class Weighting:
 
     def apply(self, design: Design) -> Design:
         """Return the design with its weights in the unit, and with the copies that they count."""
+        if self.unit == 1 and not self.are_counts:
+            return design
         weights = design.weights / self.unit
         copies = np.clip(np.rint(weights), 1, 2**32) if self.are_counts else design.copies
         return attrs.evolve(design, weights=weights, copies=copies.astype(np.int64))

@@ -1,9 +1,10 @@
 """What the regressor and the classifier share: scikit-learn's interface over a `Fitted`."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import attrs
 import numpy as np
@@ -16,19 +17,25 @@ from lrl.core.errors import ComponentError, InputError
 from lrl.core.protocols import DualSolver, EigenOracle, Loss, OnlineLearner, SmoothLoss
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Reporter
+from lrl.mixed.choice import Choice
 from lrl.mixed.family import Family
-from lrl.mixed.model import Choice
 from lrl.mixed.settings import Settings
-from lrl.models import summaries
-from lrl.models.fitted import Fitted, fit_rows, refit
+from lrl.models import coefficients, notices, summaries
+from lrl.models.fitted import Fitted
+from lrl.models.fitting import fit_rows, refit
 from lrl.models.partitions import Partition, fit_on_cluster
 from lrl.models.reading import Reader, Rows
 from lrl.models.targets import Labels, Numbers
+from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import resolve, resolve_pair, title
 from lrl.tables.encoder import Encoder
-from lrl.tables.frames import Name, as_table
+from lrl.tables.frames import Name, Table, as_table
 from lrl.tables.targets import row_weights
 from lrl.training.passes import Threads, threads
+
+Result = TypeVar("Result")
+_FEW_ROWS = 16
+_IMMUTABLE = frozenset({str, int, float, bool, type(None), Fitted})
 
 
 @dataclass(repr=False, eq=False)
@@ -41,6 +48,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             is a column, or a list of columns whose combinations are its levels.
         varying: The columns whose effects may differ by task, as the intercept always does. By
             default all but those that are constant within every task, and large categories.
+        time: A column of numbers or dates. Each group's level then drifts, at a learned rate, so
+            that recent rows count more and intervals widen with the horizon. It is a feature too.
         trees: Whether to add boosted trees, as far as held-out groups show a gain: a shared curve,
             and nonlinear directions in which groups differ. They become further features.
         loss: A registered name or an instance, as for every component.
@@ -61,6 +70,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     _: KW_ONLY
     factors: Sequence[Name | Sequence[Name]] | None = None
     varying: Sequence[Name] | None = None
+    time: Name | None = None
     trees: bool = False
     loss: str | Loss = "squared"
     solver: str | DualSolver | None = None
@@ -110,21 +120,29 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Return a new model that also knows these groups. B and this model stay as they are.
 
-        For a group that is already known, these rows replace the old ones. A factor's new levels
-        are learned, and its known ones keep their effects.
+        For a group that is already known, these rows replace the old ones; `update` adds to them.
+        A factor's new levels are learned, and its known ones keep their effects.
         """
-        reader, rows = self._rows(X, y, sample_weight)
-        with threads(self.n_jobs) as pool:
-            fitted = self._fitted.adapted(reader, rows, pool)
-        # Everything that can be changed in place is copied, such as what `set_output` keeps.
-        frozen = (self._fitted, self.loss, self.solver, self.learner, self.oracle)
-        twin = copy.copy(self)
-        twin.__dict__ = copy.deepcopy(self.__dict__, {id(part): part for part in frozen})
-        return twin._set_fitted(fitted)
+        reader, rows = self._rows(table := as_table(X), y, sample_weight)
+        notices.of_replaced_rows(self._fitted, rows, "adapt")
+        with _threads_for(table, self.n_jobs) as pool:
+            return self._twin(self._fitted.adapted(reader, rows, pool))
+
+    def update(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Return a new model in which these rows are added to their groups, known or new.
+
+        The earlier rows are not needed, and the cost does not grow with them. With the squared
+        loss it equals `adapt` on all of a group's rows. Where levels drift, a row may not be
+        earlier than its group's latest. B and this model stay as they are.
+        """
+        reader, rows = self._rows(table := as_table(X), y, sample_weight)
+        notices.check_update(self._fitted, rows)
+        with _threads_for(table, self.n_jobs) as pool:
+            return self._twin(self._fitted.updated(reader, rows, pool))
 
     def transform(self, X: Any) -> Array:
         """Return the rows in B's leading directions, each scaled by the root of its weight."""
-        check_is_fitted(self)
+        self._check_fitted()
         table, owner, fitted = as_table(X), type(self).__name__, self._fitted
         # Without trees, nothing reads the factors' columns, so the table may lack them.
         encoded = (
@@ -136,36 +154,34 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of `transform`'s columns."""
-        check_is_fitted(self)
+        self._check_fitted()
         return np.array([f"direction{k + 1}" for k in range(self._components)], dtype=object)
 
     def knows(self, X: Any) -> np.ndarray:
         """Return, for each row, whether its group has coefficients of its own."""
-        check_is_fitted(self)
-        table, reader = as_table(X), self._fitted.reader
-        reader.encoder.match(table, type(self).__name__)
-        keys, codes = reader.tasks(table)
-        known = np.zeros(len(keys), bool)
-        for _, asked, _ in self._fitted.model.effects.find(keys):
-            known[asked] = True
-        return known[codes]
+        self._check_fitted()
+        return self._fitted.knows(as_table(X), type(self).__name__)
 
-    def coefficients(self) -> Any:
+    def coefficients(self, interval: float | None = None) -> Any:
         """Return a data frame of each known group's coefficients, in the columns' own units.
 
+        With an `interval` such as 0.9, each is followed by its "(lower)" and its "(upper)" end.
         With trees, the last are those of `tree_columns`. They carry most of each column's effect.
         """
-        check_is_fitted(self)
-        return summaries.coefficients(self._fitted)
+        self._check_fitted()
+        return coefficients.coefficients(self._fitted, interval)
 
-    def mean_coefficients(self) -> Any:
-        """Return a data frame of the coefficients that an unknown group gets."""
-        check_is_fitted(self)
-        return summaries.mean_coefficients(self._fitted)
+    def mean_coefficients(self, interval: float | None = None) -> Any:
+        """Return a data frame of the shared effects, which an unknown group gets.
+
+        With an `interval`, each is followed by the ends of one for that mean over all groups.
+        """
+        self._check_fitted()
+        return coefficients.mean_coefficients(self._fitted, interval)
 
     def tree_columns(self, X: Any) -> Any:
         """Return a data frame of the features that the trees give these rows. There may be none."""
-        check_is_fitted(self)
+        self._check_fitted()
         return summaries.tree_columns(self._fitted, as_table(X), type(self).__name__)
 
     def factor_effects(self, factor: Name | Sequence[Name]) -> Any:
@@ -173,7 +189,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
         The standard errors take the effects of other levels as known.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         return summaries.factor_effects(self._fitted, factor)
 
     def directions(self, k: int = 5) -> Any:
@@ -181,7 +197,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
         Each row is a change of coefficients of about one standard deviation, with its share of B.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         return summaries.directions(self._fitted, whole(k, "k"))
 
     @property
@@ -215,6 +231,14 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def factor_deviations_(self) -> dict[str, float]:
         """The standard deviation of each factor's effects, by its columns joined with colons."""
         return summaries.factor_deviations(self._fitted)
+
+    @property
+    def drift_(self) -> dict[str, float] | None:
+        """The "deviation", "timescale", "smoothness" and "common_step" of the drifting levels.
+
+        Time is in its column's units, or in days. It is None without `time`, or if nothing drifts.
+        """
+        return summaries.drift(self._fitted)
 
     @property
     def encoder_(self) -> Encoder:
@@ -282,13 +306,17 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             tol=positive(self.tol, "tol"),
             seed=int(check_random_state(self.random_state).randint(2**31)),
             trees=reader.for_trees,
+            timed=reader.clock is not None,
             progress=progress,
         )
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         with threads(self.n_jobs) as pool:
             if self.__sklearn_is_fitted__():
-                return self._set_fitted(self._continued(*self._rows(X, y, sample_weight), pool))
+                reader, rows = self._rows(table := as_table(X), y, sample_weight)
+                notices.of_replaced_rows(self._fitted, rows, "partial_fit")
+                notices.of_unseen_levels(self._fitted, table, type(self).__name__)
+                return self._set_fitted(self._continued(reader, rows, pool))
             reader = self._reader(X, y, sample_weight, classes).keeping_constants()
             reader, rows = reader.first_rows(as_table(X), y, sample_weight, type(self).__name__)
             model = fit_rows(self._settings(reader), reader.schema(), rows, pool)
@@ -322,14 +350,28 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(encoder.inputs, dtype=object)
         return self
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Reader, Rows]:
-        check_is_fitted(self)
-        return self._fitted.reader.rows(as_table(X), y, sample_weight, type(self).__name__)
+    def _twin(self, fitted: Fitted) -> Self:
+        """Return a copy that has this fit, and shares nothing that can be changed in place."""
+        twin = object.__new__(type(self))
+        state = twin.__dict__ = self.__dict__ | {"_fitted": fitted}
+        for name, value in state.items():
+            if type(value) not in _IMMUTABLE and name not in KINDS:
+                state[name] = value.copy() if type(value) is np.ndarray else copy.deepcopy(value)
+        return twin
 
-    def _predict(self, X: Any, spread: bool) -> tuple[Array, Array]:
-        check_is_fitted(self)
-        with threads(1):
-            return self._fitted.predict(as_table(X), type(self).__name__, spread)
+    def _rows(self, table: Table, y: Any, sample_weight: Any) -> tuple[Reader, Rows]:
+        self._check_fitted()
+        return self._fitted.reader.rows(table, y, sample_weight, type(self).__name__)
+
+    def _predicted(self, predict: Callable[..., Result], X: Any, *arguments: Any) -> Result:
+        self._check_fitted()
+        with _threads_for(table := as_table(X), 1):
+            return predict(self._fitted, table, type(self).__name__, *arguments)
+
+    def _check_fitted(self) -> None:
+        # scikit-learn's check takes a tenth of the time of predicting one row.
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
 
     @property
     def _smooth(self) -> bool:
@@ -341,3 +383,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _components(self) -> int:
         d = self._fitted.model.predictor.layout.d
         return min(self.n_components or self._fitted.model.stream.rank or d, d)
+
+
+def _threads_for(table: Table, n_jobs: int | None) -> AbstractContextManager[Threads]:
+    """Open threads, unless there are so few rows that this would take longer than the work."""
+    return threads(n_jobs) if table.shape[0] > _FEW_ROWS else nullcontext(Threads())

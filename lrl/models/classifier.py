@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from lrl.core.arrays import Array
 from lrl.core.errors import InputError
 from lrl.core.protocols import Loss
-from lrl.mixed.calibration import calibrated, moderated, probabilities
+from lrl.models import predicting
 from lrl.models.base import MetaEstimator
 from lrl.models.targets import Labels
 from lrl.tables import targets
@@ -60,21 +60,19 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
         With a smooth loss they are drawn towards 0 by as much as the group is uncertain, and then
         calibrated.
         """
-        scores = calibrated(
-            moderated(*self._predict(X, self._smooth)), self._fitted.model.choice.calibration
-        )
+        scores = self._predicted(predicting.decisions, X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict with a known group's own coefficients, and the shared mean for any other."""
-        scores = self.decision_function(X)
-        best = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        return self.classes_[best]  # type: ignore[no-any-return]
+        scores = self._predicted(predicting.decisions, X)
+        return predicting.labels(self._fitted, scores)
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         """Return each class's probability, in the order of `classes_` for every group."""
-        return probabilities(self.decision_function(X), self._fitted.model.predictor.family.loss)
+        scores = self._predicted(predicting.decisions, X)
+        return predicting.chances(self._fitted, scores)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy over the rows that have a label, which may be of any type."""

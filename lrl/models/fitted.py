@@ -4,17 +4,14 @@ import warnings
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
-from lrl.core.arrays import Array, Indices, Matrix
-from lrl.core.errors import InputError, LrlWarning
-from lrl.mixed.fit import fit
+from lrl.core.arrays import Indices, Matrix
+from lrl.core.errors import LrlWarning
 from lrl.mixed.layout import DESCRIPTORS
-from lrl.mixed.model import Model
+from lrl.mixed.model import Model, Query
 from lrl.mixed.priors import Prior
-from lrl.mixed.schema import Schema
 from lrl.mixed.screening import changes_within_groups
-from lrl.mixed.settings import Settings
-from lrl.mixed.source import Source
 from lrl.mixed.trees.columns import with_columns
 from lrl.models.reading import Reader, Rows
 from lrl.models.targets import Labels
@@ -57,6 +54,11 @@ class Fitted:
     def adapted(self, reader: Reader, rows: Rows, threads: Threads) -> "Fitted":
         """Return the fit that also knows the tasks of `rows`, which `reader` has read."""
         model = self.model.adapted(rows.keys, rows.design, threads)
+        return self.after(reader, model, rows, self.early and self.early.without(set(rows.keys)))
+
+    def updated(self, reader: Reader, rows: Rows, threads: Threads) -> "Fitted":
+        """Return the fit in which `rows` are added to their tasks' earlier ones."""
+        model = self.model.updated(rows.keys, rows.design, threads)
         return self.after(reader, model, rows, self.early and self.early.without(set(rows.keys)))
 
     def streamed(
@@ -112,37 +114,15 @@ class Fitted:
         """Return the encoded rows with any tree columns, and the codes of their known levels."""
         X, codes = self.reader.features(table, owner)
         if trees := self.model.trees:
-            X = with_columns(X, trees.columns(X, self.reader.encoder.cells(table, owner), codes))
+            X = with_columns(X, trees.columns(X, self.reader.cells(table, owner), codes))
         return X, codes
 
-    def predict(self, table: Table, owner: str, spread: bool) -> tuple[Array, Array]:
-        """Return `Model.predict`'s scores and variances for a table."""
-        (X, codes), (keys, owners) = self.features(table, owner), self.reader.tasks(table)
-        with np.errstate(over="ignore", invalid="ignore"):
-            scores, variances = self.model.predict(X, codes, keys, owners, spread)
-        for row in np.flatnonzero(~np.isfinite(scores).all(1) | np.isinf(variances).any(1))[:1]:
-            raise InputError(f"Row {row} is too far from the training values to predict. Check it.")
-        return scores, variances
+    def query(self, table: Table, owner: str) -> Query:
+        reader = self.reader
+        return Query(*self.features(table, owner), reader.times(table), *reader.tasks(table))
 
-
-def fit_rows(settings: Settings, schema: Schema, rows: Rows, pool: Threads) -> Model:
-    source = Source.local(rows.keys, rows.design, pool)
-    return fit(settings, schema, rows.keys, rows.design, source, pool)
-
-
-def refit(old: Model, settings: Settings, schema: Schema, rows: Rows, pool: Threads) -> Model:
-    """Fit anew, but keep the groups that `adapt` added, and so the features that they are in."""
-    if old.trees:
-        schema = schema.with_trees(rows.design.heads, old.trees.width - rows.design.heads)
-        rows = attrs.evolve(rows, design=old.trees.extended(rows.design))
-    schema = attrs.evolve(schema, settled=old.predictor.layout)
-    model = fit_rows(attrs.evolve(settings, trees=False), schema, rows, pool)
-    return attrs.evolve(
-        model,
-        # The trees have seen some of these rows, which makes their residuals too small.
-        noise=old.noise if old.trees else model.noise,
-        effects=old.effects.add(*model.effects.blocks),
-        choice=attrs.evolve(model.choice, trees=old.choice.trees),
-        trees=old.trees,
-        examples=old.examples,
-    )
+    def knows(self, table: Table, owner: str) -> NDArray[np.bool_]:
+        """Return, for each row, whether its group has coefficients of its own."""
+        self.reader.encoder.match(table, owner)
+        keys, owners = self.reader.tasks(table)
+        return self.model.effects.has(keys)[owners]

@@ -12,23 +12,30 @@ from lrl.core.errors import InputError, LrlWarning
 from lrl.mixed.design import Design
 from lrl.mixed.ordering import sorted_design
 from lrl.mixed.schema import Schema
+from lrl.mixed.trees.forest import Inputs
 from lrl.mixed.weights import Weighting
 from lrl.models.targets import Labels, Numbers
 from lrl.tables import frames, ids, targets
 from lrl.tables.encoder import Encoder
 from lrl.tables.frames import Name, Table
 from lrl.tables.levels import Levels
+from lrl.tables.records import Records, as_name, plain_number
+from lrl.tables.times import Clock
 
 MOST_TREE_COLUMNS, MOST_TREE_CLASSES = 2000, 50
 
 
 @attrs.frozen(eq=False)
 class Rows:
-    """A labelled table, encoded: its groups with their keys, and how many rows had no target."""
+    """A labelled table, encoded: its groups with their keys, and how many rows had no target.
+
+    `positions` has each row's place in the table, unless they come from several.
+    """
 
     keys: list[str]
     design: Design
     skipped: int = 0
+    positions: Indices | None = None
 
     def without(self, keys: Collection[str]) -> "Rows":
         """Return the rows of all other groups."""
@@ -51,6 +58,7 @@ class Reader:
         varying: The columns that the user lets vary by task, or None to have them chosen.
         faint: The columns that vary so little, beside their size, that it may be rounding.
         for_trees: Whether rows are also read as trees need them.
+        clock: The column that holds the time, if one does.
     """
 
     task: tuple[Name, ...]
@@ -64,6 +72,7 @@ class Reader:
     varying: tuple[Name, ...] | None = None
     faint: tuple[Name, ...] = ()
     for_trees: bool = False
+    clock: Clock | None = None
 
     @classmethod
     def fit(
@@ -88,7 +97,10 @@ class Reader:
         reader = cls(
             task, encoder, target, name, whole, backend, Weighting(), levels, varying, faint
         )
-        return attrs.evolve(reader, for_trees=_wants_trees(roles.trees, encoder, target))
+        clock = None if roles.time is None else _clock(table, roles, task, counted)
+        return attrs.evolve(
+            reader, for_trees=_wants_trees(roles.trees, encoder, target), clock=clock
+        )
 
     def keeping_constants(self) -> Self:
         """Return a reader under which a feature that has not varied yet may still do so."""
@@ -124,6 +136,29 @@ class Reader:
         """Return the encoded rows, and the codes of their known levels."""
         return self.encoder.transform(table, owner), self._levels(table, None)[1]
 
+    def times(self, table: Table, needed: Any = True) -> Array:
+        """Return each row's time, which is 0 without a clock."""
+        if not self.clock:
+            return np.zeros(table.shape[0])
+        column = self.clock.column
+        if isinstance(table, Records) and (
+            one := plain_number(table.only(column.name), column.kind)
+        ):
+            return np.array([one])
+        (name,) = frames.locate(table, self._names(table, [column.name]))
+        return self.clock.read(frames.cells(table, name), needed)
+
+    @property
+    def cell_width(self) -> int:
+        return len(self.encoder.columns) + (self.clock.calendar_width if self.clock else 0)
+
+    def cells(self, table: Table, owner: str) -> Inputs:
+        """Return the rows as trees read them: a value for each column, and then any calendar."""
+        cells = self.encoder.cells(table, owner)
+        if not self.clock:
+            return cells
+        return np.hstack([cells, self.clock.calendar(self.times(table, False))])
+
     def rows(self, table: Table, y: Any, sample_weight: Any, owner: str) -> tuple[Self, Rows]:
         """Return the rows that have a target and a weight, and a reader that knows their levels."""
         X, (keys, owners) = self.encoder.transform(table, owner), self.tasks(table)
@@ -132,14 +167,21 @@ class Reader:
         labelled = ~np.isnan(Y[:, 0])
         weights = targets.labelled_weights(self._or_default(sample_weight), labelled)
         levels, codes = self._levels(table, weights > 0)
-        whole = np.array([0, len(Y)])
-        design = Design(X=X, Y=Y, weights=weights, starts=whole, codes=codes, factors=levels.owners)
-        if self.for_trees:
-            design = attrs.evolve(design, cells=self.encoder.cells(table, owner))
-        design, kept = sorted_design(design, owners)
+        design = Design(
+            X=X,
+            Y=Y,
+            weights=weights,
+            starts=np.array([0, len(Y)]),
+            codes=codes,
+            factors=levels.owners,
+            cells=self.cells(table, owner) if self.for_trees else np.zeros((len(Y), 0), np.float32),
+            times=self.times(table, weights > 0),
+        )
+        design, positions = sorted_design(design, owners)
+        kept = [keys[k] for k in owners[positions[design.starts[:-1]]].tolist()]
         skipped = int(np.count_nonzero(~labelled))
-        rows = Rows([keys[k] for k in kept.tolist()], self.weighting.apply(design), skipped)
-        return attrs.evolve(self, levels=levels), rows
+        rows = Rows(kept, self.weighting.apply(design), skipped, positions)
+        return self if levels is self.levels else attrs.evolve(self, levels=levels), rows
 
     def first_rows(self, table: Table, y: Any, sample_weight: Any, owner: str) -> tuple[Self, Rows]:
         """Like `rows`, for the training rows, which settle what weights mean."""
@@ -158,15 +200,30 @@ class Reader:
         return self.weighting.unit if sample_weight is None else sample_weight
 
     def _levels(self, table: Table, counted: Any) -> tuple[Levels, Indices]:
+        if not self.levels.columns:
+            return self.levels, np.empty((table.shape[0], 0), np.int64)
         columns = [self._names(table, names) for names in self.levels.columns]
         return self.levels.read(table, columns, counted)
 
     def _names(self, table: Table, wanted: Sequence[Name]) -> Sequence[Name]:
         """Return the table's own names for some columns: by name between frames, or by position."""
-        names = frames.column_names(table)
-        if (self.encoder.named and frames.backend(table)) or set(wanted) <= set(names):
+        if self.encoder.named and frames.has_names(table):
+            return wanted
+        if set(wanted) <= set(names := frames.column_names(table)):
             return wanted
         return [names[self.encoder.inputs.index(name)] for name in wanted]
+
+
+def _clock(table: Table, roles: Any, task: Sequence[Name], weights: Array) -> Clock:
+    if not isinstance(roles.time, str | int | np.integer):
+        raise InputError(f"time is {roles.time!r}. Name one column of numbers or dates.")
+    (name,) = frames.locate(table, [as_name(roles.time)])
+    if name in task:
+        raise InputError(f"The column {name!r} is both the task and the time. Give it one role.")
+    types = roles.types or {}
+    kind = dict(zip(frames.locate(table, types), types.values(), strict=True)).get(name)
+    # As a feature the time may be a category, with an effect for each period.
+    return Clock.fit(name, frames.cells(table, name), weights, None if kind == "category" else kind)
 
 
 def _wants_trees(trees: Any, encoder: Encoder, target: Numbers | Labels) -> bool:

@@ -7,7 +7,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from lrl.core.arrays import Array
-from lrl.core.errors import ComponentError, InputError
+from lrl.models import predicting
 from lrl.models.base import MetaEstimator
 from lrl.models.targets import Numbers
 from lrl.tables import targets
@@ -33,19 +33,8 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
 
         With `return_std`, also return the standard deviation of each row's target, noise included.
         """
-        if return_std and not self._smooth:
-            raise ComponentError("return_std needs a smooth loss. Fit with loss='squared'.")
-        scores, variances = self._predict(X, return_std)
-        target = self._fitted.reader.target
-        predictions = target.center + target.scale * scores[:, 0]
-        if not return_std:
-            return predictions
-        for row in np.flatnonzero(np.isnan(variances))[:1]:
-            raise InputError(
-                f"Row {row} has no interval: its task came from a stream or a cluster after the "
-                "256 MiB kept for intervals were full. Adapt the model to that task's rows first."
-            )
-        return predictions, target.scale * np.sqrt(self._fitted.model.noise * (1 + variances[:, 0]))
+        predictions, deviations = self._predicted(predicting.numbers, X, return_std)
+        return (predictions, deviations) if return_std else predictions
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² over the rows that have a target."""

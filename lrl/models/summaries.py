@@ -1,5 +1,6 @@
 """A fitted model as tables, in the user's own column names and units."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,6 @@ import numpy as np
 from lrl.core.arrays import Array, dense
 from lrl.core.errors import InputError
 from lrl.core.representation import Representation
-from lrl.mixed.effects import MOST_COEFFICIENTS
 from lrl.models.fitted import Fitted
 from lrl.models.reading import Reader
 from lrl.models.targets import Labels
@@ -25,37 +25,17 @@ def leading(B: Representation, k: int) -> Array:
     return np.pad(F * np.sqrt(top) / np.linalg.norm(F[:, 0]), [(0, 0), (0, k - F.shape[1])])
 
 
-def coefficients(fitted: Fitted) -> Any:
-    reader, predictor = fitted.reader, fitted.model.predictor
-    keys, own = fitted.model.coefficients()
-    layout, heads = predictor.layout, len(own)
-    if (size := len(keys) * heads * layout.d) > MOST_COEFFICIENTS:
-        raise InputError(
-            f"This table would have {size:,} cells, and the limit is {MOST_COEFFICIENTS:,}. Make a "
-            "category of many levels a factor, or read its effects from mean_coefficients()."
-        )
-    order, ids = _sorted_ids(reader, reader.task, keys, heads)
-    shared = np.tile(predictor.shared.coef[:, : layout.d], (len(keys), 1))
-    coef = layout.encoded(shared, own[:, order].swapaxes(0, 1).reshape(len(shared), -1))
-    return _in_units(fitted, _with_classes(reader, ids, len(coef)), coef, reader.target.center)
-
-
-def mean_coefficients(fitted: Fitted) -> Any:
-    reader, predictor = fitted.reader, fitted.model.predictor
-    mean = predictor.layout.encoded(predictor.shared.coef, np.atleast_2d(predictor.prior.mean))
-    return _in_units(fitted, _with_classes(reader, [], len(mean)), mean, reader.target.center)
-
-
 def directions(fitted: Fitted, k: int) -> Any:
     prior = fitted.prior
     M = leading(prior.representation, min(k, prior.representation.d))
     columns = [("(direction)", np.arange(1, M.shape[1] + 1)), ("(share)", (M * M).sum(axis=0))]
-    return _in_units(fitted, columns, M.T * np.sqrt(fitted.model.noise / prior.strength), 0)
+    changes = in_units(fitted, M.T * np.sqrt(fitted.model.noise / prior.strength), 0)
+    return frame(fitted.reader, columns + changes)
 
 
 def tree_columns(fitted: Fitted, table: Table, owner: str) -> Any:
     values = dense(fitted.features(table, owner)[0][:, fitted.reader.encoder.width - 1 : -1])
-    return _frame(fitted.reader, list(zip(fitted.tree_names, values.T, strict=True)))
+    return frame(fitted.reader, list(zip(fitted.tree_names, values.T, strict=True)))
 
 
 def factor_effects(fitted: Fitted, factor: Name | Sequence[Name]) -> Any:
@@ -66,12 +46,12 @@ def factor_effects(fitted: Fitted, factor: Name | Sequence[Name]) -> Any:
         remedy = f"The factors are {names}." if names else "Name it in factors=, and fit again."
         raise InputError(f"{factor!r} is not a factor of this model. {remedy}")
     number, heads = known.index(wanted), len(shared.coef)
-    order, ids = _sorted_ids(reader, levels.columns[number], levels.keys_of(number), heads)
+    order, ids = sorted_ids(reader, levels.columns[number], levels.keys_of(number), heads)
     places = fitted.model.predictor.layout.d + np.flatnonzero(levels.owners == number)[order]
     effects, precision = (values[:, places].T.ravel() for values in (shared.coef, shared.precision))
     errors, scale = np.sqrt(shared.noise / precision), reader.target.scale
     columns = [("(effect)", scale * effects), ("(standard error)", scale * errors)]
-    return _frame(reader, _with_classes(reader, ids, len(effects)) + columns)
+    return frame(reader, with_classes(reader, ids, len(effects)) + columns)
 
 
 def factor_deviations(fitted: Fitted) -> dict[str, float]:
@@ -79,6 +59,18 @@ def factor_deviations(fitted: Fitted) -> dict[str, float]:
     deviations = np.sqrt(shared.noise * shared.variances[len(shared.variances) - len(columns) :])
     names = (":".join(map(str, names)) for names in columns)
     return dict(zip(names, (fitted.reader.target.scale * deviations).tolist(), strict=True))
+
+
+def drift(fitted: Fitted) -> dict[str, float] | None:
+    if not (found := fitted.model.predictor.family.drift):
+        return None
+    scale = fitted.reader.target.scale * math.sqrt(found.unit)
+    return {
+        "deviation": scale * math.sqrt(found.variance),
+        "timescale": found.timescale,
+        "smoothness": found.smoothness,
+        "common_step": scale * math.sqrt(found.rate),
+    }
 
 
 def varying(fitted: Fitted) -> tuple[Name, ...]:
@@ -94,23 +86,23 @@ def _column(reader: Reader, name: Name) -> Name:
     return inputs[int(name)] if by_position else name
 
 
-def _with_classes(reader: Reader, columns: Columns, rows: int) -> Columns:
+def with_classes(reader: Reader, columns: Columns, rows: int) -> Columns:
     if isinstance(reader.target, Labels) and len(classes := reader.target.classes) > 2:
         return [*columns, ("(class)", np.resize(classes, rows))]
     return columns
 
 
-def _in_units(fitted: Fitted, columns: Columns, coef: Array, shift: float) -> Any:
-    """Return `columns`, then `coef` in the user's units, with `shift` added to the intercept."""
+def in_units(fitted: Fitted, coef: Array, shift: float) -> Columns:
+    """Return `coef` in the user's units, with `shift` added to the intercept."""
     encoder, scale = fitted.reader.encoder, fitted.reader.target.scale
     encoded, of_trees = np.hsplit(coef[:, :-1], [encoder.width - 1])
     slopes = encoded / encoder.scale * scale
     intercept = coef[:, -1] * scale - slopes @ encoder.center + shift
     features = zip(encoder.names + fitted.tree_names, [*slopes.T, *of_trees.T * scale], strict=True)
-    return _frame(fitted.reader, [*columns, ("(intercept)", intercept), *features])
+    return [("(intercept)", intercept), *features]
 
 
-def _frame(reader: Reader, columns: Columns) -> Any:
+def frame(reader: Reader, columns: Columns) -> Any:
     named: dict[str, Any] = {}
     for name, values in columns:
         # A column "colour=red" may stand beside a column "colour" that has the level "red".
@@ -120,7 +112,7 @@ def _frame(reader: Reader, columns: Columns) -> Any:
     return make_frame(named, reader.backend)
 
 
-def _sorted_ids(
+def sorted_ids(
     reader: Reader, names: Sequence[Name], keys: Sequence[str], heads: int
 ) -> tuple[list[int], Columns]:
     """Return the order of these keys, and the columns of their ids in it, each once a head."""

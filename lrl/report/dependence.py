@@ -4,6 +4,7 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array
+from lrl.mixed.model import Query
 from lrl.mixed.trees.columns import with_columns
 from lrl.mixed.trees.forest import Inputs
 from lrl.mixed.trees.inputs import commonest
@@ -85,5 +86,7 @@ def _scores(fitted: Fitted, j: int, value: float) -> tuple[Array, Array]:
     cells[:, j] = value
     X = fitted.reader.encoder.from_cells(cells)
     X = with_columns(X, model.trees.columns(X, cells, examples.codes))
-    own = model.predict(X, examples.codes, list(examples.keys), examples.owners, False)[0]
+    # At a time that is so far off, a drifting level has reverted to 0.
+    never = np.full(len(X), np.finfo(np.float64).max)
+    own = model.predict(Query(X, examples.codes, never, examples.keys, examples.owners), False)[0]
     return model.predictor.mean_scores(X, examples.codes), own

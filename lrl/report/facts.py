@@ -10,10 +10,18 @@ from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
 from lrl.core.representation import Representation
 from lrl.models.base import MetaEstimator
+from lrl.models.coefficients import shared_effects
 from lrl.models.evaluation import Evaluation
 from lrl.tables.ids import split_key
 
-METHODS = {"shared": "Shared (lrl)", "pooled": "One pooled model", "alone": "Each task alone"}
+_METHODS = {
+    "shared": "Shared (lrl)",
+    "pooled": "One pooled model",
+    "alone": "Each task alone",
+    "boosted": "Boosted trees",
+    "latest": "Latest value",
+}
+MOST_EFFECTS = 25
 MOST_FEATURES, MOST_POINTS = 15, 2000
 
 
@@ -42,6 +50,28 @@ def label(name: object, width: int = 28) -> str:
     # The middle goes, since the levels of one long-named column differ only at the end.
     start, end = (set_cell_size(part, (width - 1) // 2).rstrip() for part in (text, text[::-1]))
     return f"{start}…{end[::-1]}"
+
+
+def method(name: str) -> str:
+    return _METHODS.get(name) or label(name, 22)
+
+
+def effects(model: MetaEstimator) -> tuple[list[tuple[str, list[float]]], int]:
+    """Return the largest shared effects, in the table's order, and how many there are in all.
+
+    Each is its name, with its mean, its 90% interval or NaNs, and its deviation across tasks.
+    """
+    names, found = shared_effects(model._fitted, 0.9)
+    # An effect's size is per standard deviation of its feature. The intercept is always shown.
+    sizes, scales = np.hypot(found[:, :, 0], found[:, :, 3]), model.encoder_.scale
+    sizes[:, 1 : 1 + len(scales)] *= np.nan_to_num(scales, posinf=0)
+    sizes[:, 0] = np.inf if len(found) == 1 else sizes[:, 0]
+    rows = []
+    for place in np.sort(np.argsort(-sizes, axis=None, kind="stable")[:MOST_EFFECTS]).tolist():
+        head, k = divmod(place, len(names))
+        of = f", for {label(model.classes_[head], 14)}" if len(found) > 1 else ""
+        rows.append((label(names[k], 40) + of, found[head, k].tolist()))
+    return rows, sizes.size
 
 
 def eigenvalues(B: Representation) -> Array:

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from lrl.core.results import Status
 from lrl.models.base import MetaEstimator
 from lrl.models.evaluation import Evaluation
+from lrl.models.evaluation.trial import parts
 from lrl.report import facts, plots
 
 # Text stays text, so that the browser finds a font for any script. The salt fixes the SVG's ids.
@@ -22,15 +23,19 @@ def html(model: MetaEstimator, evaluation: Evaluation) -> str:
     """Return a self-contained page on whether sharing helps, and on what was learned.
 
     Args:
-        model: A fitted `MetaRegressor` or `MetaClassifier`.
+        model: A fitted `MetaRegressor` or `MetaClassifier`, or a `Pipeline` that ends in one.
         evaluation: What `lrl.evaluate` returned for the same table.
     """
+    model = parts(model)[1]
     facts.check_model(model)
     facts.check_evaluation(evaluation)
     with matplotlib.style.context(["default", _SVG]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from|Matplotlib currently does")
-        of_model = (plots.spectrum, plots.directions, plots.task_map, plots.convergence)
+        of_model = (plots.spectrum, plots.directions, plots.task_map)
         images = {plot.__name__: _embedded(plot(model)) for plot in of_model}
+        # Often the first certificate is good enough, and then there is no curve to draw.
+        if len(model.optimum_.history) > 1:
+            images["convergence"] = _embedded(plots.convergence(model))
         if model._fitted.model.trees:
             images["curves"] = _embedded(plots.curves(model))
         images["few_shot"] = _embedded(plots.few_shot(evaluation))
@@ -47,6 +52,8 @@ def html(model: MetaEstimator, evaluation: Evaluation) -> str:
         evaluation=evaluation,
         images=images,
         facts=facts,
+        clock=model._fitted.reader.clock,
+        effects=facts.effects(model),
         task=model._fitted.reader.task,
         heads=model._fitted.reader.target.heads,
         shares=shares,

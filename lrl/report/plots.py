@@ -1,5 +1,7 @@
 """The report's plots. Each is a new `Figure` that pyplot knows nothing of."""
 
+from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from lrl.core.errors import InputError
 from lrl.models.base import MetaEstimator
-from lrl.models.evaluation import Evaluation
+from lrl.models.evaluation.results import Evaluation, Forecasts
 from lrl.report import dependence, facts
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -23,20 +25,42 @@ _MOST_BARS = 20
 
 
 def few_shot(evaluation: Evaluation) -> Figure:
-    """Plot a new task's error against its labelled rows, beside both baselines."""
+    """Plot a new task's error against its labelled rows, and any forecasts' against the horizon."""
     facts.check_evaluation(evaluation)
-    figure, (axes,) = _figure(3.8)
-    styles = zip(facts.METHODS.items(), (_BLUE, _RED, _GREY), ("o-", "s--", "^:"), strict=True)
-    for (method, name), colour, style in styles:
-        error, spread = evaluation.error[method], evaluation.standard_error[method]
-        axes.errorbar(evaluation.shots, error, spread, fmt=style, c=colour, capsize=3, label=name)
-    axes.set_xscale("log", base=2)
-    ticks = evaluation.shots[:: 1 + len(evaluation.shots) // 12]
+    shots, ahead = evaluation.shots, evaluation.forecasts
+    figure, (axes, *others) = _figure(3.8, 2 if ahead else 1)
+    if shots[0]:
+        axes.set_xscale("log", base=2)
+    else:
+        axes.set_xscale("symlog", base=2, linthresh=1, linscale=0.5)
+    _draw_errors(axes, shots, evaluation)
+    ticks = shots[:: 1 + len(shots) // 12]
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
-    axes.set(xlabel="Labelled rows of a new task", ylabel=f"{evaluation.metric} (lower is better)")
-    _legend(figure)
+    axes.set_xlabel("Labelled rows of a new task")
+    better = "higher" if evaluation.higher_is_better else "lower"
+    axes.set_ylabel(f"{facts.label(evaluation.metric)} ({better} is better)", **_PLAIN)
+    if ahead:
+        _draw_errors(others[0], ahead.horizons, ahead)
+        others[0].set_xlabel(f"A forecast's horizon, in {facts.label(ahead.unit)}", **_PLAIN)
+    legend = _legend(
+        figure,
+        handles=axes.containers,
+        labels=["method"] * len(evaluation.error),
+        ncols=4 - (len(evaluation.error) > 4),
+    )
+    for text, name in zip(legend.get_texts(), evaluation.error, strict=True):
+        text.set(text=facts.method(name), **_PLAIN)
     return figure
+
+
+def _draw_errors(axes: Axes, places: Sequence[float], found: Evaluation | Forecasts) -> None:
+    styles = zip(cycle((_BLUE, _RED, _GREY, *_COLOURS[2:])), cycle(("o-", "s--", "^:", "D-.")))
+    for (name, errors), (colour, style) in zip(found.error.items(), styles, strict=False):
+        look: dict[str, Any] = {"c": colour, "capsize": 3, "zorder": 2 + (name == "shared")}
+        axes.errorbar(
+            places, errors, found.standard_error[name], fmt=style, label=facts.method(name), **look
+        )
 
 
 def curves(model: MetaEstimator) -> Figure:

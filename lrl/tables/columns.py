@@ -42,10 +42,10 @@ class Column:
         if len(cells) > _PROBE and not cells.quantity:
             # Free text shows in the first rows: refuse it before reading millions more.
             head = cells.head(_PROBE)
-            if (chosen or _infer(head, weights[:_PROBE])) == "category":
+            if (chosen or infer(head, weights[:_PROBE])) == "category":
                 _levels(head, weights[:_PROBE])
         cells.refuse_containers()
-        kind = chosen or _infer(cells, weights)
+        kind = chosen or infer(cells, weights)
         if kind != "category":
             return cls(name, kind)
         levels, rows = _levels(cells, weights)
@@ -119,7 +119,7 @@ def _levels(cells: Cells, weights: Floats) -> tuple[set[str], int]:
     return levels, sum(count for _, count in seen)
 
 
-def _infer(cells: Cells, weights: Floats) -> Kind:
+def infer(cells: Cells, weights: Floats) -> Kind:
     """The kind of most of the cells. Reading the column then refuses the others."""
     if quantity := cells.quantity:
         return quantity if (cells.present() & (weights > 0)).any() else "empty"

@@ -17,12 +17,13 @@ from lrl.tables.frames import (
     MAX_DENSE_COLUMNS,
     Name,
     Table,
-    backend,
     cells,
     column_names,
+    has_names,
     listing,
     locate,
 )
+from lrl.tables.records import Records, plain_number, plain_text
 
 Sparse: TypeAlias = "sparse.csr_array[np.float64]"
 
@@ -63,7 +64,7 @@ class Encoder:
         types: Mapping[Name, Kind] | None = None,
     ) -> "Encoder":
         """Learn from the rows of positive weight. `types` overrides the kinds inferred."""
-        inputs, named = tuple(column_names(table)), backend(table) is not None
+        inputs, named = tuple(column_names(table)), has_names(table)
         if named and len(inputs) > MAX_FRAME_COLUMNS:
             raise InputError(
                 f"X has {len(inputs):,} columns, and a frame may have {MAX_FRAME_COLUMNS:,}. "
@@ -149,6 +150,8 @@ class Encoder:
 
     def transform(self, table: Table, owner: str = "the model") -> "Floats | Sparse":
         """A new matrix of `width` columns. Whether it is sparse was settled by `fit`."""
+        if isinstance(table, Records) and (row := self._transform_record(table)):
+            return np.array([row])
         names = self.match(table, owner)
         if self.fill is not None:
             return self._transform_wide(table, names, self.fill)
@@ -180,10 +183,20 @@ class Encoder:
             first += column.width
         return out
 
+    def mostly_unseen(self, table: Table, owner: str) -> list[Name]:
+        """The categories in which most rows have a value that is none of the levels."""
+        return [
+            column.name
+            for column, name in zip(self.columns, self.match(table, owner), strict=True)
+            if column.kind == "category"
+            for given in [cells(table, name)]
+            if np.mean((column.codes(given) < 0) & given.present()) > 0.5
+        ]
+
     def from_cells(self, values: NDArray[np.float32]) -> Floats:
-        """The dense encoding of rows that `cells` has read."""
+        """The dense encoding of rows that `cells` has read, and that may have more values after."""
         blocks, first = [], 0
-        for column, own in zip(self.columns, values.T[:, :, None], strict=True):
+        for column, own in zip(self.columns, values.T[:, :, None], strict=False):
             span, first = slice(first, first + column.width), first + column.width
             if column.kind == "category":
                 levels = (own == np.arange(column.width)) - self.center[span]
@@ -195,7 +208,7 @@ class Encoder:
     def match(self, table: Table, owner: str) -> list[Name]:
         """The table's name for each column: by name between frames, and else by position."""
         wanted = [column.name for column in self.columns]
-        if self.named and backend(table):
+        if self.named and has_names(table):
             return locate(table, wanted, by_position=False)
         if table.shape[1] != len(self.inputs):
             raise InputError(
@@ -203,17 +216,33 @@ class Encoder:
                 "features as input. Pass the columns that it was fitted on, in the same order."
             )
         given = column_names(table)
-        if not self.named and (not backend(table) or set(given) == set(self.inputs)):
+        if not self.named and (not has_names(table) or set(given) == set(self.inputs)):
             return wanted
         renamed = dict(zip(self.inputs, given, strict=True))
         return [renamed[name] for name in wanted]
+
+    def _transform_record(self, table: Records) -> list[float] | None:
+        if not self.named or _many_levels(self.columns):
+            return None
+        raw: list[float] = []
+        for column in self.columns:
+            cell = table.only(column.name)
+            if column.kind == "category" and (text := plain_text(cell)) in column.levels:
+                raw += [level == text for level in column.levels]
+            elif (value := plain_number(cell, column.kind)) is not None:
+                raw.append(value)
+            else:
+                return None
+        moments = zip(raw, self.center.tolist(), self.scale.tolist(), strict=True)
+        row = [*((value - center) / scale for value, center, scale in moments), 1.0]
+        return row if table.shape[0] == 1 and max(map(abs, row)) <= FURTHEST else None
 
     def _transform_dense(self, table: Table, names: list[Name]) -> Floats:
         out = np.empty((table.shape[0], self.width))
         numeric = isinstance(table, np.ndarray) and table.dtype.kind in "biuf"
         whole = numeric and all(column.kind in ("number", "empty") for column in self.columns)
         sources = [] if whole else self._sources(table, names)
-        center, scale = np.append(self.center, 0), np.append(self.scale, 1)
+        center, scale = np.concatenate([self.center, [0]]), np.concatenate([self.scale, [1]])
         step = max(_BLOCK // self.width, 256)
         for start in range(0, len(out), step):
             rows = slice(start, start + step)

@@ -1,21 +1,25 @@
-"""Frames, arrays and sparse matrices behind one small set of operations."""
+"""Frames, records, arrays and sparse matrices behind one small set of operations."""
 
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from numbers import Integral
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any, Literal, TypeAlias, TypeGuard, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from lrl.core.arrays import stack
 from lrl.core.errors import InputError, LrlWarning
 from lrl.tables.cells import Cells
+from lrl.tables.records import Records, as_name
 
-Table: TypeAlias = "nw.DataFrame[Any] | NDArray[Any] | sparse.csr_array[Any, tuple[int, int]]"
+Table: TypeAlias = (
+    "nw.DataFrame[Any] | Records | NDArray[Any] | sparse.csr_array[Any, tuple[int, int]]"
+)
 Backend = Literal["pandas", "polars"]
 Name = str | int
 
@@ -25,9 +29,9 @@ MAX_DENSE_COLUMNS = 128
 
 def as_table(X: Any, title: str = "X") -> Table:
     """A checked view of X, which may share its memory and so must never be written to."""
-    if (frame := _as_frame(X)) is not None:
-        _check_shape(frame.shape, title)
-        return frame
+    if (named := _as_records(X, title) or _as_frame(X, title)) is not None:
+        _check_shape(named.shape, title)
+        return named
     array: Any = X if sparse.issparse(X) else as_array(X, title)
     _check_shape(array.shape, title)
     if array.dtype.kind == "c":
@@ -57,13 +61,32 @@ def as_array(values: Any, title: str) -> NDArray[Any]:
     return array.astype(object) if array.dtype.kind == "T" else array
 
 
-def _as_frame(X: Any) -> "nw.DataFrame[Any] | None":
+def _as_records(X: Any, title: str) -> Records | None:
+    if isinstance(X, Records):
+        return X
+    if _is_dict(X):
+        is_columns = all(
+            not isinstance(v, float | str | bytes) and np.iterable(v) for v in X.values()
+        )
+        return None if X and is_columns else Records.of([X], title)
+    return Records.of(X, title) if isinstance(X, list | tuple) and X and _is_dict(X[0]) else None
+
+
+def _is_dict(X: Any) -> bool:
+    # One of SciPy's sparse formats is a dict.
+    return type(X) is dict or (isinstance(X, Mapping) and not sparse.issparse(X))
+
+
+def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | None":
+    if _is_dict(X):
+        if len({len(column) for column in X.values()}) > 1:
+            raise InputError(f"The columns of {title} differ in length. Make them equal.")
+        X = make_frame({str(name): as_array(column, title) for name, column in X.items()}, None)
     if isinstance(X, nw.DataFrame):
         X = X.to_native()
     if nw.dependencies.is_pandas_dataframe(X):
-        # Labels such as tuples and dates become text, which a model file can hold.
         given = X.columns.tolist()
-        names = [int(name) if isinstance(name, Integral) else str(name) for name in given]
+        names = list(map(as_name, given))
         if repeated := [name for name, n in Counter(map(str, names)).items() if n > 1]:
             raise InputError(f"More than one column is named {listing(repeated)}. Rename them.")
         return _wrap(X if names == given else X.set_axis(names, axis=1))
@@ -80,10 +103,12 @@ def _wrap(native: Any) -> "nw.DataFrame[Any]":
 
 
 def _check_shape(shape: tuple[int, ...], title: str) -> None:
+    shape = (0, 0) if shape == (0,) else shape
     if len(shape) != 2:
         raise InputError(
             f"{title} must be a data frame or a 2-D array, but its shape is {shape}. Reshape your "
-            "data with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+            "data with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row. "
+            "One row may also be a dict."
         )
     if 0 in shape:
         lacking = "feature(s)" if shape[0] else "sample(s)"
@@ -102,9 +127,13 @@ def backend(table: Table) -> Backend | None:
     return "polars" if table.implementation.is_polars() else None
 
 
+def has_names(table: Table) -> TypeGuard["nw.DataFrame[Any] | Records"]:
+    return isinstance(table, Records | nw.DataFrame)
+
+
 def column_names(table: Table) -> list[Name]:
-    """A frame's column names, or an array's positions."""
-    return list(table.columns if isinstance(table, nw.DataFrame) else range(table.shape[1]))
+    """The names of the columns, or an array's positions."""
+    return list(table.columns if has_names(table) else range(table.shape[1]))
 
 
 def locate(table: Table, wanted: Iterable[Name], *, by_position: bool = True) -> list[Name]:
@@ -118,7 +147,7 @@ def locate(table: Table, wanted: Iterable[Name], *, by_position: bool = True) ->
             found.append(known[str(name)])
         elif by_position and isinstance(name, Integral) and -len(names) <= int(name) < len(names):
             found.append(names[int(name)])
-        elif backend(table):
+        elif has_names(table):
             raise InputError(f"Column {name!r} is missing. The columns are {listing(names)}.")
         else:
             raise InputError(
@@ -131,6 +160,8 @@ def locate(table: Table, wanted: Iterable[Name], *, by_position: bool = True) ->
 def cells(table: Table, name: Name) -> Cells:
     """One column, by the table's own name for it."""
     title = f"column {name!r}"
+    if isinstance(table, Records):
+        return Cells(title, np.fromiter(table.columns[name], object))
     if isinstance(table, nw.DataFrame):
         if backend(table) == "pandas":
             return Cells.from_pandas(title, table.to_native()[name])
@@ -142,7 +173,20 @@ def cells(table: Table, name: Name) -> Cells:
 
 def take(table: Table, rows: NDArray[np.integer[Any]]) -> Table:
     """The given rows, in the given order."""
+    if isinstance(table, Records):
+        columns = {name: [own[k] for k in rows] for name, own in table.columns.items()}
+        return Records(columns, (len(rows), len(columns)))
     return table[rows, :]
+
+
+def stacked(tables: list[Any]) -> Table:
+    """The rows of frames, or of arrays, that have the same columns."""
+    return nw.concat(tables) if isinstance(tables[0], nw.DataFrame) else stack(tables)  # type: ignore[no-any-return]
+
+
+def native(table: Table) -> Any:
+    """The table as other libraries take it. Records become a frame."""
+    return _named(table, None).to_native() if has_names(table) else table
 
 
 def make_frame(columns: Mapping[str, Any], backend: Backend | None) -> Any:
@@ -161,10 +205,11 @@ def make_frame(columns: Mapping[str, Any], backend: Backend | None) -> Any:
 
 def check_alignment(X: Any, **beside: Any) -> None:
     """Give a notice if pandas' indexes show that values beside X are out of step with it."""
-    index = _index(X)
+    if isinstance(X, Records) or (index := _index(X)) is None:
+        return
     for name, values in beside.items():
         other = _index(values)
-        if index is None or other is None or len(index) != len(other) or index.equals(other):
+        if other is None or len(index) != len(other) or index.equals(other):
             continue
         # Labels that are all different say nothing, and nor does a reset index beside a subset's.
         common, counting = index.isin(other), np.arange(len(index))
@@ -236,5 +281,6 @@ def _named(table: Table, library: Backend | None) -> "nw.DataFrame[Any]":
             f"A sparse X of over {MAX_DENSE_COLUMNS} columns is too wide to become a frame. "
             "Stack its rows with scipy.sparse.vstack, and add the task as a column of numbers."
         )
-    columns = {f"x{name}": cells(table, name).values for name in column_names(table)}
+    prefix = "" if has_names(table) else "x"
+    columns = {f"{prefix}{name}": cells(table, name).values for name in column_names(table)}
     return _wrap(make_frame(columns, library))

@@ -8,6 +8,7 @@ import numpy as np
 
 from lrl.tables.cells import Codes, renumber
 from lrl.tables.frames import Name, Table, backend, cells, locate
+from lrl.tables.records import Records, plain_text
 
 _join = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -27,6 +28,10 @@ def task_ids(
     The key is "" for no column, the id's canonical text for one, and a JSON list for several.
     If ids are `optional`, a row that lacks one has the place -1, and is otherwise refused.
     """
+    if isinstance(table, Records) and table.shape[0] == 1:
+        texts = [plain_text(table.only(name)) for name in task_columns(task)]
+        if texts and texts[0] and all(texts):
+            return [_join(texts) if len(texts) > 1 else texts[0]], np.zeros(1, np.int64)
     columns = [_ids(table, name, optional) for name in locate(table, task_columns(task))]
     if len(columns) == 1:
         return columns[0]

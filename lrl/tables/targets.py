@@ -12,6 +12,7 @@ from scipy import sparse
 from lrl.core.errors import InputError
 from lrl.tables.cells import FURTHEST, TOO_FAR, Cells, Codes, Floats
 from lrl.tables.frames import as_array, as_table, cells, column_names, listing
+from lrl.tables.records import plain_number
 
 
 def target_name(y: Any) -> str | None:
@@ -28,6 +29,12 @@ def numbers(y: Any, n_rows: int) -> Floats:
 
 def standardised(y: Any, n_rows: int, center: float, scale: float) -> Floats:
     """Regression targets as (y − center) / scale."""
+    if (
+        n_rows == 1
+        and (one := plain_number(y)) is not None
+        and abs(one - center) <= FURTHEST * scale
+    ):
+        return np.array([(one - center) / scale])
     with np.errstate(over="ignore"):
         values = (numbers(y, n_rows) - center) / scale
     for row in np.flatnonzero(np.abs(values) > FURTHEST)[:1]:
@@ -73,6 +80,8 @@ def row_weights(sample_weight: Any, n_rows: int) -> Floats:
     """A weight for each row: finite, not negative, and not all zero. None gives ones."""
     if sample_weight is None:
         return np.ones(n_rows)
+    if (common := plain_number(sample_weight)) and common > 0:
+        return np.full(n_rows, common)
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
     column = _vector(sample_weight, "sample_weight")
@@ -88,9 +97,13 @@ def row_weights(sample_weight: Any, n_rows: int) -> Floats:
 def _target(y: Any, n_rows: int) -> Cells:
     if y is None:
         raise InputError("This call requires y to be passed, but the target y is None.")
-    column = _vector(y, "y")
+    column = _vector([y] if n_rows == 1 and _is_one_value(y) else y, "y")
     _check_length(column, n_rows)
     return column
+
+
+def _is_one_value(y: Any) -> bool:
+    return isinstance(y, str) or not (np.iterable(y) or hasattr(y, "shape")) or np.isscalar(y)
 
 
 def _vector(values: Any, role: str) -> Cells:

@@ -1,4 +1,4 @@
-"""All that touches LightGBM, which bins the inputs and fits each tree to given gradients."""
+"""The model's only use of LightGBM, which bins the inputs and fits each tree to given gradients."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -27,15 +27,16 @@ _PARAMETERS = {
 }
 
 
-def _lightgbm() -> Any:
+def lightgbm() -> Any:
     try:
-        import lightgbm
+        import lightgbm as library
     except (ImportError, OSError) as error:
         raise ComponentError(
-            f"Fitting trees needs LightGBM, which did not load ({error}). Install lightgbm and its "
-            "OpenMP library, which is libomp on macOS and libgomp on Linux."
+            f"Trees, and evaluate's baselines, need LightGBM, which did not load ({error}). "
+            "Install lightgbm and its OpenMP library, which is libomp on macOS and libgomp on "
+            "Linux."
         ) from None
-    return lightgbm
+    return library
 
 
 def can_split(inputs: Inputs) -> bool:
@@ -46,7 +47,7 @@ def can_split(inputs: Inputs) -> bool:
 
 def binned(inputs: Inputs, categories: Indices, subsets: Sequence[Indices]) -> list[Any]:
     """Return a data set for each subset of the rows. All have the same bins."""
-    whole = _lightgbm().Dataset(
+    whole = lightgbm().Dataset(
         inputs, np.zeros(len(inputs)), categorical_feature=categories.tolist(), params=_PARAMETERS
     )
     return [whole.subset(rows.tolist(), _PARAMETERS).construct() for rows in subsets]
@@ -61,7 +62,7 @@ class Booster:
 
     def __init__(self, data: Any, outputs: int, seed: int, **parameters: Any) -> None:
         parameters = _PARAMETERS | {"num_class": outputs, "seed": seed} | parameters
-        self.model = _lightgbm().Booster(parameters, data)
+        self.model = lightgbm().Booster(parameters, data)
         self.sums, self._taken = np.zeros((outputs, data.num_data())), 0
 
     def set_rate(self, rate: float) -> None:

@@ -9,7 +9,6 @@ from lrl.core.arrays import Array, Indices
 from lrl.core.results import Progress, Reporter
 from lrl.mixed.schema import Mask
 from lrl.mixed.trees.booster import Booster
-from lrl.mixed.trees.folds import rows_of
 from lrl.mixed.trees.forest import Forest, Inputs
 from lrl.mixed.trees.marginal import Fixed, Marginal
 from lrl.training.passes import Threads
@@ -39,7 +38,7 @@ class Trainer:
         self.refit(fixed)
 
     def refit(self, fixed: Fixed) -> None:
-        self.marginal = Marginal(attrs.evolve(fixed, design=rows_of(fixed.design, self.rows)))
+        self.marginal = Marginal(attrs.evolve(fixed, design=fixed.design.subset(self.rows)))
 
     @property
     def values(self) -> Array:

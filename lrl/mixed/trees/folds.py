@@ -40,11 +40,6 @@ def deal(design: Design, rng: np.random.Generator) -> Indices:
     return folds
 
 
-def rows_of(design: Design, rows: Indices) -> Design:
-    """Return these rows, which are in rising order, in the groups that have any."""
-    return design.select(rows, np.unique(np.searchsorted(rows, design.starts)))
-
-
 @attrs.frozen(eq=False)
 class Assignment:
     """Each row's fold, with the groups' keys, so that a worker can find those of its own rows."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from lrl.core.arrays import Indices
 from lrl.mixed import holdout, planning
+from lrl.mixed.choice import Stage
 from lrl.mixed.design import Design
 from lrl.mixed.layout import LEVELS
 from lrl.mixed.plan import Plan
@@ -15,33 +16,12 @@ from lrl.mixed.schema import Schema
 from lrl.mixed.settings import Settings
 from lrl.mixed.trees.booster import can_split
 from lrl.mixed.trees.columns import Trees
-from lrl.mixed.trees.folds import UNSEEN, deal, rows_of
+from lrl.mixed.trees.folds import UNSEEN, deal
 from lrl.mixed.trees.growing import Grower, Grown
 from lrl.training.passes import Threads
 
 # As shares of the held-out loss: what a stage must save, and what counts as no change.
 _LEAST_GAIN, _HARMLESS = 0.002, 0.005
-
-
-@attrs.frozen
-class Stage:
-    """What one stage of trees came to.
-
-    Attributes:
-        name: "curve" or "directions".
-        rounds: The rounds of boosting that were kept, which is 0 if the stage was left out.
-        gain: The share of the held-out loss that it saved, after the stages before it.
-    """
-
-    name: str
-    rounds: int = 0
-    gain: float = 0.0
-
-    def __str__(self) -> str:
-        if not self.rounds:
-            return f"Trees for the {self.name}: left out, as no held-out rows showed a gain."
-        gain = f"which cut the held-out loss by {self.gain:.1%}"
-        return f"Trees for the {self.name}: {self.rounds} rounds, {gain}."
 
 
 @attrs.frozen(eq=False)
@@ -61,23 +41,34 @@ class Planned:
     folds: Indices | None = None
     stages: tuple[Stage, ...] = ()
 
+    @property
+    def depth(self) -> int:
+        """The number of stages up to the last one that it has."""
+        return max((k for k, stage in enumerate(self.stages, 1) if stage.rounds), default=0)
 
-def plan(settings: Settings, schema: Schema, design: Design, threads: Threads) -> Planned:
-    """Return the plan that predicts best, with trees if the settings allow them."""
+
+def plans(
+    settings: Settings, schema: Schema, design: Design, threads: Threads, most: int = 2
+) -> list[Planned]:
+    """Return the linear plan, and then each with more trees that predicts held-out groups better.
+
+    Only the first `most` stages are tried.
+    """
     best = Planned(*planning.plan(settings, schema, design, threads), schema, design)
     if not settings.trees:
-        return best
+        return [best]
     stages = [Stage("curve"), Stage("directions")]
+    kept = [best := attrs.evolve(best, stages=tuple(stages))]
     dealt = deal(design, np.random.default_rng(settings.seed))
     seen = np.flatnonzero(dealt != UNSEEN)
-    sample, folds = design if len(seen) == len(dealt) else rows_of(design, seen), dealt[seen]
+    sample, folds = design if len(seen) == len(dealt) else design.subset(seen), dealt[seen]
     grower = Grower(settings, schema, sample, folds, threads)
     if folds.min() == folds.max() or not can_split(grower.inputs):
-        return attrs.evolve(best, stages=tuple(stages))
+        return kept
     rival = best.plan if sample is design else planning.plan(settings, schema, sample, threads)[1]
     can_differ = len(sample) >= holdout.FOLDS and sample.sizes.max() > 1
     can_differ &= schema.asked is None or schema.asked.any()
-    for k in range(1 + can_differ):
+    for k in range(min(1 + can_differ, most)):
         if not (grown := grower.directions(best.trees) if k else grower.curve()):
             continue
         trees = grown.trees
@@ -85,9 +76,10 @@ def plan(settings: Settings, schema: Schema, design: Design, threads: Threads) -
         rows = trees.extended(sample, folds)
         found = planning.plan(settings, wider, rows, threads, rival.effort)
         if (gain := _gain(rival, found[1], grown, sample, best.trees is None)) > 0:
-            best, rival = Planned(*found, wider, rows, trees, dealt), found[1]
             stages[k] = Stage(stages[k].name, grown.rounds, gain)
-    return attrs.evolve(best, stages=tuple(stages))
+            best, rival = Planned(*found, wider, rows, trees, dealt, tuple(stages)), found[1]
+            kept.append(best)
+    return kept
 
 
 def _gain(before: Plan, after: Plan, grown: Grown, design: Design, is_first: bool) -> float:

@@ -12,8 +12,8 @@ from lrl.core.errors import InputError
 from lrl.models.classifier import MetaClassifier
 from lrl.models.embedding import FewShotEmbedding
 from lrl.models.regressor import MetaRegressor
-from lrl.models.storage import format1
-from lrl.models.storage.format2 import Header, built, pack, unpack
+from lrl.models.storage.format2 import Header, built, pack
+from lrl.models.storage.formats import unpack_any
 from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import recipe
 
@@ -57,10 +57,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         if isinstance(model, FewShotEmbedding):
             model._restore(header, arrays)
         else:
-            current = (
-                format1.upgraded(header, arrays) if header["format"] == 1 else (header, arrays)
-            )
-            model._set_fitted(unpack(*current))
+            model._set_fitted(unpack_any(header, arrays))
         model.notes_ = header["notes"]
     return model
 

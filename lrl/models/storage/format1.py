@@ -30,6 +30,7 @@ def upgraded(
             "varying": None,
             "faint": [],
             "for_trees": False,
+            "time": None,
         },
         "history": [
             {"passes": passes, "upper": upper, "lower": lower, "probabilistic": probabilistic}
@@ -45,6 +46,11 @@ def upgraded(
         },
         "stages": [],
         "noise": noise,
+        "group_noise": None,
+        "freedom": 1e300,
+        "unknown_calibration": old["choice"]["calibration"],
+        "drift": None,
+        "forecasting": None,
         "rows": rows,
         "skipped": skipped,
         "shared_noise": 1.0,
@@ -67,7 +73,24 @@ def upgraded(
         n = len(stored["early.weights"])
         arrays |= {"early.copies": np.ones(n, np.int64), "early.codes": np.zeros((n, 0), np.int64)}
         arrays["early.cells"] = np.zeros((n, 0), np.float32)
+        arrays["early.times"] = np.zeros(n)
+    for k, heads in enumerate(old["blocks"]):
+        arrays |= _block(f"block{k}", heads, stored)
     return header, arrays
+
+
+def _block(name: str, heads: int, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what format 2 adds to a block: its groups' totals, and a column of residuals.
+
+    Neither was stored. A group had at least the rows of its evidence, and residuals of 0 are
+    harmless, since all groups share one noise.
+    """
+    totals = np.zeros((stored[f"{name}.coef"].shape[1], 3))
+    if heads:
+        totals[:, :2] = np.diff(stored[f"{name}.evidence0.starts"])[:, None]
+    is_dense = f"{name}.evidence0" in stored
+    parts = [f"{name}.evidence{head}" for head in range(heads * is_dense)]
+    return {f"{name}.totals": totals} | {p: np.pad(stored[p], [(0, 0), (0, 1)]) for p in parts}
 
 
 def _is_sparse(encoder: Mapping[str, Any]) -> bool:

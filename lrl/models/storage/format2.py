@@ -13,33 +13,41 @@ from lrl.core import archive
 from lrl.core.archive import Arrays
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Status
+from lrl.mixed.choice import Choice, Stage
 from lrl.mixed.design import Design
-from lrl.mixed.effects import Block, Effects
+from lrl.mixed.effects import Effects
 from lrl.mixed.family import Family
 from lrl.mixed.layout import Layout
-from lrl.mixed.model import Choice, Model
-from lrl.mixed.posterior import Evidence
+from lrl.mixed.model import Model
+from lrl.mixed.noise import GRID, GroupNoise
 from lrl.mixed.predictor import Predictor
 from lrl.mixed.priors import Prior
-from lrl.mixed.shared import Shared
+from lrl.mixed.shared import ExactBlock, Shared
 from lrl.mixed.stream import Stream
-from lrl.mixed.trees.stages import Stage
+from lrl.mixed.time.drift import Drift
+from lrl.mixed.time.forecasts import Forecasting
 from lrl.mixed.weights import Weighting
 from lrl.models.fitted import Fitted
 from lrl.models.reading import Reader, Rows
-from lrl.models.storage import trees, values
+from lrl.models.storage import groups, trees, values
 from lrl.models.storage.values import indices, numbers, require
 from lrl.models.targets import Labels, Numbers
 from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import component, recipe
+from lrl.tables.columns import Column
 from lrl.tables.encoder import Encoder
 from lrl.tables.levels import Levels
+from lrl.tables.spelling import READERS
+from lrl.tables.times import Clock
 
 Header = dict[str, Any]
 _CHOICE = ("strength", "refinement", "training_strength", "mean_ridge", "calibration")
 _STAGE = ("name", "rounds", "gain")
 _STREAM = ("rank", "seed", "refined", "base_weight", "weight", "costs")
 _WEIGHTING = ("unit", "mean", "are_counts")
+_EXACT = ("columns", "conditional", "marginal")
+_DRIFT = ("variance", "timescale", "smoothness", "rate", "start", "unit")
+_FORECASTING = ("end", "constant", "rate")
 _BOUNDS = ("upper", "lower", "probabilistic")
 
 
@@ -62,6 +70,11 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
         "history": [{"passes": n, **_fields(c, _BOUNDS)} for n, c in model.optimum.history],
         "stream": _fields(stream, _STREAM),
         "noise": model.noise,
+        "group_noise": model.group_noise and model.group_noise.pooled,
+        "freedom": min(shared.freedom, 1e300),
+        "unknown_calibration": model.unknown_calibration,
+        "drift": stream.family.drift and _fields(stream.family.drift, _DRIFT),
+        "forecasting": model.forecasting and _fields(model.forecasting, _FORECASTING),
         "rows": fitted.rows,
         "skipped": fitted.skipped,
         "shared_noise": shared.noise,
@@ -80,10 +93,12 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
     arrays |= _of_prior("prior", model.predictor.prior) | _of_prior("base", stream.base)
     arrays |= _of_representation("optimum", model.optimum.representation)
     for k, block in enumerate(blocks):
-        arrays |= {f"block{k}.keys": values.of_texts(block.keys), f"block{k}.coef": block.coef}
-        arrays |= values.of_matrix(f"block{k}.absorbed", block.absorbed)
-        for head, evidence in enumerate(block.evidence):
-            arrays |= values.of_rows(f"block{k}.evidence{head}", evidence.rows, evidence.starts)
+        arrays |= groups.pack(f"block{k}", block)
+    arrays |= values.of_matrix("pooled", model.pooled)
+    if model.group_noise:
+        arrays["group_noise"] = model.group_noise.shares
+    if exact := shared.covariance:
+        arrays |= {f"exact.{name}": getattr(exact, name) for name in _EXACT}
     if model.trees and model.examples:
         header["forests"] = len(model.trees.forests)
         arrays |= trees.pack(model.trees, model.examples)
@@ -92,7 +107,7 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
         arrays |= values.of_rows("early", early.X, early.starts)
         arrays |= {"early.Y": early.Y, "early.weights": early.weights}
         arrays |= {"early.copies": early.copies, "early.codes": early.codes}
-        arrays["early.cells"] = values.of_cells(early.cells)
+        arrays |= {"early.cells": values.of_cells(early.cells), "early.times": early.times}
     return header, arrays
 
 
@@ -104,7 +119,16 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
         trees.unpack(header["forests"], reader, arrays) if "forests" in header else (None, None)
     )
     d = reader.encoder.width + (grown.width if grown else 0)
-    predictor = _predictor(Family.of(loss, solver), d, reader, header, arrays)
+    drift = header["drift"] and Drift(**_measured(header["drift"], _DRIFT))
+    require(not drift or (reader.clock and header["dense"]), "the drift")
+    if drift:
+        require(
+            min(drift.variance, drift.rate, drift.smoothness, 1 - drift.smoothness) >= 0, "drift"
+        )
+        require(min(drift.timescale, drift.unit) > 0, "drift")
+    predictor = _predictor(
+        attrs.evolve(Family.of(loss, solver), drift=drift), d, reader, header, arrays
+    )
     shape = predictor.prior.mean.shape
     stages = tuple(
         Stage(str(s["name"]), int(s["rounds"]), float(s["gain"])) for s in header["stages"]
@@ -121,10 +145,23 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
     if "state.steps" in arrays:
         template = stream.online(1).start(base.mean)
         stream = attrs.evolve(stream, state=archive.unflatten(template, "state", arrays))
-    blocks = [_block(f"block{k}", n, predictor, arrays) for k, n in enumerate(header["blocks"])]
-    effects = Effects(tuple(blocks), sum(len(block.keys) for block in blocks))
+    blocks = [
+        groups.unpack(f"block{k}", n, predictor, arrays) for k, n in enumerate(header["blocks"])
+    ]
+    effects = Effects(tuple(blocks))
     require(0 <= header["noise"] < np.inf, "the noise")
     model = Model(predictor, header["noise"], optimum, choice, stream, effects, grown, examples)
+    by_group, ahead = header["group_noise"], header["forecasting"]
+    model = attrs.evolve(
+        model,
+        group_noise=by_group
+        and GroupNoise(by_group, numbers(arrays, "group_noise", GRID.shape, 0)),
+        unknown_calibration=header["unknown_calibration"],
+        pooled=numbers(arrays, "pooled", (reader.target.heads, d)) if "pooled" in arrays else None,
+        forecasting=ahead and Forecasting(**_measured(ahead, _FORECASTING)),
+    )
+    require(by_group is None or 0 < by_group < np.inf, "group_noise")
+    require(not ahead or min(ahead["constant"], ahead["rate"]) >= 0, "forecasting")
     early = _early(header["early"], reader, arrays) if "early" in header else None
     return Fitted(reader, model, header["rows"], header["skipped"], early)
 
@@ -137,9 +174,19 @@ def _named(stored: Header, names: tuple[str, ...]) -> Header:
     return {name: stored[name] for name in names}
 
 
+def _measured(stored: Header, names: tuple[str, ...], above: float = -np.inf) -> Header:
+    for name in names:
+        require(above < stored[name] < np.inf, name)
+    return {name: float(stored[name]) for name in names}
+
+
 def _of_reader(reader: Reader) -> tuple[Header, Header]:
     names = ("task", "target_name", "whole_ids", "backend", "varying", "faint", "for_trees")
-    more = {"weighting": _fields(reader.weighting, _WEIGHTING), "factors": reader.levels.columns}
+    more: Header = {
+        "weighting": _fields(reader.weighting, _WEIGHTING),
+        "factors": reader.levels.columns,
+    }
+    more["time"] = reader.clock and [reader.clock.column.name, reader.clock.column.kind]
     header = {"reader": _fields(reader, names) | more, "encoder": reader.encoder.to_json()}
     arrays = {
         "levels.keys": values.of_texts(reader.levels.keys),
@@ -157,6 +204,7 @@ def _reader(header: Header, arrays: Arrays) -> Reader:
     owners = indices(arrays, "levels.factors", len(stored["factors"]))
     weighting = Weighting(**_named(stored["weighting"], _WEIGHTING))
     target = _target(header, arrays)
+    require(not stored["time"] or stored["time"][1] in READERS, "the time")
     require(owners.shape == (len(keys),), "levels.factors")
     require(weighting.unit > 0 and target.scale > 0, "a scale")
     return Reader(
@@ -171,6 +219,7 @@ def _reader(header: Header, arrays: Arrays) -> Reader:
         varying=None if stored["varying"] is None else tuple(stored["varying"]),
         faint=tuple(stored["faint"]),
         for_trees=bool(stored["for_trees"]),
+        clock=stored["time"] and Clock(Column(*stored["time"])),
     )
 
 
@@ -193,10 +242,18 @@ def _predictor(family: Family, d: int, reader: Reader, header: Header, arrays: A
     basis = values.matrix(arrays, "basis", (d, d)) if "basis.data" in arrays else None
     coef = numbers(arrays, "shared.coef", shape)
     precision = numbers(arrays, "shared.precision", shape, 0)
+    shared = Shared(coef, precision, blocks, variances, header["shared_noise"], header["smoothing"])
+    shared = attrs.evolve(shared, **_measured(header, ("freedom",), above=0))
+    if "exact.columns" in arrays:
+        columns = indices(arrays, "exact.columns", d)
+        squares = (
+            numbers(arrays, f"exact.{name}", (heads, *columns.shape * 2)) for name in _EXACT[1:]
+        )
+        shared = attrs.evolve(shared, covariance=ExactBlock(columns, *squares))
     return Predictor(
         family,
         Layout(varying, blocks[:d], bool(header["dense"]), basis),
-        Shared(coef, precision, blocks, variances, header["shared_noise"], header["smoothing"]),
+        shared,
         _prior("prior", (len(varying),) if heads == 1 else (heads, len(varying)), arrays),
     )
 
@@ -221,17 +278,6 @@ def _prior(name: str, shape: tuple[int, ...], arrays: Arrays) -> Prior:
     return Prior(_representation(f"{name}.representation", shape, arrays), strength)
 
 
-def _block(name: str, with_evidence: int, predictor: Predictor, arrays: Arrays) -> Block:
-    keys, q = values.texts(arrays, f"{name}.keys"), len(predictor.layout.varying)
-    (heads, columns), absorbed = predictor.shared.coef.shape, None
-    coef = numbers(arrays, f"{name}.coef", (heads, len(keys), q))
-    require(with_evidence in (0, heads), name)
-    parts = (values.rows(arrays, f"{name}.evidence{k}", len(keys), q) for k in range(with_evidence))
-    if f"{name}.absorbed.data" in arrays:
-        absorbed = values.matrix(arrays, f"{name}.absorbed", (len(keys), columns))
-    return Block(coef, tuple(Evidence(*part) for part in parts), keys, absorbed)
-
-
 def _early(keys: list[str], reader: Reader, arrays: Arrays) -> Rows:
     X, starts = values.rows(arrays, "early", len(keys), reader.encoder.width)
     n, levels = int(starts[-1]), reader.levels
@@ -243,8 +289,7 @@ def _early(keys: list[str], reader: Reader, arrays: Arrays) -> Rows:
         copies=indices(arrays, "early.copies", np.inf, 1).reshape(n),
         codes=indices(arrays, "early.codes", len(levels.keys), -1).reshape(n, len(levels.columns)),
         factors=levels.owners,
-        cells=values.cells(
-            arrays, "early.cells", (n, reader.for_trees * len(reader.encoder.columns))
-        ),
+        cells=values.cells(arrays, "early.cells", (n, reader.for_trees * reader.cell_width)),
+        times=numbers(arrays, "early.times", (n,)),
     )
     return Rows(keys, design)

@@ -41,7 +41,8 @@ def pack(trees: Trees, examples: Examples) -> dict[str, Any]:
 
 def unpack(forests: int, reader: Reader, arrays: Arrays) -> tuple[Trees, Examples]:
     """Undo `pack`, for so many forests."""
-    is_category = np.append(reader.schema().is_category, np.ones(len(reader.levels.columns), bool))
+    is_category = np.arange(reader.cell_width + len(reader.levels.columns)) >= reader.cell_width
+    is_category[np.flatnonzero(reader.schema().is_category)] = True
     levels, (outputs, width) = indices(arrays, "trees.levels", np.inf), arrays["trees.mixing"].shape
     require(levels.shape == (is_category.sum(), NO_LEVEL), "trees.levels")
     require(reader.for_trees and width >= reader.target.heads, "trees")
@@ -80,8 +81,8 @@ def _examples(reader: Reader, arrays: Arrays) -> Examples:
     keys = values.texts(arrays, "examples.keys")
     owners = indices(arrays, "examples.owners", len(keys))
     codes = indices(arrays, "examples.codes", len(reader.levels.keys), -1)
-    cells = values.cells(arrays, "examples.cells", (*owners.shape, len(reader.encoder.columns)))
+    cells = values.cells(arrays, "examples.cells", (*owners.shape, reader.cell_width))
     require(codes.shape == (*owners.shape, len(reader.levels.columns)), "examples.codes")
-    for column, own in zip(reader.encoder.columns, cells.T, strict=True):
+    for column, own in zip(reader.encoder.columns, cells.T, strict=False):
         require(column.kind != "category" or (own < column.width).all(), "examples.cells")
     return Examples(keys, owners, cells, codes)

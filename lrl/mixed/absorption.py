@@ -1,0 +1,54 @@
+"""How much of each shared coefficient a group's intercept makes up for: a share of its mean row."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lrl.core.arrays import Array, Matrix, dense, is_sparse
+from lrl.mixed.block import WEIGHT, Block
+from lrl.mixed.design import Design
+from lrl.mixed.layout import Layout
+from lrl.mixed.posterior import scaled_rows
+from lrl.mixed.priors import Prior
+
+
+def absorbed(
+    block: Block, design: Design, layout: Layout, prior: Prior, before: Block | None
+) -> Matrix:
+    """Return it for groups whose rows are the design's, and any that went into `before`."""
+    scales, owners = _shares(block, prior) / block.totals[:, WEIGHT], design.owners
+    weights, shared = design.weights * scales[owners], np.flatnonzero(layout.is_shared)
+    # The entries are gathered first, since each operation on a sparse matrix has a high fixed cost.
+    rows, factors = np.nonzero(design.codes >= 0)
+    entries: list[tuple[Any, ...]] = [
+        (weights[rows], owners[rows], layout.d + design.codes[rows, factors])
+    ]
+    if is_sparse(design.X):
+        means = sparse.coo_array(design.summing(weights) @ design.X[:, shared])
+        entries.append((means.data, means.row, shared[means.col]))
+    else:
+        sums = np.add.reduceat(weights[:, None] * design.X[:, shared], design.starts[:-1])
+        groups, columns = sums.nonzero()
+        entries.append((sums[groups, columns], groups, shared[columns]))
+    if before and (old := before.absorbed) is not None:
+        kept = scales * before.totals[:, WEIGHT] / np.maximum(_shares(before, prior), 1e-300)
+        groups = np.arange(len(design)).repeat(np.diff(old.indptr))
+        entries.append((kept[groups] * old.data, groups, old.indices))
+    values, groups, columns = map(np.concatenate, zip(*entries, strict=True))
+    shape = len(design), layout.d + len(design.factors)
+    return sparse.csr_array((values, (groups, columns)), shape)
+
+
+def _shares(block: Block, prior: Prior) -> Array:
+    """Return the share of a shift in all its rows' offsets that each group makes up for."""
+    gains = []
+    for evidence in block.evidence:
+        R = evidence.columns
+        constant = dense(R[:, -1:])[:, 0]
+        Phi = prior.features(evidence.sums(scaled_rows(R, constant)))
+        gains.append(
+            dense((Phi * Phi).sum(axis=1)) / np.maximum(evidence.sums(constant**2), 1e-300)
+        )
+    gain: Array = sum(gains, np.zeros(1)) / len(gains)
+    return gain / (1 + gain)

@@ -1,0 +1,204 @@
+"""Groups that were solved together: their coefficients, and the evidence behind them."""
+
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+
+import attrs
+import numpy as np
+from scipy import sparse
+
+from lrl.core.arrays import Array, Indices, Matrix, is_sparse, stack
+from lrl.core.batch import dots
+from lrl.core.compiled import vectorized
+from lrl.mixed.conditioning import Posterior
+from lrl.mixed.design import Design
+from lrl.mixed.family import Family
+from lrl.mixed.posterior import Evidence, scaled_rows
+from lrl.mixed.priors import Prior
+from lrl.mixed.time.drift import Track
+
+# The columns of a block's totals: a group's observations, their weight, and the latest's time.
+COUNT, WEIGHT, LATEST = range(3)
+# `updated` is exact for a quadratic loss, and a solve agrees with it to the root of its gap.
+_EXACT_GAP = 1e-12
+
+
+@attrs.frozen(eq=False)
+class Block:
+    """The posteriors of some groups.
+
+    A group's intercept makes up for errors of the shared coefficients b on its rows. If a stream
+    later corrects b, the intercept must give that back. So absorbed·b is added to it here.
+
+    Attributes:
+        coef: heads × groups × columns of Z.
+        totals: groups × (COUNT, WEIGHT, LATEST).
+        evidence: One for each head, or none where it was not kept.
+        tracks: One for each head, or none where levels do not drift.
+        absorbed: How much of each shared coefficient each group's intercept absorbs. It is sparse.
+        short: The number of tasks on which the solver stopped short.
+    """
+
+    coef: Array
+    totals: Array
+    evidence: tuple[Evidence, ...]
+    tracks: tuple[Track, ...] = ()
+    keys: Sequence[str] = ()
+    absorbed: Matrix | None = None
+    short: int = 0
+
+    @classmethod
+    def blank(cls, family: Family, prior: Prior, groups: int, is_dense: bool) -> "Block":
+        """Return groups that have no rows: the prior's mean, with all of the prior's variance."""
+        means = np.atleast_2d(prior.mean)
+        heads = [Posterior.blank(mean, groups, family, is_dense) for mean in means]
+        return cls._of(heads, np.tile([0.0, 0.0, -np.inf], (groups, 1)))
+
+    @classmethod
+    def solve(
+        cls, design: Design, family: Family, prior: Prior, *, evidence: bool, tol: float = 1e-8
+    ) -> "Block":
+        """Fit each group under `prior`: through the family's solver, unless its level drifts."""
+        if family.drift:
+            blank = cls.blank(family, prior, len(design), not is_sparse(design.Z))
+            return blank.updated(design, family, prior, 10 * tol)
+        objective, B = family.objective(prior.strength), prior.representation
+        gap = tol if family.smooth else max(tol, 1e-5)
+        gap = _EXACT_GAP if family.quadratic and tol <= 1e-8 else gap
+        coefs, found, short = [], [], 0
+        for shard in design.shards():
+            duals = shard.solve(objective, B, gap)
+            # Targets have unit scale. Near an exact fit, a relative gap is only rounding.
+            short += int(np.count_nonzero(~duals.converged & ~(duals.primal - duals.dual < 1e-9)))
+            coefs.append(shard.coefficients(prior.strength, B))
+            if evidence:
+                scores = shard.batch.offsets + dots(design.Z, design.starts, coefs[-1])
+                found.append(_evidence(design, family, scores, shard.batch.y))
+        return cls(np.array(coefs), _totals(design), tuple(found), short=short)
+
+    def updated(self, design: Design, family: Family, prior: Prior, tol: float = 1e-7) -> "Block":
+        """Return the groups after further rows, of which none is before its group's LATEST."""
+        design = design.in_time_order() if family.drift else design
+        parts = itertools.zip_longest(self.coef, self.evidence, self.tracks)
+        before = itertools.starmap(Posterior, parts)
+        heads = [p.given(design, k, family, prior, tol)[0] for k, p in enumerate(before)]
+        totals = _totals(design)
+        totals[:, :LATEST] += self.totals[:, :LATEST]
+        totals[:, LATEST] = np.maximum(totals[:, LATEST], self.totals[:, LATEST])
+        return self._of(heads, totals)
+
+    @classmethod
+    def _of(cls, heads: Sequence[Posterior], totals: Array) -> "Block":
+        evidence, tracks = (p.evidence for p in heads), (p.track for p in heads if p.track)
+        coef, short = np.array([p.coef for p in heads]), sum(p.short for p in heads)
+        return cls(coef, totals, tuple(evidence), tuple(tracks), short=short)
+
+    @classmethod
+    def join(cls, blocks: Sequence["Block"]) -> "Block":
+        """Return the groups of all `blocks`, which are of one `kind`."""
+        if len(blocks) == 1:
+            return blocks[0]
+        return cls(
+            np.concatenate([block.coef for block in blocks], axis=1),
+            np.concatenate([block.totals for block in blocks]),
+            tuple(map(Evidence.join, zip(*(block.evidence for block in blocks), strict=True))),
+            tuple(map(Track.join, zip(*(block.tracks for block in blocks), strict=True))),
+            [key for block in blocks for key in block.keys],
+            _stacked([block.absorbed for block in blocks if block.absorbed is not None]),
+            sum(block.short for block in blocks),
+        )
+
+    def take(
+        self, groups: Indices, *, evidence: bool = True, since: float = -np.inf, before: int = 1
+    ) -> "Block":
+        """Return these groups. Their tracks start so many states `before` the time `since`."""
+        return Block(
+            self.coef[:, groups],
+            self.totals[groups],
+            tuple(head.take(groups) for head in self.evidence if evidence),
+            tuple(head.recent(groups, since, before) for head in self.tracks),
+            [self.keys[g] for g in groups.tolist()] if self.keys else (),
+            None if self.absorbed is None else self.absorbed[groups],
+        )
+
+    def without_evidence(self) -> "Block":
+        """Return only what the groups' forecasts need."""
+        kept = self.take(np.arange(len(self.totals)), evidence=False, since=np.inf)
+        return attrs.evolve(kept, short=self.short)
+
+    def starting_to_drift(self) -> "Block":
+        """Return groups that were solved with no drift, with tracks that know nothing of one."""
+        return attrs.evolve(self, tracks=(Track.empty(*self.coef.shape[1:]),) * len(self.coef))
+
+    def absorbing(self, absorbed: Matrix, shared: Array) -> "Block":
+        """Return the block as it is stored, given the coefficients that it was solved under."""
+        return attrs.evolve(self, coef=_shifted(self.coef, absorbed, shared, 1), absorbed=absorbed)
+
+    def under(self, shared: Array) -> "Block":
+        """Return the block with the coefficients that go with these shared ones."""
+        if self.absorbed is None:
+            return self
+        coef = _shifted(self.coef, self.absorbed, shared, -1)
+        return attrs.evolve(self, coef=coef, absorbed=None)
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {key: place for place, key in enumerate(self.keys)}
+
+    @property
+    def kind(self) -> tuple[int, bool]:
+        return len(self.evidence), self.absorbed is None
+
+    @cached_property
+    def size(self) -> int:
+        """The numbers that it holds."""
+        return self.coef.size + self.evidence_size
+
+    @property
+    def evidence_size(self) -> int:
+        return sum(int(head.rows.size) for head in (*self.evidence, *self.tracks))
+
+    def scores(self, family: Family, Z: Matrix, times: Array, starts: Indices) -> Array:
+        """Return rows × heads predictions, where group g has rows starts[g] to starts[g + 1]."""
+        scores = [dots(Z, starts, coef) for coef in self.coef]
+        if family.drift:
+            for own, track in zip(scores, self.tracks, strict=True):
+                own += track.levels(family.drift, times, starts)
+        return np.array(scores).T
+
+
+def _totals(design: Design) -> Array:
+    firsts, totals = design.starts[:-1], np.empty((len(design), 3))
+    totals[:, COUNT], totals[:, WEIGHT] = design.counts, np.add.reduceat(design.weights, firsts)
+    totals[:, LATEST] = np.maximum.reduceat(design.times, firsts)
+    return totals
+
+
+def _evidence(design: Design, family: Family, scores: Array, y: Array) -> Evidence:
+    if family.smooth:
+        curvature = vectorized(family.loss, "curvature", scores, y)
+    else:
+        curvature = family.expansion(scores, y)[1]
+    roots = np.sqrt(design.weights * curvature)
+    residuals = family.quadratic * roots * (y - scores)
+    return Evidence.of(scaled_rows(design.Z, roots), residuals, design.starts)
+
+
+def _shifted(coef: Array, absorbed: Matrix, shared: Array, sign: int) -> Array:
+    coef = coef.copy()
+    for own, b in zip(coef, shared, strict=True):
+        own[:, -1] += sign * (absorbed @ b[: absorbed.shape[1]])
+    return coef
+
+
+def _widened(rows: Matrix, width: int) -> Matrix:
+    """Return sparse rows with empty columns for further levels."""
+    return sparse.csr_array((rows.data, rows.indices, rows.indptr), (rows.shape[0], width))
+
+
+def _stacked(parts: list[Matrix]) -> Matrix | None:
+    if not parts:
+        return None
+    width = max(part.shape[1] for part in parts)
+    return stack([_widened(part, width) for part in parts])

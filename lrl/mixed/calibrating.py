@@ -1,0 +1,103 @@
+"""Fits a plan's calibration, of scores or of intervals, to the rows that its folds hold out."""
+
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array, is_sparse
+from lrl.core.representation import Representation
+from lrl.mixed import doubt, noise
+from lrl.mixed.block import Block
+from lrl.mixed.calibration import calibrated, covering_noise, fit_calibration, log_losses
+from lrl.mixed.design import Design
+from lrl.mixed.doubt import Doubt
+from lrl.mixed.family import Family
+from lrl.mixed.holdout import Fold
+from lrl.mixed.plan import Plan
+from lrl.mixed.predictor import Predictor
+from lrl.mixed.priors import Prior
+
+# The share of the labels' variance between groups from which a pooled model is tried.
+_MOSTLY_ONE_LABEL = 0.5
+
+
+def of_scores(
+    plan: Plan,
+    family: Family,
+    folds: Sequence[Fold],
+    priors: Sequence[Prior],
+    whole: Sequence[Fold],
+) -> Plan:
+    """Return a classifier's plan. `folds` hold the task term, and `whole` all features.
+
+    A group with no rows is calibrated apart from those with some. Where one row gives a group's
+    label away, its scores are rightly made far sharper, but only once it has that row. Such groups
+    also tell the mixed model next to nothing about the features, so a pooled model may do better.
+    """
+    parts = []
+    for fold, prior in zip(folds, priors, strict=True):
+        episodes, query = fold.episodes, fold.episodes.query
+        blank = Block.blank(family, prior, len(query), not is_sparse(query.Z))
+        scores = episodes.predict(family, prior), episodes.scores(family, prior, blank)
+        parts.append((*scores, query.Y, _weights(fold), query.sizes[query.owners]))
+    known, unknown, Y, weights, sizes = map(np.concatenate, zip(*parts, strict=True))
+    correlation = float(np.mean([_correlation(fold.train) for fold in folds]))
+    # Rows that agree within a group tell no more than one does (Kish, 1965).
+    distinct = weights / (1 + correlation * (sizes - 1))
+    plan = attrs.evolve(
+        plan,
+        calibration=fit_calibration(known, Y, weights, family.loss),
+        unknown_calibration=fit_calibration(unknown, Y, distinct, family.loss),
+    )
+    if correlation < _MOSTLY_ONE_LABEL:
+        return plan
+    pooled = np.vstack([f.episodes.query.X @ pooled_coefficients(family, f.train).T for f in whole])
+    calibration = fit_calibration(pooled, Y, distinct, family.loss)
+    mixed_cost, pooled_cost = (
+        distinct @ log_losses(calibrated(scores, found), Y, family.loss)
+        for scores, found in ((unknown, plan.unknown_calibration), (pooled, calibration))
+    )
+    # The mixed model must win by a likelihood ratio that chance seldom gives.
+    if mixed_cost < pooled_cost - 3:
+        return plan
+    return attrs.evolve(plan, unknown_calibration=calibration, pools_unknown=True)
+
+
+def pooled_coefficients(family: Family, design: Design) -> Array:
+    """Return the heads × features of one model of all rows, with a ridge of 1."""
+    rows, d = attrs.evolve(design, Z=design.X).merged(), design.X.shape[1]
+    prior, plain = Prior(Representation.identity(d), 1 / d), attrs.evolve(family, drift=None)
+    return Block.solve(rows, plain, prior, evidence=False).coef[:, 0]
+
+
+def of_intervals(plan: Plan, folds: Sequence[Fold], predictors: Sequence[Predictor]) -> Plan:
+    """Return a regressor's plan. The folds hold all features, and each has its own predictor."""
+    parts = []
+    for fold, predictor in zip(folds, predictors, strict=True):
+        support, query = map(plan.layout.arranged, (fold.episodes.support, fold.episodes.query))
+        block, times, starts = predictor.solved(support, 1e-4), query.times, query.starts
+        own = block.under(predictor.shared.coef).scores(predictor.family, query.Z, times, starts)
+        errors = (predictor.task_term(query).offsets + own - query.Y)[:, 0]
+        (found,) = doubt.of_scores(predictor, block, query.X, query.codes, times, starts)
+        parts.append((errors, _weights(fold), *attrs.astuple(found, recurse=False)))
+    errors, weights, *rest = map(np.concatenate, zip(*parts, strict=True))
+    found, rows = Doubt(*rest), sum(len(fold.episodes.query.Y) / fold.repeats for fold in folds)
+    by_group = noise.choose(found, errors, weights, rows) if predictor.family.quadratic else None
+    covering = covering_noise(errors, noise.variances(found, by_group), weights)
+    # A quantile needs some hundred distinct rows to be worth more than the model's own noise.
+    trust = rows / (rows + 100)
+    return attrs.evolve(plan, covering_noise=covering, trust=trust, group_noise=by_group)
+
+
+def _weights(fold: Fold) -> Array:
+    return fold.episodes.query.weights / fold.repeats
+
+
+def _correlation(rows: Design) -> float:
+    """Return the share of the labels' variance that lies between groups."""
+    means = np.add.reduceat(rows.Y, rows.starts[:-1]) / rows.sizes[:, None]
+    within = np.sum((rows.Y - means[rows.owners]) ** 2) / max(len(rows.Y) - len(rows), 1)
+    return float(max(1 - within / max(rows.Y.var(axis=0).sum(), 1e-12), 0.0)) * (
+        len(rows.Y) > len(rows)
+    )

@@ -1,0 +1,57 @@
+"""The record of what `fit` chose, as users read it."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from lrl.mixed.calibration import AS_IS, Calibration
+
+
+@attrs.frozen
+class Stage:
+    """What one stage of trees came to.
+
+    Attributes:
+        name: "curve" or "directions".
+        rounds: The rounds of boosting that were kept, which is 0 if the stage was left out.
+        gain: The share of the held-out loss that it saved, after the stages before it.
+    """
+
+    name: str
+    rounds: int = 0
+    gain: float = 0.0
+
+    def __str__(self) -> str:
+        if not self.rounds:
+            return f"Trees for the {self.name}: left out, as no held-out rows showed a gain."
+        gain = f"which cut the held-out loss by {self.gain:.1%}"
+        return f"Trees for the {self.name}: {self.rounds} rounds, {gain}."
+
+
+def pair(values: Sequence[float]) -> Calibration:
+    slope, shift = values
+    return float(slope), float(shift)
+
+
+@attrs.frozen
+class Choice:
+    """What `fit` chose.
+
+    Attributes:
+        strength: The κ that tasks are solved with, where λₜ = κ/mₜ.
+        refinement: How B was made. Unless it is "none", B is not the one that is certified.
+        training_strength: The κ of the certified objective.
+        mean_ridge: The γ of the penalty on its mean, where that is not held fixed.
+        calibration: The slope and the shift that a classifier applies to its scores.
+        varying: The columns whose effects differ by task.
+        trees: With `trees=True`, each stage's `name`, the `rounds` of it that were kept, and its
+            `gain`: the share of the held-out loss that it saved.
+    """
+
+    strength: float
+    refinement: str
+    training_strength: float
+    mean_ridge: float
+    calibration: Calibration = attrs.field(default=AS_IS, converter=pair)
+    varying: tuple[str | int, ...] = ()
+    trees: tuple[Stage, ...] = ()

@@ -1,0 +1,99 @@
+"""A second fit without the latest rows, whose forecasts of them show how far to trust the first."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Self
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array
+from lrl.core.compiled import vectorized
+from lrl.mixed.block import LATEST
+from lrl.mixed.calibration import calibrated, log_losses, moderated
+from lrl.mixed.design import Design
+from lrl.mixed.model import Model, Query
+from lrl.mixed.time import common
+from lrl.mixed.time.forecasts import Forecasting, cut, reach
+from lrl.mixed.trees.columns import extended
+
+# With fewer rows on either side of the cut, the errors say too little.
+_LEAST_ROWS = 20
+_MOST_SCORED = 2**16
+
+
+@attrs.frozen(eq=False)
+class Backtest:
+    """The early rows to fit on, and the late rows of the same groups."""
+
+    early_keys: list[str]
+    early: Design
+    late_keys: list[str]
+    late: Design
+
+    @classmethod
+    def of(cls, keys: Sequence[str], design: Design) -> Self | None:
+        if (boundary := cut(design.times, design.copies)) is None:
+            return None
+        is_early, owners = design.times < boundary, design.owners
+        early = np.flatnonzero(is_early)
+        late = np.flatnonzero(~is_early & np.isin(owners, owners[early]))
+        if min(len(early), len(late)) < _LEAST_ROWS:
+            return None
+        late = late[:: -(-len(late) // _MOST_SCORED)]
+        early_keys, late_keys = ([keys[g] for g in np.unique(owners[r])] for r in (early, late))
+        return cls(early_keys, design.subset(early), late_keys, design.subset(late))
+
+    def _predicted(self, model: Model, spread: bool) -> tuple[Array, Array]:
+        late = extended(self.late, model.trees)
+        query = Query(late.X, late.codes, late.times, self.late_keys, late.owners)
+        return model.predict(query, spread)
+
+    def loss(self, model: Model) -> float:
+        """Return the loss of the forecasts of a model of the early rows."""
+        family, late = model.predictor.family, self.late
+        scores, variances = self._predicted(model, family.classifies and family.smooth)
+        scores = moderated(scores, variances) if family.classifies else scores
+        losses = vectorized(family.loss, "value", scores.ravel(), late.Y.ravel())
+        return float(late.weights @ losses.reshape(scores.shape).sum(axis=1))
+
+    @property
+    def start(self) -> float:
+        return reach(self.early)
+
+    def walk_rate(self, model: Model) -> float:
+        """Return that of the random walk which the errors of such a model have in common."""
+        scores, horizons = self._predicted(model, False)[0], self.late.times - self.start
+        return common.walk_rate(model.predictor.family, self.late, scores, horizons)
+
+    def forecasting(self, model: Model, end: float) -> Forecasting:
+        """Return the variance that such a model's forecasts lack, for a fit that ends at `end`."""
+        family, late = model.predictor.family, self.late
+        if not family.smooth:
+            return Forecasting(end)
+        scores, variances = self._predicted(model, True)
+        latest = model.effects.totals(self.late_keys)[late.owners, LATEST]
+        horizons = Forecasting(self.start).horizons(late.times, latest)
+        # At most three quarters is constant, so that an interval always grows with the horizon.
+        shapes = [Forecasting(end, c, (1 - c) / horizons.mean()) for c in (0, 0.25, 0.5, 0.75)]
+        errors, z = np.abs(scores - late.Y)[:, 0], NormalDist().inv_cdf(0.95)
+
+        def covering(shape: Forecasting) -> list[float]:
+            lacking = ((errors / z) ** 2 - variances[:, 0]) / shape.variances(horizons)
+            return [max(np.quantile(lacking, 0.9, weights=late.weights, method="inverted_cdf"), 0)]
+
+        def cost(found: Forecasting) -> float:
+            total = variances + found.variances(horizons)[:, None]
+            if family.classifies:
+                logits = calibrated(moderated(scores, total), model.choice.calibration)
+                return float(late.weights @ log_losses(logits, late.Y, family.loss))
+            # The interval score of Gneiting and Raftery (2007).
+            margins = z * np.sqrt(total[:, 0])
+            return float(late.weights @ (margins + 10 * np.maximum(errors - margins, 0)))
+
+        found = (
+            Forecasting(end, float(size * shape.constant), float(size * shape.rate))
+            for shape in shapes
+            for size in ((0, 0.5, 1, 2, 4, 8) if family.classifies else covering(shape))
+        )
+        return min(found, key=cost)

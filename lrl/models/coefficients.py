@@ -1,0 +1,162 @@
+"""Tables of coefficients in the user's own units, with their intervals."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from lrl.core.arrays import DENSE_LIMIT, Array, dense
+from lrl.core.errors import ComponentError, InputError
+from lrl.mixed import doubt, noise
+from lrl.mixed.effects import MOST_COEFFICIENTS
+from lrl.models.fitted import Fitted
+from lrl.models.summaries import Columns, frame, in_units, sorted_ids, with_classes
+
+_PIECE = 2**21
+
+
+def coefficients(fitted: Fitted, interval: float | None) -> Any:
+    reader, predictor = fitted.reader, fitted.model.predictor
+    keys, own = fitted.model.coefficients()
+    layout, heads = predictor.layout, len(own)
+    if (size := len(keys) * heads * layout.d) > MOST_COEFFICIENTS:
+        raise InputError(
+            f"This table would have {size:,} cells, and the limit is {MOST_COEFFICIENTS:,}. Make a "
+            "category of many levels a factor, or read its effects from mean_coefficients()."
+        )
+    order, ids = sorted_ids(reader, reader.task, keys, heads)
+    shared = np.tile(predictor.shared.coef[:, : layout.d], (len(keys), 1))
+    coef = layout.encoded(shared, own[:, order].swapaxes(0, 1).reshape(len(shared), -1))
+    columns = in_units(fitted, coef, reader.target.center)
+    if interval is not None:
+        reach = _reach(fitted, interval)
+        variances = _of_groups(fitted)[:, order].swapaxes(0, 1).reshape(len(coef), -1)
+        columns = _with_ends(fitted, columns, reach * np.sqrt(variances))
+    return frame(reader, with_classes(reader, ids, len(coef)) + columns)
+
+
+def mean_coefficients(fitted: Fitted, interval: float | None) -> Any:
+    columns = _means(fitted)
+    if interval is not None:
+        columns = _with_ends(fitted, columns, _margins(fitted, interval))
+    return frame(
+        fitted.reader, with_classes(fitted.reader, [], fitted.reader.target.heads) + columns
+    )
+
+
+def shared_effects(fitted: Fitted, interval: float) -> tuple[list[str], Array]:
+    """Return the names, and heads × names × (mean, lower, upper, deviation across groups).
+
+    The ends are NaN where the model cannot give them.
+    """
+    names, means = zip(*_means(fitted), strict=True)
+    predictor, A = fitted.model.predictor, _contrasts(fitted)
+    Phi = predictor.prior.features(A[:, predictor.layout.varying])
+    spread = fitted.reader.target.scale * np.sqrt(_noise(fitted) * dense((Phi * Phi).sum(axis=1)))
+    values = np.transpose(means)
+    margins = np.nan * values if _obstacle(fitted, True) else _margins(fitted, interval)
+    found = np.broadcast_arrays(values, *_ends(fitted, values, margins), spread)
+    return list(names), np.dstack(found)
+
+
+def _margins(fitted: Fitted, interval: float) -> Array:
+    """Return heads × coefficients half-widths of the shared effects' intervals."""
+    reach, predictor = _reach(fitted, interval, shared=True), fitted.model.predictor
+    variances = doubt.of_shared(predictor, dense(_contrasts(fitted)))
+    return reach * np.sqrt(_noise(fitted) * np.maximum(variances, 0.0))
+
+
+def _means(fitted: Fitted) -> Columns:
+    predictor = fitted.model.predictor
+    mean = predictor.layout.encoded(predictor.shared.coef, np.atleast_2d(predictor.prior.mean))
+    return in_units(fitted, mean, fitted.reader.target.center)
+
+
+def _noise(fitted: Fitted) -> float:
+    """Return the noise variance as the likelihood has it. That of intervals discounts outliers."""
+    shared = fitted.model.predictor.shared
+    return shared.noise if shared.covariance else fitted.model.noise
+
+
+def _of_groups(fitted: Fitted) -> Array:
+    """Return the heads × groups × coefficients variances, in the order of `Model.coefficients`."""
+    model, A, parts = fitted.model, dense(_contrasts(fitted)), []
+    for block in model.effects.current():
+        if not block.evidence:
+            raise InputError(
+                "Some tasks came from a stream or a cluster after the 256 MiB kept for intervals "
+                "were full. Adapt the model to their rows first, or leave the interval out."
+            )
+        groups, pieces = np.arange(len(block.keys)), len(block.keys) * A.size // _PIECE
+        for piece in np.array_split(groups, min(pieces + 1, len(groups))):
+            heads = doubt.of_coefficients(model.predictor, block.take(piece), A)
+            found = [noise.variances(head, model.group_noise, of_target=False) for head in heads]
+            parts.append(np.reshape(found, (len(heads), len(piece), len(A))))
+    return _noise(fitted) * np.maximum(np.concatenate(parts, axis=1), 0.0)
+
+
+def _contrasts(fitted: Fitted) -> Any:
+    """Return the sparse matrix whose rows turn the model's coefficients into those of the tables.
+
+    A category's coefficients sum to 0, so each is its level's departure from the levels' mean.
+    """
+    encoder, layout = fitted.reader.encoder, fitted.model.predictor.layout
+    trees = layout.d - encoder.width
+    slopes = np.append(1 / encoder.scale, np.ones(trees))
+    intercept = np.concatenate([-encoder.center / encoder.scale, np.zeros(trees), [1.0]])
+    A = sparse.vstack(
+        [
+            sparse.csr_array(intercept[None]),
+            sparse.diags_array(slopes, shape=(len(slopes), layout.d)),
+        ],
+        format="csr",
+    )
+    idle = sparse.csr_array(np.insert(encoder.idle(), [-1] * trees, 0.0, axis=0))
+    A -= A @ idle @ idle.T
+    return A if layout.basis is None else A @ layout.basis
+
+
+def _obstacle(fitted: Fitted, shared: bool) -> Exception | None:
+    predictor = fitted.model.predictor
+    if not predictor.family.smooth:
+        return ComponentError("An interval needs a smooth loss. Fit with the default one.")
+    if predictor.layout.d > DENSE_LIMIT or not predictor.layout.is_dense:
+        return InputError(
+            f"X has {predictor.layout.d - 1:,} encoded features, which is too many for intervals "
+            "of their coefficients. Fit on fewer, or make a category of many levels a factor."
+        )
+    if shared and not predictor.shared.covariance:
+        return InputError("A file of format 1 holds no doubt about the mean. Fit the model again.")
+    return None
+
+
+def _reach(fitted: Fitted, interval: float, shared: bool = False) -> float:
+    """Return the half-width in the target's units, for a variance of 1 in the model's."""
+    from scipy.special import stdtrit
+
+    if not isinstance(interval, Real) or not 0 < float(interval) < 1:
+        raise InputError(f"interval is {interval!r}. Pass a level between 0 and 1, such as 0.9.")
+    if obstacle := _obstacle(fitted, shared):
+        raise obstacle
+    freedom = min(fitted.model.predictor.shared.freedom, 1e9)
+    return float(fitted.reader.target.scale * stdtrit(freedom, (1 + interval) / 2))
+
+
+def _ends(fitted: Fitted, values: Array, margins: Array) -> tuple[Array, Array]:
+    """Return the intervals' lower and upper ends.
+
+    A classifier's effects are fitted at the groups' modes, which makes them too small where groups
+    have few rows. Its calibration measures that, so an interval takes in the calibrated one.
+    """
+    slope = fitted.model.choice.calibration[0]
+    lower, upper = values - margins, values + margins
+    return np.minimum(lower, slope * lower), np.maximum(upper, slope * upper)
+
+
+def _with_ends(fitted: Fitted, columns: Columns, margins: Array) -> Columns:
+    found: Columns = []
+    for (name, values), margin in zip(columns, margins.T, strict=True):
+        lower, upper = _ends(fitted, values, margin)
+        found += [(name, values), (f"{name} (lower)", lower), (f"{name} (upper)", upper)]
+    return found

@@ -1,0 +1,233 @@
+"""What a sceptic would try instead. Each baseline is tuned on the training rows alone."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import Ridge
+
+from lrl.core.arrays import Array, Matrix, is_sparse
+from lrl.core.batch import dots
+from lrl.core.representation import Representation
+from lrl.mixed import doubt, holdout
+from lrl.mixed.block import Block
+from lrl.mixed.calibration import (
+    AS_IS,
+    by_class,
+    calibrated,
+    fit_calibration,
+    moderated,
+    probabilities,
+)
+from lrl.mixed.design import Design
+from lrl.mixed.family import Family
+from lrl.mixed.holdout import Episodes
+from lrl.mixed.kernels import order_within
+from lrl.mixed.priors import Prior
+from lrl.mixed.selection import descend
+from lrl.mixed.time.forecasts import HELD_OUT
+from lrl.mixed.trees.booster import lightgbm
+from lrl.models.base import MetaEstimator
+from lrl.models.evaluation.splits import Sample
+from lrl.models.evaluation.trial import Predictions, Trial
+from lrl.models.reading import Rows
+
+# These arguments make an estimator the random-intercept model.
+POOLED: dict[str, Any] = {
+    "varying": [],
+    "time": None,
+    "trees": False,
+    "strength": None,
+    "refine": True,
+    "rank": None,
+}
+_TUNED_TASKS, _BOOSTED_ROWS = 500, 200_000
+
+
+class Baselines:
+    """A trial's rows, encoded as a model that was fitted on it encodes them."""
+
+    def __init__(self, trial: Trial, model: MetaEstimator, rng: np.random.Generator) -> None:
+        self.trial, self.rng = trial, rng
+        self.reader = attrs.evolve(model._fitted.reader, for_trees=False)
+        self.family = attrs.evolve(model._fitted.model.predictor.family, drift=None)
+        self.train = self._rows(trial.split.train)
+        self.X, self.codes = self.reader.features(trial.query, "the model")
+        self.keys, self.owners = self.reader.tasks(trial.query)
+
+    def _rows(self, sample: Sample) -> Rows:
+        return self.reader.rows(*self.trial.labelled(sample), "the model")[1]
+
+    def _own_rows(self) -> Iterator[tuple[int, Design | None]]:
+        """Yield each number of shots, with the rows of the scored tasks in the order of `keys`."""
+        for shots, support in self.trial.split.supports.items():
+            if not (shots or self.trial.split.is_forecast):
+                yield shots, None
+                continue
+            rows = self._rows(support) if shots else self.train
+            places = {key: place for place, key in enumerate(rows.keys)}
+            yield shots, rows.design.take(np.array([places[key] for key in self.keys]))
+
+    def alone(self) -> Iterator[Predictions]:
+        """Yield those of a ridge regression for each task. With no rows it is the mean target."""
+        family, order = self.family, np.argsort(self.owners, kind="stable")
+        X, starts = self.X[order], np.append(0, np.bincount(self.owners).cumsum())
+        moderates = family.classifies and family.smooth
+        for shots, own in self._own_rows():
+            scores, train = np.zeros((len(order), self.train.design.heads)), self.train.design
+            practised, calibration = 0 * train.Y, AS_IS
+            if own is not None:
+                practice = self._practice(shots)
+                prior = _ridge(practice, family) if practice else Prior.plain(own.zero_mean)
+                block = Block.solve(own, family, prior, evidence=moderates, tol=1e-6)
+                scores[order] = np.column_stack([dots(X, starts, coef) for coef in block.coef])
+                if moderates:
+                    heads = doubt.of_task_term(family, prior, block, X, None, starts)
+                    variances = np.column_stack([found.total for found, _ in heads])
+                    scores[order] = moderated(scores[order], variances)
+                if moderates and practice:
+                    practised, train = practice.predict(family, prior), practice.query
+            if moderates:
+                calibration = fit_calibration(practised, train.Y, train.weights, family.loss)
+            yield self._from_scores(calibrated(scores, calibration))
+
+    def _practice(self, shots: int) -> Episodes | None:
+        """Return training tasks, cut like the scored ones: after `shots`, or near the end."""
+        design = self.train.design
+        chosen = self.rng.permutation(np.flatnonzero(design.counts > 1))[:_TUNED_TASKS]
+        if not len(chosen):
+            return None
+        counts = np.minimum(design.counts[chosen], holdout.MOST_ROWS)
+        first = np.clip(shots or ((1 - HELD_OUT) * counts).astype(np.int64), 1, counts - 1)
+        timed = self.reader.clock is not None
+        second = counts - first if timed else np.minimum(counts - first, 256)
+        return Episodes(*holdout.split(design, chosen, first, second, self.rng, timed))
+
+    def _from_scores(self, scores: Array) -> Predictions:
+        family, target = self.family, self.reader.target
+        if not family.classifies:
+            return Predictions(target.center + target.scale * scores[:, 0])
+        if family.smooth:
+            return Predictions(probabilities(scores, family.loss))
+        return Predictions(by_class(scores))
+
+    def latest(self) -> Iterator[Predictions]:
+        """Yield each task's latest value, moved by the shared effects of the other columns."""
+        train, schema, clock = (
+            self.train.design.in_time_order(),
+            self.reader.schema(),
+            self.reader.clock,
+        )
+        names = [column.name for column in self.reader.encoder.columns]
+        assert clock
+        kept = np.flatnonzero([name != clock.column.name for name in [*names, None]])
+        used = np.flatnonzero(np.isin(schema.sources, kept))
+        # Steps from row to row are free of a task's level, wherever that has wandered.
+        later = np.flatnonzero(np.diff(train.owners) == 0) + 1
+        X, coef = train.X[:, used], np.zeros(len(used))
+        if len(later):
+            steps = X[later] - X[later - 1], (train.Y[later] - train.Y[later - 1])[:, 0]
+            coef = Ridge(fit_intercept=False).fit(*steps).coef_
+        for _, own in self._own_rows():
+            levels = np.zeros(len(self.keys))
+            if own is not None:
+                ends = np.maximum.reduceat(own.times, own.starts[:-1])
+                weights = own.weights * (own.times == ends[own.owners])
+                sums = np.bincount(own.owners, weights * (own.Y[:, 0] - own.X[:, used] @ coef))
+                levels = sums / np.bincount(own.owners, weights)
+            yield self._from_scores((self.X[:, used] @ coef + levels[self.owners])[:, None])
+
+    def boosted(self) -> Iterator[Predictions]:
+        """Yield LightGBM's. As in CatBoost, a row's task is the mean of its earlier rows' targets.
+
+        So one fit serves any number of rows. The targets are first cleared of a linear fit.
+        """
+        train, target, heads = self.train.design, self.reader.target, self.train.design.heads
+        linear = Ridge().fit(train.X, train.Y, train.weights)
+
+        def sums(design: Design) -> Array:
+            residuals = design.Y - linear.predict(design.X).reshape(design.Y.shape)
+            return design.weights[:, None] * np.column_stack([residuals, np.ones(len(residuals))])
+
+        rows = np.arange(len(train.Y))
+        rows = order_within(self.rng.random(len(rows)), rows, train.starts)
+        train = train.select(rows, train.starts).in_time_order()
+        earlier = np.cumsum(own := sums(train), axis=0) - own
+        earlier -= earlier[train.starts[train.owners]]
+        model = self._booster(train, _inputs(train.X, train.codes, earlier))
+        for _, given in self._own_rows():
+            totals = np.zeros((len(self.keys), heads + 1))
+            if given is not None:
+                totals = np.add.reduceat(sums(given), given.starts[:-1])
+            values = model.predict(_inputs(self.X, self.codes, totals[self.owners]))
+            if not self.family.classifies:
+                yield Predictions(target.center + target.scale * values)
+            else:
+                yield Predictions(np.column_stack([1 - values, values]) if heads == 1 else values)
+
+    def _booster(self, train: Design, inputs: Matrix) -> Any:
+        """Return trees whose rounds are chosen on a fifth of the tasks or, of few, their rows."""
+        library, labels, d = lightgbm(), train.Y[:, 0], train.X.shape[1]
+        settings: dict[str, Any] = {
+            "min_data_in_leaf": 10,
+            "num_threads": 1,
+            "verbosity": -1,
+            "deterministic": True,
+        }
+        if self.family.classifies:
+            labels = by_class(train.Y).argmax(axis=1)
+            many = {"objective": "multiclass", "num_class": train.heads}
+            settings |= many if train.heads > 1 else {"objective": "binary"}
+        units = train.owners if len(train) >= 20 else np.arange(len(labels))
+        held = self.rng.permutation(units.max() + 1)[units] % 5 == 0
+        used = self.rng.permutation(len(labels)) < _BOOSTED_ROWS
+        factors = list(range(d, d + train.codes.shape[1]))
+
+        def dataset(rows: Any) -> Any:
+            own = inputs[np.flatnonzero(rows)], labels[rows]
+            return library.Dataset(*own, weight=train.weights[rows], categorical_feature=factors)
+
+        rounds, stop = 1, library.early_stopping(20, verbose=False)
+        if (used & held).any() and (used & ~held).any():
+            tuning, scoring = dataset(used & ~held), dataset(used & held)
+            rounds = library.train(
+                settings, tuning, 1000, [scoring], callbacks=[stop]
+            ).best_iteration
+        return library.train(settings, dataset(used), max(rounds, 1))
+
+
+def _inputs(X: Matrix, codes: Any, sums: Array) -> Matrix:
+    """Return the features, the factors' codes, and a task's shrunk means and total weight."""
+    weight = sums[:, -1:]
+    more = np.hstack([np.where(codes < 0, np.nan, codes), sums[:, :-1] / (weight + 1), weight])
+    return (
+        sparse.csr_matrix(sparse.hstack([X, sparse.csr_array(more)]))
+        if is_sparse(X)
+        else np.hstack([X, more])
+    )
+
+
+def _ridge(practice: Episodes, family: Family) -> Prior:
+    """Return the prior with the best ridge on the slopes. Only a classifier's intercept has one."""
+    mean = practice.query.zero_mean
+
+    def prior(slopes: float, intercept: float) -> Prior:
+        trace, last = (
+            slopes * mean.shape[-1] + intercept,
+            np.eye(mean.shape[-1], 1, 1 - mean.shape[-1]),
+        )
+        return Prior(
+            Representation(slopes / trace, np.sqrt(intercept / trace) * last, mean), 1 / trace
+        )
+
+    def cost(slopes: float, intercept: float) -> float:
+        return float(practice.losses(family, prior(slopes, intercept)).sum())
+
+    intercept = 1e6 if family.quadratic else 1.0 if family.classifies else 100.0
+    grid = np.logspace(-3, 4 if family.quadratic else 1, 8 if family.quadratic else 5).tolist()
+    slopes = min(grid, key=lambda value: cost(value, intercept))
+    if family.classifies:
+        intercept = descend(lambda value: cost(slopes, value), 4.0)
+    return prior(descend(lambda value: cost(value, intercept), 2.0, slopes), intercept)

@@ -1,0 +1,103 @@
+"""What `evaluate` returns, and its tables as text."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from lrl.core.arrays import Array
+
+# What a sentence calls the estimator and each built-in baseline.
+METHODS = {
+    "shared": "lrl",
+    "pooled": "one pooled model with task intercepts",
+    "alone": "learning each task alone",
+    "boosted": "boosted trees",
+    "latest": "carrying each task's latest value on",
+}
+
+
+@attrs.frozen(eq=False)
+class Forecasts:
+    """The errors on the latest rows of known tasks, after a fit on the earlier ones.
+
+    Attributes:
+        horizons: The rows are scored in bands. These are the bands' furthest distances from the
+            last time that was fitted on.
+        unit: That of the horizons: "days", or the units of the time's column.
+        error: For each method, the error in each band.
+        standard_error: The same for its standard error over tasks.
+        n_tasks: The number of tasks that were scored.
+        coverage: The share of each band's targets within their 90% intervals, if there are any.
+    """
+
+    horizons: tuple[float, ...]
+    unit: str
+    error: dict[str, Array]
+    standard_error: dict[str, Array]
+    n_tasks: int
+    coverage: Array | None = None
+
+
+@attrs.frozen(eq=False)
+class Evaluation:
+    """What `evaluate` measured. Printing it gives the tables, the verdict and any advice.
+
+    Attributes:
+        metric: "RMSE", "log loss", "error rate" for a loss that gives no probabilities, or the
+            name of your own.
+        shots: The numbers of labelled rows that a new task was given.
+        error: For "shared", "pooled", "alone", "boosted", with `time` "latest", and your own
+            baselines, the error at each of `shots`.
+        standard_error: The same for its standard error over tasks.
+        n_tasks: The number of held-out tasks that were scored.
+        helps: Whether sharing clearly beat the best baseline at some number of rows.
+        verdict: The answer in words.
+        coverage: The share of the targets within their 90% intervals, at each of `shots`. It is
+            None where the estimator gives no intervals.
+        forecasts: With `time`, the errors for known tasks by horizon.
+        advice: A sentence for each of `trees=True` and `time=` that was found to help.
+        higher_is_better: Whether the metric is a score, such as R², and not an error.
+    """
+
+    metric: str
+    shots: tuple[int, ...]
+    error: dict[str, Array]
+    standard_error: dict[str, Array]
+    n_tasks: int
+    helps: bool
+    verdict: str
+    coverage: Array | None = None
+    forecasts: Forecasts | None = None
+    advice: tuple[str, ...] = ()
+    higher_is_better: bool = False
+
+    def __str__(self) -> str:
+        lines = []
+        for caption, header, rows in tables(self):
+            widths = [max(map(len, column)) + 3 for column in zip(header, *rows, strict=True)]
+            lines.append(caption)
+            lines += ["".join(map(str.rjust, row, widths))[3:] for row in (header, *rows)]
+        return "\n".join([*lines, *self.advice, self.verdict])
+
+
+def tables(evaluation: Evaluation) -> list[tuple[str, list[str], list[list[str]]]]:
+    """Return the caption, header and rows of the new tasks' table, and of any forecasts'."""
+
+    def table(
+        caption: str, first: str, labels: Sequence[str], found: Evaluation | Forecasts
+    ) -> tuple[str, list[str], list[list[str]]]:
+        columns = {first: labels}
+        for name, errors in found.error.items():
+            pairs = zip(errors, found.standard_error[name], strict=True)
+            columns[name] = [f"{error:#.4g} ± {spread:#.2g}" for error, spread in pairs]
+        if found.coverage is not None:
+            columns["90% cover"] = [f"{share:.0%}" for share in found.coverage]
+        rows = list(map(list, zip(*columns.values(), strict=True)))
+        return f"{evaluation.metric} {caption}, ± one standard error", list(columns), rows
+
+    caption, shots = f"on {evaluation.n_tasks:,} held-out tasks", list(map(str, evaluation.shots))
+    found = [table(caption, "rows", shots, evaluation)]
+    if ahead := evaluation.forecasts:
+        caption = f"of forecasts for {ahead.n_tasks:,} known tasks, by horizon in {ahead.unit}"
+        found.append(table(caption, "horizon", [f"up to {h:.4g}" for h in ahead.horizons], ahead))
+    return found

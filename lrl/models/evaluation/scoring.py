@@ -1,0 +1,155 @@
+"""A metric, with its standard error by the jackknife over tasks."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from statistics import NormalDist
+from typing import Any, Self
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array, Indices
+from lrl.core.errors import InputError
+from lrl.models.evaluation.splits import Sample
+from lrl.models.evaluation.trial import Data, Predictions
+from lrl.tables import targets
+
+# The user's metric is computed anew without each of this many sets of tasks.
+_SETS = 20
+
+
+@attrs.frozen(eq=False)
+class Metric:
+    """The built-in metric of a table's targets, or the user's `function` of (y_true, y_pred)."""
+
+    data: Data
+    with_chances: bool
+    function: Callable[..., float] | None = None
+    higher_is_better: bool = False
+    takes_labels: bool = False
+
+    @property
+    def name(self) -> str:
+        if self.function:
+            name = str(getattr(self.function, "__name__", ""))
+            return name if name.isidentifier() else "metric"
+        if self.data.classes is None:
+            return "RMSE"
+        return "log loss" if self.with_chances else "error rate"
+
+    def probed(self, query: Sample) -> Self:
+        """Return the metric that knows whether it takes probabilities, and which way is better."""
+        if not self.function:
+            return self
+        classes, perfect, metric = self.data.classes, self.data.y[query.rows], self
+        if classes is not None:
+            perfect = 0.9 * np.eye(len(classes))[self._codes(query)] + 0.1 / len(classes)
+            try:
+                self._own(query, perfect)
+            except InputError:
+                metric = attrs.evolve(self, takes_labels=True)
+        best, mixed = (
+            metric._own(query, v) for v in (perfect, np.random.default_rng(0).permutation(perfect))
+        )
+        return attrs.evolve(metric, higher_is_better=best > mixed)
+
+    def scores(
+        self, query: Sample, found: Mapping[str, Predictions], rows: Indices | slice = slice(None)
+    ) -> "Scores":
+        """Score each method's predictions on some of the rows."""
+        query, shared, coverage = query.take(rows), found["shared"], None
+        if shared.deviations is not None:
+            errors = np.abs(self.data.y[query.rows] - shared.values[rows])
+            inside = errors <= NormalDist().inv_cdf(0.95) * shared.deviations[rows]
+            coverage = float(np.average(inside, weights=query.weights))
+        by_method = {name: self._jackknife(query, own.values[rows]) for name, own in found.items()}
+        is_rmse = self.data.classes is None and not self.function
+        rounding = 1e-6 * float(self.data.y[query.rows].std()) if is_rmse else 0.0
+        return Scores(by_method, coverage, self.higher_is_better, rounding)
+
+    def _jackknife(self, query: Sample, values: Array) -> Array:
+        """Return the metric, and then what it is without each task or set of tasks."""
+        tasks = np.unique(query.tasks, return_inverse=True)[1]
+        if self.function:
+            found = np.full(1 + min(tasks.max() + 1, _SETS), self._own(query, values))
+            for k in range(1, len(found)):
+                # Without some tasks a rare class may be gone, which many metrics refuse.
+                with suppress(InputError):
+                    rows = np.flatnonzero(tasks % _SETS != k - 1)
+                    found[k] = self._own(query.take(rows), values[rows])
+            return found
+        sums = np.bincount(tasks, query.weights * self._losses(query, values))
+        weights = np.bincount(tasks, query.weights)
+        means: Array = (sums.sum() - np.append(0, sums)) / (weights.sum() - np.append(0, weights))
+        return np.sqrt(np.maximum(means, 0)) if self.data.classes is None else means
+
+    def _codes(self, query: Sample) -> Indices:
+        return targets.labels(self.data.y[query.rows], len(query.rows), self.data.classes)[1]
+
+    def _losses(self, query: Sample, values: Array) -> Any:
+        if self.data.classes is None:
+            return (values - self.data.y[query.rows]) ** 2
+        codes = self._codes(query)
+        if self.with_chances:
+            return -np.log(np.maximum(values[np.arange(len(codes)), codes], 1e-15))
+        return values.argmax(axis=1) != codes
+
+    def _own(self, query: Sample, values: Array) -> float:
+        assert self.function
+        given, classes = "numbers", self.data.classes
+        if classes is not None and self.with_chances and not self.takes_labels:
+            given, values = "probabilities", values[:, 1] if len(classes) == 2 else values
+        elif classes is not None:
+            given, values = "labels or probabilities", classes[values.argmax(axis=1)]
+        weighing = {"sample_weight": query.weights} if np.ptp(query.weights) else {}
+        try:
+            found = float(self.function(self.data.y[query.rows], values, **weighing))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"The metric failed: {error}. It must take the targets and the predicted {given}"
+                f"{', and sample_weight=,' * bool(weighing)} and return one number."
+            ) from error
+        if np.isnan(found):
+            raise InputError(
+                "The metric returned NaN on some held-out tasks. Give one that cannot."
+            )
+        return found
+
+
+def standard_error(jackknife: Array) -> float:
+    return float(np.sqrt((len(jackknife) - 2) * jackknife[1:].var()))
+
+
+@attrs.frozen(eq=False)
+class Scores:
+    """Each method's metric and its jackknife on one set of rows, and what the intervals covered."""
+
+    by_method: dict[str, Array]
+    coverage: float | None
+    higher_is_better: bool
+    rounding: float
+
+    def gain(self, method: str, rival: str) -> tuple[float, float]:
+        """Return by what share, and by how many standard errors, a method beats a rival."""
+        own, other = self.by_method[method], self.by_method[rival]
+        gains = own - other if self.higher_is_better else other - own
+        if abs(gains[0]) <= self.rounding:
+            return 0.0, 0.0
+        return gains[0] / max(abs(other[0]), 1e-300), gains[0] / max(standard_error(gains), 1e-300)
+
+    @property
+    def best_baseline(self) -> str:
+        rivals = (name for name in self.by_method if name != "shared")
+        return min(rivals, key=lambda name: self.by_method[name][0] * (-1) ** self.higher_is_better)
+
+
+def columns(table: Sequence[Scores]) -> dict[str, Any]:
+    """Return the `error`, the `standard_error` and the `coverage` of some sets of rows."""
+    methods = {name: [row.by_method[name] for row in table] for name in table[0].by_method}
+    return {
+        "error": {name: np.array([own[0] for own in found]) for name, found in methods.items()},
+        "standard_error": {
+            name: np.array([*map(standard_error, v)]) for name, v in methods.items()
+        },
+        "coverage": None if table[0].coverage is None else np.array([r.coverage for r in table]),
+    }

@@ -1,0 +1,68 @@
+"""What a fitted model says, or refuses, when further rows are not what the call is meant for."""
+
+import warnings
+
+import numpy as np
+
+from lrl.core.errors import InputError, LrlWarning
+from lrl.mixed.block import COUNT, LATEST
+from lrl.models.fitted import Fitted
+from lrl.models.reading import Reader, Rows
+from lrl.tables.frames import Table, listing
+from lrl.tables.ids import split_key
+
+
+def of_replaced_rows(fitted: Fitted, rows: Rows, call: str) -> None:
+    """Give a notice if a group would end up with fewer rows than it had."""
+    had, counts = fitted.model.effects.totals(rows.keys)[:, COUNT], rows.design.counts
+    if len(fewer := np.flatnonzero(counts < had)):
+        first, others = fewer[0], len(fewer) - 1
+        more = f", and {others:,} other task{'s have' if others > 1 else ' has'} fewer too"
+        message = (
+            f"{call} replaces a known task's rows, so {_title(fitted.reader, rows.keys[first])} "
+            f"now has {counts[first]:,} where it had {had[first]:,.0f}{more * (others > 0)}. "
+            "To add rows to a task, use update."
+        )
+        warnings.warn(message, LrlWarning, stacklevel=3 + (call != "adapt"))
+
+
+def of_unseen_levels(fitted: Fitted, table: Table, owner: str) -> None:
+    """Give a notice if most rows have a level of some category that the first fit never saw."""
+    if names := fitted.reader.encoder.mostly_unseen(table, owner):
+        message = (
+            f"In most of these rows, {listing(names)} has a level that the first fit did not see, "
+            "which counts as missing. partial_fit learns new levels only of factors, "
+            "so name it in factors=, or fit again on rows that have all levels."
+        )
+        warnings.warn(message, LrlWarning, stacklevel=4)
+
+
+def check_update(fitted: Fitted, rows: Rows) -> None:
+    """Refuse rows of a group that has kept no evidence, or that come before its latest."""
+    reader, effects, design = fitted.reader, fitted.model.effects, rows.design
+    remedy = "Give that task's whole history to adapt"
+    for block, asked, _ in effects.find(rows.keys):
+        if not block.evidence:
+            cause = (
+                "it came from a stream or a cluster after the 256 MiB kept for that were full"
+                if fitted.model.predictor.family.smooth
+                else "it came from a large stream, or from a file of format 1 with a kinked loss"
+            )
+            raise InputError(
+                f"The model holds no summary of the rows of {_title(reader, rows.keys[asked[0]])}"
+                f" to add to, since {cause}. {remedy} once, and update it from then on."
+            )
+    if reader.clock and fitted.model.predictor.family.drift:
+        earliest = np.minimum.reduceat(design.times, design.starts[:-1])
+        latest = effects.totals(rows.keys)[:, LATEST]
+        for late in np.flatnonzero(earliest < latest)[:1]:
+            raise InputError(
+                f"A row of {_title(reader, rows.keys[late])} is late: its "
+                f"{reader.clock.column.name!r} is {reader.clock.spell(earliest[late])}, but the "
+                f"model has that task's rows up to {reader.clock.spell(latest[late])}. "
+                f"{remedy}, or leave the row out. Nothing was added."
+            )
+
+
+def _title(reader: Reader, key: str) -> str:
+    return f"the task {listing(split_key(key, len(reader.task)))}" if reader.task else "the task"
