@@ -91,11 +91,13 @@ def tables(options):
 
 
 def scored(parts, **arguments):
-    """Return a regressor's RMSE on (train, support, query), and the seconds of its fit."""
+    """Return a regressor's RMSE on (train, support, query), its fit's seconds, and its coverage."""
     train, support, (X, y) = ((part.drop(columns="y"), part["y"]) for part in parts)
     model, seconds = timed(lrl.MetaRegressor(task="task", **arguments).fit, *train)
     model = model.adapt(*support) if len(support[1]) else model
-    return np.sqrt(np.mean((y - model.predict(X)) ** 2)), seconds
+    predicted, std = model.predict(X, return_std=True)
+    covered = np.abs(y - predicted) <= NormalDist().inv_cdf(0.95) * std
+    return np.sqrt(np.mean((y - predicted) ** 2)), seconds, covered.mean()
 
 
 def cell(data, name, split, **arguments):
@@ -111,7 +113,7 @@ def suite(options):
     for name, recorded in SUITE.items():
         row = [name, "", "", ""]
         for k, (release, peer) in enumerate(recorded[: 1 if options.quick else None]):
-            error, _ = cell(options.data, name, SPLITS[k])
+            error = cell(options.data, name, SPLITS[k])[0]
             ratios.append(error / release)
             row[1 + k] = f"{error:#.4g} ({error / release:.3f}, {error / peer:.2f})"
         rows.append(row)
@@ -125,7 +127,9 @@ def crossed(options):
     rules, rows, kept = suite_rules(options.data), [], True
     for name, (linear, peer, bound) in CROSSED.items():
         folds = (rules["published_fold"](name, k) for k in range(1, 2 if options.quick else 6))
-        errors, seconds = np.transpose([scored(f, factors=rules["CROSSED"][name]) for f in folds])
+        errors, seconds, _ = np.transpose(
+            [scored(f, factors=rules["CROSSED"][name]) for f in folds]
+        )
         error = np.mean(errors**2)
         rows.append((name, f"{error:.5g}", linear, peer, bound, f"{seconds.mean():.1f}"))
         kept &= error <= bound

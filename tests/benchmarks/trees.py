@@ -2,16 +2,18 @@
 
 python -m tests.benchmarks.trees [DATA_FOLDER] [--rows NAME ...] [--quick] [--check]
 
-`--check` runs `suite`, `small`, `published` and `planted`, and fails on a missed bound. `catboost`
+`--check` runs all but `catboost` and `scale`, and fails on a missed bound. `catboost`
 needs that package. `planted` and `scale` need no data.
 """
+
+import functools
 
 import numpy as np
 import pandas as pd
 
 import lrl
 from tests.benchmarks import accuracy
-from tests.benchmarks.accuracy import ERRORS, SPLITS, SUITE, cell, scored, suite_rules, timed
+from tests.benchmarks.accuracy import ERRORS, SPLITS, SUITE, scored, suite_rules, timed
 from tests.benchmarks.harness import run_checked, table
 from tests.benchmarks.release import peak_gib, worker
 from tests.models.curved import curved
@@ -32,14 +34,19 @@ GOALS = {
 PUBLISHED = {"spotify": (0.00851, 0.0084), "wages": (0.0830, 0.082), "insteval": (1.442, 1.446)}
 
 
+@functools.cache
+def cell(data, name, split, trees, time=None):
+    return accuracy.cell(data, name, split, trees=trees, time=time)
+
+
 def suite(options):
     rows, over_goal, over_linear, over_peer = [], [], [], []
     for name, recorded in list(SUITE.items())[: 2 if options.quick else None]:
         row = [name, "", "", ""]
         for k, (_, peer) in enumerate(recorded):
-            error, linear = (cell(options.data, name, SPLITS[k], trees=t)[0] for t in (True, False))
+            error, linear = (cell(options.data, name, SPLITS[k], t, None)[0] for t in (True, False))
             over_goal += [error / goal for goal in GOALS[name][k : k + 1]]
-            # No hold-out of groups can see how an extrapolation in time will do.
+            # Without `time`, no hold-out sees how an extrapolation will do. `drifting` bounds that.
             over_linear += [] if SPLITS[k] == "future" else [error / linear]
             over_peer.append(error / peer)
             row[1 + k] = f"{error:#.4g} ({error / linear:.3f}, {error / peer:.3f})"
@@ -50,6 +57,27 @@ def suite(options):
         f"\nOver the goals: {mean:.3f} in the geometric mean. Ahead in {ahead} of {len(over_peer)}."
     )
     return mean <= 1.01 and max(over_linear) <= 1.01
+
+
+def drifting(options):
+    """The same cells, with `time=` where the table has one."""
+    tables, rows, ratios, shares = suite_rules(options.data)["TABLES"], [], [], []
+    for name, recorded in list(SUITE.items())[: 2 if options.quick else None]:
+        row, time = [name, "", "", "", "", ""], tables[name][1]
+        for k, (_, peer) in enumerate(recorded):
+            error, seconds, covered = cell(options.data, name, SPLITS[k], True, time)
+            ratios.append(error / peer)
+            row[1 + k], row[5] = f"{error:#.4g} ({error / peer:.3f})", f"{seconds:.0f}"
+            if SPLITS[k] == "future":
+                shares.append(covered)
+                row[4] = f"{covered:.0%}"
+        rows.append(row)
+    table(["RMSE (over the best peer's)", *SPLITS, "Its 90% intervals cover", "Seconds"], rows)
+    ahead = np.sum(np.array(ratios) < 1)
+    print(
+        f"\nAhead in {ahead} of {len(ratios)}. The worst is {max(ratios):.3f} of the best peer's."
+    )
+    return (options.quick or ahead >= 17) and max(ratios) <= 1.08 and min(shares) >= 0.8
 
 
 def small(options):
@@ -71,7 +99,7 @@ def published(options):
     for name, (peer, bound) in PUBLISHED.items():
         folds = (rules["published_fold"](name, k) for k in range(1, 2 if options.quick else 6))
         runs = [scored(fold, factors=rules["CROSSED"][name], trees=True) for fold in folds]
-        errors, seconds = np.transpose(runs)
+        errors, seconds, _ = np.transpose(runs)
         rows.append((name, f"{np.mean(errors**2):.4g}", peer, bound, f"{seconds.mean():.1f}"))
         kept &= np.mean(errors**2) <= bound
     table(["Mean squared error", "lrl", "Best published", "Bound", "Seconds"], rows)
@@ -155,7 +183,7 @@ def scale(options):
 
 
 def main():
-    run_checked(__doc__, (suite, small, published, planted), (catboost, scale))
+    run_checked(__doc__, (suite, drifting, small, published, planted), (catboost, scale))
 
 
 if __name__ == "__main__":

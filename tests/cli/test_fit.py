@@ -61,12 +61,15 @@ def test_the_target_decides_between_regression_and_classes(run, stores, values, 
     assert predicted <= set(classes) if classes else len(predicted) > 100
 
 
+@pytest.mark.filterwarnings("default:adapt replaces")
 def test_adapt_gives_the_python_model_and_counts_tasks(run, model):
     new = pl.DataFrame(lrl.datasets.stores(3, 4, first=40, seed=1))
     new.select(reversed(new.columns)).rename(str.upper).write_csv("new.csv")
     summary = json.loads(run("adapt model.lrl new.csv -o out.lrl --json").stdout)
     assert (summary["tasks_new"], summary["tasks_replaced"], summary["tasks"]) == (2, 1, 42)
-    assert_allclose(lrl.load("out.lrl").predict(new), model.adapt(new, new["sales"]).predict(new))
+    with pytest.warns(lrl.LrlWarning, match="use update"):
+        expected = model.adapt(new, new["sales"]).predict(new)
+    assert_allclose(lrl.load("out.lrl").predict(new), expected)
 
 
 def test_adapt_counts_missing_cells_and_new_levels(run, model):

@@ -41,10 +41,15 @@ def test_posterior_variances_are_those_of_bayesian_regression(kind):
     rng = np.random.default_rng(0)
     (Z, asked), L = rng.normal(size=(2, STARTS[-1], 4)), rng.normal(size=(4, 4))
     information, prior = rng.uniform(0.1, 3, len(Z)), Prior.from_root(L, np.zeros(4))
-    found = Evidence.of(kind(Z), STARTS, information).variances(prior, kind(asked), STARTS)
-    for rows in np.split(np.arange(len(Z)), STARTS[1:-1]):
-        V = np.linalg.inv(np.linalg.inv(L @ L.T) + Z[rows].T * information[rows] @ Z[rows])
-        assert_allclose(found[rows], np.diag(asked[rows] @ V @ asked[rows].T), rtol=1e-7)
+    evidence = Evidence.of(kind(np.sqrt(information)[:, None] * Z), 0 * information, STARTS)
+    found = evidence.leverage(prior, kind(asked), STARTS, explain=False)
+    for rows, traces in zip(np.split(np.arange(len(Z)), STARTS[1:-1]), found.traces, strict=True):
+        gram, A = Z[rows].T * information[rows] @ Z[rows], asked[rows]
+        V = np.linalg.inv(np.linalg.inv(L @ L.T) + gram)
+        H = V @ gram
+        assert_allclose(found.variances[rows], np.diag(A @ V @ A.T), rtol=1e-7)
+        assert_allclose(found.from_noise[rows], np.diag(A @ H @ V @ A.T), rtol=1e-7)
+        assert_allclose(traces, [np.trace(H), np.trace(H - H @ H)], rtol=1e-7)
 
 
 def test_with_known_variances_the_effects_solve_hendersons_equations():
@@ -73,8 +78,9 @@ def test_sorting_in_place_keeps_each_row_whole_and_drops_those_of_no_weight():
     X, owners = rng.normal(size=(200, 3)), rng.integers(0, 9, 200)
     weights = 1.0 * (owners != 4) * (rng.random(200) < 0.8)
     rows = Design(X=X.copy(), Y=np.arange(200.0)[:, None], weights=weights, starts=[0, 200])
-    design, kept = sorted_design(rows, owners)
+    design, positions = sorted_design(rows, owners)
     order = design.Y[:, 0].astype(int)
     assert sorted(order) == list(np.flatnonzero(weights))
     assert np.array_equal(design.X, X[order])
-    assert np.array_equal(kept[design.owners], owners[order])
+    assert np.array_equal(positions, order)
+    assert np.array_equal(design.owners, np.unique(owners[order], return_inverse=True)[1])

@@ -42,7 +42,7 @@ def test_rows_with_no_weights_are_typical_ones_or_get_a_notice():
     X, y = pd.DataFrame({"group": np.arange(40) // 2}), np.arange(40) % 2
     model = lrl.MetaClassifier("group").fit(X, y, np.resize([10, 50, 35, 25], 40))
     with pytest.warns(lrl.LrlWarning, match="mean weight of 30"):
-        model.adapt(X, y)
+        model.update(X, y)
 
 
 def test_counts_that_were_scaled_to_a_mean_of_one_are_still_counts():
@@ -163,7 +163,7 @@ def test_the_order_of_the_rows_does_not_matter(kind, y, options):
 
 
 def test_indexes_that_are_out_of_step_get_a_notice(regressor):
-    X, y = SMALL.X.sort_values("a"), pd.Series(SMALL.y)
+    X, y = SMALL.X.sort_values("a").assign(group=lambda X: X["group"] + 1000), pd.Series(SMALL.y)
     for call in (lrl.MetaRegressor("group").fit, regressor.adapt, regressor.score):
         with pytest.warns(lrl.LrlWarning, match="X and y are paired by position.*indexes"):
             call(X, y)

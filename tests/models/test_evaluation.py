@@ -2,9 +2,16 @@
 
 import numpy as np
 import pytest
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import accuracy_score, log_loss, r2_score, root_mean_squared_error
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import TargetEncoder
 
 import lrl
 from tests.models.mixed import FACTOR, NAMES, NOISE, draw, posterior, rmse
+from tests.models.panels import features, panel
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +27,13 @@ def test_the_errors_are_those_of_theory_and_it_says_yes():
         given = draw(200, shots, seed=2)
         best = rmse(posterior(given.X, given.y, asked.X)[0], asked.y)
         assert abs(found.error["shared"][k] - best) < 3.5 * found.standard_error["shared"][k]
-    assert found.error["pooled"] == pytest.approx(np.hypot(np.linalg.norm(FACTOR), NOISE), rel=0.12)
+    # To a random intercept, the slopes' variation is noise.
+    noise, shots = np.sum(FACTOR[1:] ** 2) + NOISE**2, np.array(found.shots)
+    assert found.error["pooled"] == pytest.approx(
+        np.sqrt(noise + 1 / (1 + shots / noise)), rel=0.12
+    )
+    assert found.coverage == pytest.approx(0.9, abs=0.04)
+    assert (found.forecasts, found.advice) == (None, ())
     assert np.all(found.error["alone"] > found.error["shared"])
     assert found.helps
     assert str(found).splitlines()[-1] == found.verdict
@@ -34,7 +47,7 @@ def test_it_says_no_where_groups_do_not_differ():
     found = lrl.evaluate(lrl.MetaRegressor("group", refine=False), data.X, data.y)
     assert not found.helps
     assert "does not help" in found.verdict
-    assert found.verdict.endswith("one pooled model.")
+    assert found.verdict.endswith("one pooled model with task intercepts.")
     # The RMSE of n normal errors has the standard error σ/√(2n).
     assert found.standard_error["pooled"] == pytest.approx(NOISE / np.sqrt(2 * 60 * 4), rel=0.3)
 
@@ -73,8 +86,127 @@ def test_the_seed_fixes_the_result_and_rows_that_do_not_count_leave_it():
 def test_what_cannot_be_evaluated_is_refused(data):
     with pytest.raises(lrl.InputError, match="Name the task's column"):
         lrl.evaluate(lrl.MetaRegressor(), data.X[NAMES], data.y)
-    for shots, message in (([50], "ask for fewer shots"), ([], "is empty"), ([0], "at least 1")):
+    for shots, message in (([50], "ask for fewer shots"), ([], "is empty"), ([-1], "at least 0")):
         with pytest.raises(lrl.InputError, match=message):
             lrl.evaluate(QUICK, data.X, data.y, shots=shots)
     with pytest.raises(lrl.InputError, match="Pass a MetaRegressor"):
         lrl.evaluate("model.lrl", data.X, data.y)
+
+
+def test_groups_that_differ_only_in_level_are_not_told_that_sharing_helps():
+    data = draw(80, 12, factor=3 * FACTOR[:, :1])
+    found = lrl.evaluate(lrl.MetaRegressor("group"), data.X, data.y, shots=[0, 2, 8])
+    assert not found.helps
+    assert found.error["pooled"] == pytest.approx(
+        [3, NOISE * 1.5**0.5, NOISE * 1.125**0.5], rel=0.15
+    )
+
+
+def test_learning_alone_is_as_good_as_a_line_through_the_same_rows():
+    data = draw(60, 12, mean=np.array([0.0, 20.0]), factor=np.diag([50.0, 5.0]), noise=0.01)
+    found = lrl.evaluate(QUICK, data.X, data.y, shots=[3])
+    assert found.error["alone"][0] < 0.1
+
+
+def test_boosted_trees_win_on_a_curve_and_trees_are_advised():
+    data = draw(80, 16, factor=FACTOR[:, :1])
+    found = lrl.evaluate(
+        lrl.MetaRegressor("group"), data.X, data.y + 4 * data.X["c"].abs(), shots=[8]
+    )
+    assert not found.helps
+    assert found.verdict.endswith("worse than that of the best baseline, boosted trees.")
+    assert [sentence.split()[0] for sentence in found.advice] == ["trees=True"]
+
+
+def test_with_time_it_scores_first_rows_and_forecasts():
+    table = panel(60, 30).sample(frac=1, random_state=0)
+    X, model = features(table), lrl.MetaRegressor("g", time="week")
+    found = lrl.evaluate(model, X, table["y"], shots=[0, 8])
+    plain = lrl.evaluate(lrl.MetaRegressor("g"), X, table["y"], shots=[8])
+    # Rows from all through a group's life tell more of its level than its first eight.
+    assert found.error["pooled"][1] > 1.1 * plain.error["pooled"][0]
+    assert plain.advice[-1].startswith("time='week'")
+
+    ahead, (past, future) = found.forecasts, (table[table["week"] < 25], table[table["week"] >= 25])
+    assert (ahead.horizons, ahead.n_tasks) == ((2, 3, 4, 5), 60)
+    errors = model.fit(features(past), past["y"]).predict(future) - future["y"]
+    expected = (errors**2).groupby(future["week"].clip(26)).mean() ** 0.5
+    assert ahead.error["shared"] == pytest.approx(expected.to_numpy(), rel=1e-3)
+    assert ahead.coverage.mean() == pytest.approx(0.9, abs=0.07)
+    assert "forecasts" in found.verdict
+    # Two weeks on, the latest value is off by two noises, the drift, and the slopes' differences.
+    assert ahead.error["latest"][0] == pytest.approx(np.sqrt(0.18 + 0.28 + 0.5), rel=0.2)
+    assert "up to 5" in str(found)
+
+
+def test_own_baselines_and_metrics():
+    data, baselines = draw(40, 8), {"line": LinearRegression(), "twin": QUICK}
+    arguments = {"shots": [4], "baselines": baselines}
+    found = lrl.evaluate(QUICK, data.X, data.y, **arguments)
+    assert found.error["twin"] == pytest.approx(found.error["shared"])
+    assert found.error["line"] == pytest.approx(np.hypot(np.linalg.norm(FACTOR), NOISE), rel=0.25)
+    assert found.verdict.endswith("the best baseline, 'twin'.")
+    own = lrl.evaluate(QUICK, data.X, data.y, metric=root_mean_squared_error, **arguments)
+    assert (own.metric, own.higher_is_better) == ("root_mean_squared_error", False)
+    assert own.error["line"] == pytest.approx(found.error["line"])
+    assert own.standard_error["line"] == pytest.approx(found.standard_error["line"], rel=0.4)
+    score = lrl.evaluate(QUICK, data.X, data.y, shots=[4], metric=r2_score)
+    assert score.higher_is_better
+    assert score.error["shared"] > score.error["pooled"]
+    assert "worse" not in score.verdict
+
+
+def test_a_pipelines_first_steps_see_only_training_rows():
+    data, seen = draw(20, 8), []
+
+    class Logarithm(TransformerMixin, BaseEstimator):
+        def fit(self, X, y):
+            seen.append(X["group"].nunique())
+            self.fitted_ = True
+            return self
+
+        def transform(self, X):
+            return X.assign(a=np.log(X["a"]))
+
+    X = data.X.assign(a=np.exp(data.X["a"]))
+    found = lrl.evaluate(make_pipeline(Logarithm(), QUICK), X, data.y, shots=[4])
+    assert str(found) == str(lrl.evaluate(QUICK, data.X, data.y, shots=[4]))
+    assert seen[1:] == [16] * 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"metric": "mae"}, "Pass a function"),
+        ({"metric": lambda y: 0}, "must take the targets and the predicted numbers"),
+        ({"baselines": [LinearRegression()]}, "Give each a name"),
+        ({"baselines": {"pooled": LinearRegression()}}, "Use text other than"),
+        ({"baselines": {"mine": print}}, "no scikit-learn estimator"),
+    ],
+)
+def test_a_bad_metric_or_baseline_is_refused(data, arguments, message):
+    with pytest.raises(lrl.InputError, match=message):
+        lrl.evaluate(QUICK, data.X, data.y, **arguments)
+
+
+def test_a_classifiers_metric_gets_what_it_takes_even_with_a_rare_class():
+    data = draw(30, 8)
+    y = np.where(np.arange(240) < 8, "rare", np.where(data.label, "yes", "no"))
+    model = lrl.MetaClassifier("group", strength=1, refine=False, tol=0.1)
+    found, own, right = (
+        lrl.evaluate(model, data.X, y, shots=[2], metric=m)
+        for m in (None, log_loss, accuracy_score)
+    )
+    assert own.error["shared"] == pytest.approx(found.error["shared"])
+    assert right.higher_is_better
+    assert 0.6 < right.error["shared"][0] < 1
+
+
+def test_a_target_encoder_is_cross_fitted_as_in_the_pipelines_own_fit():
+    data = draw(40, 10, mean=np.zeros(2), factor=np.zeros((2, 1)), noise=1)
+    X = data.X.assign(noise=np.random.default_rng(0).integers(200, size=400))
+    encoder = make_column_transformer(
+        (TargetEncoder(), ["noise"]), remainder="passthrough", verbose_feature_names_out=False
+    )
+    pipeline = make_pipeline(encoder.set_output(transform="pandas"), QUICK)
+    assert lrl.evaluate(pipeline, X, data.y, shots=[0]).error["shared"] < 1.1

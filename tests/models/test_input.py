@@ -94,7 +94,12 @@ def test_wide_sparse_rows_get_the_gaussian_posterior(tmp_path):
     lrl.save(model, tmp_path / "model")
     centre, spread = lrl.load(tmp_path / "model").predict(table[:15], return_std=True)
     assert centre == pytest.approx(target.mean() + target.std() * expected, abs=1e-4)
-    assert np.ptp(spread / np.sqrt(1 + np.diag(K - gain @ K))) < 1e-8
+    # The group's own noise scales one part of the variance, and the common noise the other.
+    from_noise = (gain**2).sum(axis=1)
+    parts = np.c_[1 + from_noise, np.diag(K - gain @ K) - from_noise]
+    noises = np.linalg.lstsq(parts, spread**2)[0]
+    assert np.ptp(spread / np.sqrt(parts @ noises)) < 1e-8
+    assert noises[0] == pytest.approx(0.1**2, rel=0.5)
 
 
 def test_a_category_of_many_levels_is_tuned_while_sparse():

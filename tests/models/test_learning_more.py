@@ -24,7 +24,8 @@ def stream(model, data, groups, y=None, **options):
 
 def test_adapt_adds_and_replaces_groups_and_leaves_the_original(regressor, data):
     before, new = regressor.predict(data.X), draw(20, 3, first=140)
-    adapted = regressor.adapt(new.X, new.y)
+    with pytest.warns(lrl.LrlWarning, match="'140' now has 3 where it had 4.* 9 other.*use update"):
+        adapted = regressor.adapt(new.X, new.y)
     kept, asked = (data.X["group"] < 140).to_numpy(), draw(170, 2, seed=1).X
     X, y = pd.concat([data.X[kept], new.X]), np.r_[data.y[kept], new.y]
     expected = posterior(X, y, asked, *prior(regressor))

@@ -8,6 +8,7 @@ import pytest
 
 import lrl
 from tests.models.mixed import draw
+from tests.models.panels import features, panel
 
 pytestmark = pytest.mark.slow
 
@@ -43,3 +44,12 @@ def test_a_group_that_is_split_across_partitions_is_refused(client):
     partitions = [partial(tuple, (X[cut], y[cut], None)) for cut in (slice(404), slice(404, 720))]
     with pytest.raises(lrl.InputError, match="task '50' has rows in partitions 0 and 1"):
         lrl.MetaRegressor("group").fit_partitions(X, y, partitions=partitions, client=client)
+
+
+def test_a_cluster_follows_the_drift(client):
+    table = panel(30, 16)
+    X, y, model = features(table), table["y"], lrl.MetaRegressor("g", time="week")
+    partitions = [partial(tuple, (X[cut], y[cut], None)) for cut in (slice(160), slice(160, 480))]
+    there = model.fit_partitions(X, y, partitions=partitions, client=client).predict(X, True)
+    assert model.drift_
+    np.testing.assert_allclose(there, model.fit(X, y).predict(X, True), atol=0.02)

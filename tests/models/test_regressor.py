@@ -25,7 +25,9 @@ def test_predictions_and_deviations_are_the_gaussian_posterior(regressor, data):
 
 
 def test_the_planted_parameters_are_recovered(regressor):
-    mean, C, variance = prior(regressor)
+    mean, C, variance, doubt, _ = prior(regressor)
+    # Each group tells of the mean with about the variance C, and a little of the noise's.
+    assert pytest.approx(C, abs=0.15) == 150 * doubt
     assert mean == pytest.approx(MEAN, abs=0.2)
     assert pytest.approx(FACTOR @ FACTOR.T, abs=0.3) == C
     assert np.sqrt(variance) == pytest.approx(NOISE, rel=0.1)
@@ -56,7 +58,7 @@ def test_new_groups_are_predicted_as_well_as_by_maximum_likelihood():
 
 def test_without_refinement_the_mean_is_generalised_least_squares(data):
     model = lrl.MetaRegressor("group", refine=False, tol=1e-8).fit(data.X, data.y)
-    mean, C, variance = prior(model)
+    mean, C, variance, *_ = prior(model)
     total = np.zeros((4, 5))
     for rows in data.X.groupby("group").indices.values():
         A = design(data.X.iloc[rows])

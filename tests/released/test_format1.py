@@ -56,3 +56,20 @@ def test_a_checkpoint_of_the_command_line_resumes(tmp_path, monkeypatch):
     result = make.streamed(tmp_path)
     assert (result.exit_code, "Resuming" in result.stderr) == (0, True)
     assert lrl.load(tmp_path / "stream.lrl").n_tasks_ == 30 > stored.n_tasks_
+
+
+@pytest.mark.parametrize("name", ["regressor", "classifier", "wide", "levels"])
+def test_it_is_updated_as_if_it_had_all_the_rows(name):
+    model, (X, y) = (
+        lrl.load(FOLDER / f"{name}.lrl"),
+        TABLES[name](*((0, 8) if name == "wide" else (7, 1))),
+    )
+    predict = "predict_proba" if name == "classifier" else "predict"
+    # These very rows are in the file, so with them again each counts twice.
+    weights = np.resize([2.0, 5.0], 6) if name == "levels" else np.ones(len(y))
+    found, expected = model.update(X, y, weights), model.adapt(X, y, 2 * weights)
+    before, found, expected = (getattr(m, predict)(X) for m in (model, found, expected))
+    assert (
+        np.abs(found - expected).max()
+        < (0.2 if name == "classifier" else 0.01) * np.abs(before - expected).max()
+    )

@@ -45,7 +45,7 @@ def test_a_tasks_curve_is_the_mean_of_its_own_predictions(trees):
 
 def test_the_page_says_what_was_kept_and_what_the_certificate_leaves_out(trees, evaluation):
     page = lrl.report.html(trees, evaluation)
-    assert re.findall(r'<section id="(\w+)"', page)[:2] == ["sharing", "trees"]
+    assert re.findall(r'<section id="(\w+)"', page)[:3] == ["sharing", "effects", "trees"]
     assert str(trees.choice_.trees[1]) in page
     assert "says nothing of the trees themselves" in page
     assert "4 encoded features" in page

@@ -11,6 +11,8 @@ from xml.etree import ElementTree
 import attrs
 import matplotlib
 import pytest
+from sklearn.dummy import DummyRegressor
+from sklearn.pipeline import make_pipeline
 
 import lrl
 
@@ -41,11 +43,38 @@ def awkward_page(awkward, evaluation):
 
 def test_the_verdict_and_its_table_come_first(page, evaluation):
     sections = re.findall(r'<section id="(\w+)"', page)
-    assert sections == ["sharing", "spectrum", "directions", "tasks", "convergence"]
+    assert sections == ["sharing", "effects", "spectrum", "directions", "tasks", "convergence"]
     assert 'class="notice good">Sharing helps' in page
-    cells = [float(cell) for cell in re.findall(r"<td[^>]*>([\d.]+)", page)]
+    cells = [float(cell) for cell in re.findall(r"<td[^>]*>([\d.]+)", page.split("</section>")[0])]
     for k, errors in enumerate(evaluation.error.values()):
-        assert cells[k::3] == pytest.approx(errors, rel=1e-3)
+        assert cells[k::5] == pytest.approx(errors, rel=1e-3)
+    assert cells[4::5] == pytest.approx(100 * evaluation.coverage, abs=0.5)
+
+
+def test_the_effects_have_their_intervals_and_their_spread(page, model):
+    cells = re.search(r"price</th><td>(.*)</td>\s*<td>(.*) to (.*)</td>\s*<td>(.*)</td>", page)
+    expected = model.mean_coefficients(0.9).filter(like="price").to_numpy()[0]
+    spread = (model.directions(99)["price"] ** 2).sum() ** 0.5
+    *found, found_spread = map(float, cells.groups())
+    assert found == pytest.approx(expected, rel=1e-3)
+    assert 0.7 < found_spread / spread < 1.4
+
+
+def test_convergence_is_drawn_only_where_it_took_some_passes(stores, evaluation):
+    for tol, is_drawn in ((0.5, False), (1e-6, True)):
+        model = lrl.MetaRegressor("store", strength=0.1, refine=False, tol=tol).fit(*stores)
+        assert ("at each pass" in lrl.report.html(model, evaluation)) == is_drawn
+
+
+@pytest.mark.slow
+def test_forecasts_advice_and_own_names_are_shown_as_text(stores):
+    X, y = stores[0].assign(week=stores[0].index % 12), stores[1]
+    model = lrl.MetaRegressor("store", time="week", strength=0.1, refine=False)
+    found = lrl.evaluate(model, X, y, shots=[0, 4], baselines={"<b>$_$": DummyRegressor()})
+    page = lrl.report.html(make_pipeline(model).fit(X, y), attrs.evolve(found, advice=("<i>",)))
+    assert "of forecasts for 60 known tasks" in page
+    assert page.count("<th>&lt;b&gt;$_$</th>") == 2
+    assert '<p class="notice">&lt;i&gt;</p>' in page
 
 
 def test_a_no_does_not_look_like_a_yes(model, evaluation):
@@ -100,7 +129,7 @@ def test_a_browser_draws_every_plot_and_runs_no_name(awkward_page, width, tmp_pa
     dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     assert json.loads(re.search(r"seen (\{.*\})", dom)[1]) == {
         "ran": False,
-        "drawn": 5,
+        "drawn": awkward_page.count("<img"),
         "overflow": False,
         "heading": "%3C/title%3E%3Cscript%3Eran%3D1%3C/script%3E%20by%20%3Ci%3E",
     }

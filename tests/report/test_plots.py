@@ -25,7 +25,7 @@ def names(figure):
 def test_few_shot_draws_each_method_with_its_standard_error(evaluation):
     drawn = report.few_shot(evaluation).axes[0].containers
     for method, word, bars in zip(
-        evaluation.error, ("Shared", "pooled", "alone"), drawn, strict=True
+        evaluation.error, ("Shared", "pooled", "alone", "Boosted"), drawn, strict=True
     ):
         line, _, (whiskers,) = bars
         assert word in bars.get_label()
@@ -113,7 +113,7 @@ def test_as_few_directions_as_there_are(features, rank, panels, evaluation):
     model = lrl.MetaRegressor(0, rank=rank, strength=0.1, refine=False).fit(np.c_[tasks, x], y)
     assert len(report.directions(model).axes) == panels
     assert len(report.task_map(model).axes[0].collections[0].get_offsets()) == 20
-    assert report.html(model, evaluation).count("<img") == 5
+    assert report.html(model, evaluation).count("<img") == 4 + (len(model.optimum_.history) > 1)
 
 
 def test_too_many_classes_to_colour_have_no_legend():

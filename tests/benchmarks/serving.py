@@ -1,0 +1,143 @@
+"""One record at a time, beside one row in the first release in the same run.
+
+python -m tests.benchmarks.serving [--rows NAME ...] [--quick]
+
+It takes that release from the checkout's git history.
+"""
+
+import functools
+import itertools
+import subprocess
+import sys
+import tempfile
+import timeit
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tests.benchmarks.harness import command_line, race, table
+from tests.benchmarks.release import RELEASE, worker
+
+
+@functools.cache
+def _fitted(groups, features, timed=False):
+    import lrl
+
+    rng, (g, week) = np.random.default_rng(0), np.divmod(np.arange(5 * groups), 5)
+    X = pd.DataFrame(rng.normal(size=(len(g), features))).add_prefix("x")
+    X = X.assign(g=g, week=week, kind=rng.choice(["a", "b", "c"], len(g)))
+    levels = rng.normal(size=(groups, 5)).cumsum(axis=1).ravel()
+    y = levels + X["x0"] * rng.normal(size=groups)[g] + 0.3 * rng.normal(size=len(g))
+    more = {"time": "week"} if timed else {}
+    return lrl.MetaRegressor("g", strength=1, refine=False, tol=0.1, **more).fit(X, y), X[9:10]
+
+
+def _milliseconds(call):
+    call()
+    return min(timeit.repeat(call, number=100, repeat=3)) * 10
+
+
+def _released(groups, features):
+    model, row = _fitted(groups, features)
+    return _milliseconds(lambda: model.predict(row)), _milliseconds(lambda: model.adapt(row, [1.0]))
+
+
+def _ours(groups, features, timed=False, earlier=0):
+    """Each update goes on from the last, so that the merging of their results is timed too."""
+    model, row = _fitted(groups, features, timed)
+    record, weeks = row.to_dict("records")[0], itertools.count(5 + earlier)
+    if earlier:
+        model = model.update([record | {"week": 5 + k} for k in range(earlier)], np.zeros(earlier))
+    ids = itertools.repeat(record["g"]) if earlier else itertools.cycle(range(0, groups, 7))
+
+    def update():
+        nonlocal model
+        model = model.update(record | {"g": next(ids), "week": next(weeks)}, 1.0)
+
+    ahead = record | {"week": 5 + earlier}
+    return _milliseconds(lambda: model.predict(ahead)), _milliseconds(update)
+
+
+def records(options):
+    groups, rows = 200 if options.quick else 100_000, []
+    with worker() as ours, worker(RELEASE) as theirs:
+        for features in (2, 18):
+            runs = [
+                (ours(_ours, groups, features), theirs(_released, groups, features))
+                for _ in range(7)
+            ]
+            for call, (a, b) in zip(("predict", "update"), np.min(runs, axis=0).T, strict=True):
+                rows.append(
+                    (f"`{call}`, {features + 2} columns", f"{a:.2f}", f"{b:.2f}", f"{a / b:.2f}")
+                )
+    table([f"Milliseconds, among {groups:,} groups", "lrl", RELEASE, "Ratio"], rows)
+
+
+def growth(options):
+    many, rows = 200 if options.quick else 100_000, []
+    for timed, (groups, earlier) in itertools.product(
+        (False, True), ((100, 0), (many, 0), (100, many))
+    ):
+        times = np.min([_ours(groups, 2, timed, earlier) for _ in range(3)], axis=0)
+        rows.append((timed, f"{groups:,}", f"{5 + earlier:,}", *(f"{t:.2f}" for t in times)))
+    table(["With `time`", "Groups", "The group's rows", "`predict`, ms", "`update`, ms"], rows)
+
+
+def _source():
+    import lrl
+
+    return Path(lrl.__file__).parents[1]
+
+
+def command(options):
+    with worker() as ours, worker(RELEASE) as theirs, tempfile.TemporaryDirectory() as folder:
+
+        def lrl(source, *arguments):
+            line = [sys.executable, "-m", "lrl", *map(str, arguments)]
+            subprocess.run(line, cwd=source, check=True, capture_output=True)
+
+        stores, one, runs = Path(folder, "stores.csv"), Path(folder, "one.csv"), []
+        for k, source in enumerate(run(_source) for run in (ours, theirs)):
+            lrl(source, "sample", "-o", stores)
+            one.write_text("".join(stores.read_text().splitlines(keepends=True)[:2]))
+            model = Path(folder, f"{k}.lrl")
+            lrl(source, "fit", stores, "--task", "store", "--target", "sales", "-o", model)
+            runs.append(functools.partial(lrl, source, "predict", model, one))
+        a, b = race(*runs, repeats=2 if options.quick else 9)
+    table(
+        ["Seconds", "lrl", RELEASE, "Ratio"],
+        [("`lrl predict`, one row", *(f"{t:.2f}" for t in (a, b, a / b)))],
+    )
+
+
+def closeness(options):
+    """How far row-by-row updates end from `adapt` on the same 20 rows."""
+    import lrl
+    from tests.models.mixed import draw, rmse
+
+    old, new, asked = draw(150, 12), draw(100, 20, first=500), draw(100, 50, first=500, seed=1)
+    rows = []
+    for loss in ("squared", "logistic", "hinge"):
+        estimator, y = (
+            (lrl.MetaRegressor, "y") if loss == "squared" else (lrl.MetaClassifier, "label")
+        )
+        updated = estimator("group", loss=loss).fit(old.X, getattr(old, y))
+        adapted = updated.adapt(new.X, getattr(new, y))
+        for record, target in zip(new.X.to_dict("records"), getattr(new, y), strict=True):
+            updated = updated.update(record, target)
+        models = updated, adapted
+        a, b = (getattr(m, "decision_function", m.predict)(asked.X) for m in models)
+        scores = (f"{m.score(asked.X, getattr(asked, y)):.3f}" for m in models)
+        rows.append((loss, f"{rmse(a, b) / b.std():.1g}", *scores))
+    table(["Loss", "Scores' distance, over their deviation", "`update`'s score", "`adapt`'s"], rows)
+
+
+def main():
+    options = command_line(__doc__, {r.__name__: r for r in (records, growth, command, closeness)})
+    for row in options.rows:
+        row(options)
+
+
+if __name__ == "__main__":
+    main()
