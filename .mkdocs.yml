@@ -8,6 +8,9 @@ nav:
   - index.md
   - estimators.md
   - trees.md
+  - time.md
+  - evaluation.md
+  - walkthrough.md
   - command-line.md
   - files.md
   - report.md
