@@ -32,7 +32,7 @@ def lightgbm() -> Any:
         import lightgbm as library
     except (ImportError, OSError) as error:
         raise ComponentError(
-            f"Trees, and evaluate's baselines, need LightGBM, which did not load ({error}). "
+            f"Fitting trees, as evaluate does too, needs LightGBM, which did not load ({error}). "
             "Install lightgbm and its OpenMP library, which is libomp on macOS and libgomp on "
             "Linux."
         ) from None
