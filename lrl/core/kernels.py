@@ -103,6 +103,12 @@ def clip(loss: int, b: float, y: float) -> float:
 
 
 @tight
+def copy(source: Array, target: Array) -> None:
+    for j in range(len(source)):
+        target[j] = source[j]
+
+
+@tight
 def dot(u: Array, v: Array) -> float:
     total = 0.0
     for i in range(len(u)):

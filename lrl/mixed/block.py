@@ -20,6 +20,7 @@ from lrl.mixed.time.drift import Track
 
 # The columns of a block's totals: a group's observations, their weight, and the latest's time.
 COUNT, WEIGHT, LATEST = range(3)
+NO_ROWS = (0.0, 0.0, -np.inf)
 # `updated` is exact for a quadratic loss, and a solve agrees with it to the root of its gap.
 _EXACT_GAP = 1e-12
 
@@ -53,7 +54,7 @@ class Block:
         """Return groups that have no rows: the prior's mean, with all of the prior's variance."""
         means = np.atleast_2d(prior.mean)
         heads = [Posterior.blank(mean, groups, family, is_dense) for mean in means]
-        return cls._of(heads, np.tile([0.0, 0.0, -np.inf], (groups, 1)))
+        return cls._of(heads, np.tile(NO_ROWS, (groups, 1)))
 
     @classmethod
     def solve(

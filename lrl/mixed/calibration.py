@@ -10,6 +10,8 @@ from lrl.core.protocols import Loss
 
 Calibration = tuple[float, float]  # a slope and a shift
 AS_IS = (1.0, 0.0)
+# The half-width of a normal 90% interval, in standard deviations.
+Z_90 = NormalDist().inv_cdf(0.95)
 # The most scores that a calibration is fitted on.
 _SCORES = 2**16
 
@@ -70,4 +72,4 @@ def covering_noise(errors: Array, variances: Array, weights: Array) -> float:
     normal, so their plain variance covers too much.
     """
     reach = np.quantile(errors**2 / variances, 0.9, weights=weights, method="inverted_cdf")
-    return float(reach / NormalDist().inv_cdf(0.95) ** 2)
+    return float(reach / Z_90**2)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
-from lrl.mixed.block import Block
+from lrl.mixed.block import NO_ROWS, Block
 
 # In numbers: 4 GiB of coefficients, and blocks that are cheap to merge.
 MOST_COEFFICIENTS, _MERGEABLE = 2**29, 2**22
@@ -87,7 +87,7 @@ class Effects:
 
     def totals(self, keys: Sequence[str]) -> Array:
         """Return `Block.totals` for these groups. An unknown one has no rows."""
-        totals = np.full((len(keys), 3), [0.0, 0.0, -np.inf])
+        totals = np.full((len(keys), 3), NO_ROWS)
         for block, asked, places in self.find(keys):
             totals[asked] = block.totals[places]
         return totals

@@ -46,6 +46,10 @@ class Family:
         bend = _bend(loss) if smooth and not classifies else 0.0
         return cls(loss, solver, classifies, smooth, likelihood, dispersed, bend > 0, bend)
 
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.classifies and self.smooth
+
     def objective(self, strength: float, mean_ridge: float = 1e-6) -> Objective:
         return Objective(self.loss, self.solver, strength, mean_ridge)
 

@@ -43,15 +43,16 @@ class Episodes:
 
     def predict(self, family: Family, prior: Prior) -> Array:
         """Return the query's scores as an estimator would give them, before any calibration."""
-        moderates = family.classifies and family.smooth
-        block = Block.solve(self.support, family, prior, evidence=moderates, tol=1e-4)
+        block = Block.solve(
+            self.support, family, prior, evidence=family.gives_probabilities, tol=1e-4
+        )
         return self.scores(family, prior, block)
 
     def scores(self, family: Family, prior: Prior, block: Block) -> Array:
         """Like `predict`, for any posteriors of the groups."""
         query = self.query
         scores = query.offsets + block.scores(family, query.Z, query.times, query.starts)
-        if not (family.classifies and family.smooth):
+        if not family.gives_probabilities:
             return scores
         own = doubt.of_task_term(family, prior, block, query.Z, query.times, query.starts)
         variances = np.column_stack([found.total for found, _ in own])

@@ -19,7 +19,7 @@ def widened(layout: Layout, design: Design, sample: Design, at: Estimate) -> Lay
     if not len(blocks):
         return layout
     # Without its quadratic shortcut the expansion has one residual for each row.
-    at = attrs.evolve(at, family=attrs.evolve(at.family, quadratic=False, drift=None))
+    at = attrs.evolve(at, family=attrs.evolve(at.family, quadratic=False))
     E = np.hstack([e.S @ e.residuals[:, None] for e in expansions(Chunk(sample), at)])
     for block in blocks:
         members = layout.blocks == block

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lrl.core.arrays import Array, Indices
-from lrl.core.kernels import dot, kernel, tight
+from lrl.core.kernels import copy, dot, kernel, tight
 
 
 @tight
@@ -146,7 +146,7 @@ def split_inverses(flat: Array, starts: Indices, places: Indices, M: Array, V: A
             np.dot(N, own, V[filled : filled + len(N)])
             filled += len(N)
         else:
-            _copy(np.dot(N, own).ravel(), own.ravel())
+            copy(np.dot(N, own).ravel(), own.ravel())
 
 
 @tight
@@ -172,7 +172,7 @@ def ridges(Phi: Array, targets: Array, starts: Indices) -> Array:
         N = np.zeros_like(G)
         _whiten(G, N)
         solved = np.dot(np.dot(N, np.dot(r, own) if is_tall else r), N)
-        _copy(solved if is_tall else np.dot(solved, own), out[t])
+        copy(solved if is_tall else np.dot(solved, own), out[t])
     return out
 
 
@@ -214,20 +214,14 @@ def permute_rows(X: Array, order: Indices, spare: Array) -> None:
     for first in range(len(X)):
         if order[first] == first:
             continue
-        _copy(X[first], spare)
+        copy(X[first], spare)
         i = first
         while order[i] != first:
             source, order[i] = order[i], i
-            _copy(X[source], X[i])
+            copy(X[source], X[i])
             i = source
-        _copy(spare, X[i])
+        copy(spare, X[i])
         order[i] = i
-
-
-@tight
-def _copy(source: Array, target: Array) -> None:
-    for j in range(len(source)):
-        target[j] = source[j]
 
 
 @kernel

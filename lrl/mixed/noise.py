@@ -11,13 +11,13 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices
+from lrl.mixed.calibration import Z_90
 from lrl.mixed.doubt import Doubt
 
 # Variances, as multiples of the pooled one.
 GRID = 2 ** np.arange(-14, 10, 0.25)
-_Z = NormalDist().inv_cdf(0.95)
 # The share of normal errors of each variance that the 90% interval for each variance covers.
-_COVERED = 2 * np.vectorize(NormalDist().cdf)(_Z * np.sqrt(GRID / GRID[:, None])) - 1
+_COVERED = 2 * np.vectorize(NormalDist().cdf)(Z_90 * np.sqrt(GRID / GRID[:, None])) - 1
 # EM stops early, which keeps the distribution smooth.
 _ROUNDS = 30
 

@@ -16,7 +16,7 @@ from lrl.mixed.trees.forest import Inputs
 from lrl.mixed.weights import Weighting
 from lrl.models.targets import Labels, Numbers
 from lrl.tables import frames, ids, targets
-from lrl.tables.encoder import Encoder
+from lrl.tables.encoder import Encoder, declared_kinds
 from lrl.tables.frames import Name, Table
 from lrl.tables.levels import Levels
 from lrl.tables.records import Records, as_name, plain_number
@@ -220,8 +220,7 @@ def _clock(table: Table, roles: Any, task: Sequence[Name], weights: Array) -> Cl
     (name,) = frames.locate(table, [as_name(roles.time)])
     if name in task:
         raise InputError(f"The column {name!r} is both the task and the time. Give it one role.")
-    types = roles.types or {}
-    kind = dict(zip(frames.locate(table, types), types.values(), strict=True)).get(name)
+    kind = declared_kinds(table, roles.types or {}).get(name)
     # As a feature the time may be a category, with an effect for each period.
     return Clock.fit(name, frames.cells(table, name), weights, None if kind == "category" else kind)
 

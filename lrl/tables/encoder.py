@@ -72,7 +72,7 @@ class Encoder:
             )
         excluded = set(locate(table, exclude))
         names = [name for name in inputs if name not in excluded]
-        kinds = _declared(table, types or {})
+        kinds = declared_kinds(table, types or {})
         weights = _relative(np.ones(table.shape[0]) if weights is None else weights)
         if isinstance(table, sparse.csr_array):
             if len(inputs) > MAX_DENSE_COLUMNS:
@@ -335,7 +335,7 @@ class Encoder:
         return encoder
 
 
-def _declared(table: Table, types: Mapping[Name, Kind]) -> dict[Name, Kind]:
+def declared_kinds(table: Table, types: Mapping[Name, Kind]) -> dict[Name, Kind]:
     for name, kind in types.items():
         if kind not in _TYPES:
             raise InputError(f"The type of column {name!r} is {kind!r}. Use {listing(_TYPES)}.")

@@ -1,7 +1,6 @@
 """A second fit without the latest rows, whose forecasts of them show how far to trust the first."""
 
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import Self
 
 import attrs
@@ -10,11 +9,11 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.core.compiled import vectorized
 from lrl.mixed.block import LATEST
-from lrl.mixed.calibration import calibrated, log_losses, moderated
+from lrl.mixed.calibration import Z_90, calibrated, log_losses, moderated
 from lrl.mixed.design import Design
 from lrl.mixed.model import Model, Query
 from lrl.mixed.time import common
-from lrl.mixed.time.forecasts import Forecasting, cut, reach
+from lrl.mixed.time.forecasts import Forecasting, early_and_late, reach
 from lrl.mixed.trees.columns import extended
 
 # With fewer rows on either side of the cut, the errors say too little.
@@ -33,11 +32,9 @@ class Backtest:
 
     @classmethod
     def of(cls, keys: Sequence[str], design: Design) -> Self | None:
-        if (boundary := cut(design.times, design.copies)) is None:
+        if not (rows := early_and_late(design, design.times)):
             return None
-        is_early, owners = design.times < boundary, design.owners
-        early = np.flatnonzero(is_early)
-        late = np.flatnonzero(~is_early & np.isin(owners, owners[early]))
+        (early, late), owners = rows, design.owners
         if min(len(early), len(late)) < _LEAST_ROWS:
             return None
         late = late[:: -(-len(late) // _MOST_SCORED)]
@@ -52,7 +49,7 @@ class Backtest:
     def loss(self, model: Model) -> float:
         """Return the loss of the forecasts of a model of the early rows."""
         family, late = model.predictor.family, self.late
-        scores, variances = self._predicted(model, family.classifies and family.smooth)
+        scores, variances = self._predicted(model, family.gives_probabilities)
         scores = moderated(scores, variances) if family.classifies else scores
         losses = vectorized(family.loss, "value", scores.ravel(), late.Y.ravel())
         return float(late.weights @ losses.reshape(scores.shape).sum(axis=1))
@@ -76,10 +73,10 @@ class Backtest:
         horizons = Forecasting(self.start).horizons(late.times, latest)
         # At most three quarters is constant, so that an interval always grows with the horizon.
         shapes = [Forecasting(end, c, (1 - c) / horizons.mean()) for c in (0, 0.25, 0.5, 0.75)]
-        errors, z = np.abs(scores - late.Y)[:, 0], NormalDist().inv_cdf(0.95)
+        errors = np.abs(scores - late.Y)[:, 0]
 
         def covering(shape: Forecasting) -> list[float]:
-            lacking = ((errors / z) ** 2 - variances[:, 0]) / shape.variances(horizons)
+            lacking = ((errors / Z_90) ** 2 - variances[:, 0]) / shape.variances(horizons)
             return [max(np.quantile(lacking, 0.9, weights=late.weights, method="inverted_cdf"), 0)]
 
         def cost(found: Forecasting) -> float:
@@ -88,7 +85,7 @@ class Backtest:
                 logits = calibrated(moderated(scores, total), model.choice.calibration)
                 return float(late.weights @ log_losses(logits, late.Y, family.loss))
             # The interval score of Gneiting and Raftery (2007).
-            margins = z * np.sqrt(total[:, 0])
+            margins = Z_90 * np.sqrt(total[:, 0])
             return float(late.weights @ (margins + 10 * np.maximum(errors - margins, 0)))
 
         found = (

@@ -9,6 +9,7 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.mixed.design import Design
 from lrl.mixed.family import Family
+from lrl.mixed.time.forecasts import equal_bands
 
 # With fewer groups, their own drifts would pass for a common one.
 _LEAST_GROUPS, _MOST_PERIODS = 10, 32
@@ -20,9 +21,7 @@ def walk_rate(family: Family, late: Design, scores: Array, horizons: Array) -> f
     """Return the walk's variance for a unit of time, in the score's units. It may be 0."""
     if len(late) < _LEAST_GROUPS or not family.likelihood:
         return 0.0
-    shares = np.arange(1, _MOST_PERIODS + 1) / _MOST_PERIODS
-    ends = np.unique(np.quantile(horizons, shares, method="inverted_cdf"))
-    periods = np.searchsorted(ends, horizons)
+    ends, periods = equal_bands(horizons, _MOST_PERIODS)
     elapsed = np.bincount(periods, horizons) / np.bincount(periods)
     heads = []
     for own, y in zip(scores.T, late.Y.T, strict=True):

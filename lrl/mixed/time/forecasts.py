@@ -32,13 +32,20 @@ class Forecasting:
         return (horizons > 0) * self.constant + self.rate * horizons
 
 
-def cut(times: Array, copies: Indices) -> float | None:
-    """Return the time from which rows are held out, or None if all rows have one time."""
+def early_and_late(design: Design, times: Array) -> tuple[Indices, Indices] | None:
+    """Return the rows to fit on and the latest rows of their groups, unless all have one time."""
     later = times[times > times.min()]
     if not len(later):
         return None
-    wanted = np.quantile(times, 1 - HELD_OUT, weights=copies, method="inverted_cdf")
-    return float(max(wanted, later.min()))
+    wanted = np.quantile(times, 1 - HELD_OUT, weights=design.copies, method="inverted_cdf")
+    is_early, owners = times < max(wanted, later.min()), design.owners
+    return np.flatnonzero(is_early), np.flatnonzero(~is_early & np.isin(owners, owners[is_early]))
+
+
+def equal_bands(horizons: Array, count: int) -> tuple[Array, Indices]:
+    """Return the ends of at most so many bands of about equally many rows, and each row's band."""
+    ends = np.unique(np.quantile(horizons, np.arange(1, count + 1) / count, method="inverted_cdf"))
+    return ends, np.searchsorted(ends, horizons)
 
 
 def reach(design: Design) -> float:

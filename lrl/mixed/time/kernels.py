@@ -7,7 +7,7 @@ and then the time. A row sees the sum of the level and the walk.
 import numpy as np
 
 from lrl.core.arrays import Array, Indices
-from lrl.core.kernels import kernel, tight
+from lrl.core.kernels import copy, kernel, tight
 
 # Counted from a state's end: the last filtered column's entries, the covariance's first, the time.
 LEVEL, SLOPE, WALK, COVARIANCE, TIME = -13, -12, -11, -10, -1
@@ -36,12 +36,6 @@ def _advance(state: Array, time: float, process: Process) -> tuple[float, float]
     return a, b
 
 
-@tight
-def _copy(source: Array, target: Array) -> None:
-    for j in range(len(source)):
-        target[j] = source[j]
-
-
 @kernel
 def filtered(
     before: Array, M: Array, information: Array, times: Array, starts: Indices, process: Process
@@ -55,7 +49,7 @@ def filtered(
     steps, seen = np.empty((len(M), 6)), np.empty(3)
     for t in range(len(starts) - 1):
         for i in range(starts[t], starts[t + 1]):
-            _copy(states[i - 1] if i > starts[t] else before[t], states[i])
+            copy(states[i - 1] if i > starts[t] else before[t], states[i])
             steps[i, 0], steps[i, 1] = _advance(states[i], times[i], process)
             steps[i, 5] = _observe(
                 states[i], M[i], information[i], surprises[i], steps[i, 2:5], seen
@@ -115,7 +109,7 @@ def _look_back(state: Array, later: Array, process: Process, ahead: Array, J: Ar
 
     `ahead` and the 3×6 J are work space.
     """
-    _copy(state, ahead)
+    copy(state, ahead)
     a, b = _advance(ahead, later[TIME], process)
     P, Q, R = state[COVARIANCE:TIME], ahead[COVARIANCE:TIME], later[COVARIANCE:TIME]
     for k in range(3):
@@ -152,7 +146,7 @@ def smoothed(states: Array, own: Indices, times: Array, asked: Indices, process:
         for i in range(asked[t], asked[t + 1]):
             out[i, TIME], k = -np.inf, np.searchsorted(known, times[i], side="right")
             if k:
-                _copy(forward[k - 1], out[i])
+                copy(forward[k - 1], out[i])
             _advance(out[i], times[i], process)
             if k < len(known):
                 _look_back(out[i], backward[k], process, spare, J)

@@ -9,16 +9,14 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 
 from lrl.core.arrays import Array, Matrix, is_sparse
-from lrl.core.batch import dots
 from lrl.core.representation import Representation
-from lrl.mixed import doubt, holdout
+from lrl.mixed import holdout
 from lrl.mixed.block import Block
 from lrl.mixed.calibration import (
     AS_IS,
     by_class,
     calibrated,
     fit_calibration,
-    moderated,
     probabilities,
 )
 from lrl.mixed.design import Design
@@ -56,6 +54,7 @@ class Baselines:
         self.train = self._rows(trial.split.train)
         self.X, self.codes = self.reader.features(trial.query, "the model")
         self.keys, self.owners = self.reader.tasks(trial.query)
+        self.given = list(self._own_rows())
 
     def _rows(self, sample: Sample) -> Rows:
         return self.reader.rows(*self.trial.labelled(sample), "the model")[1]
@@ -74,19 +73,17 @@ class Baselines:
         """Yield those of a ridge regression for each task. With no rows it is the mean target."""
         family, order = self.family, np.argsort(self.owners, kind="stable")
         X, starts = self.X[order], np.append(0, np.bincount(self.owners).cumsum())
-        moderates = family.classifies and family.smooth
-        for shots, own in self._own_rows():
-            scores, train = np.zeros((len(order), self.train.design.heads)), self.train.design
+        blank = np.zeros((len(order), self.train.design.heads))
+        query = Design(X=X, Y=blank, weights=np.ones(len(order)), starts=starts)
+        moderates = family.gives_probabilities
+        for shots, own in self.given:
+            scores, train = blank.copy(), self.train.design
             practised, calibration = 0 * train.Y, AS_IS
             if own is not None:
                 practice = self._practice(shots)
                 prior = _ridge(practice, family) if practice else Prior.plain(own.zero_mean)
                 block = Block.solve(own, family, prior, evidence=moderates, tol=1e-6)
-                scores[order] = np.column_stack([dots(X, starts, coef) for coef in block.coef])
-                if moderates:
-                    heads = doubt.of_task_term(family, prior, block, X, None, starts)
-                    variances = np.column_stack([found.total for found, _ in heads])
-                    scores[order] = moderated(scores[order], variances)
+                scores[order] = Episodes(own, query).scores(family, prior, block)
                 if moderates and practice:
                     practised, train = practice.predict(family, prior), practice.query
             if moderates:
@@ -130,7 +127,7 @@ class Baselines:
         if len(later):
             steps = X[later] - X[later - 1], (train.Y[later] - train.Y[later - 1])[:, 0]
             coef = Ridge(fit_intercept=False).fit(*steps).coef_
-        for _, own in self._own_rows():
+        for _, own in self.given:
             levels = np.zeros(len(self.keys))
             if own is not None:
                 ends = np.maximum.reduceat(own.times, own.starts[:-1])
@@ -157,7 +154,7 @@ class Baselines:
         earlier = np.cumsum(own := sums(train), axis=0) - own
         earlier -= earlier[train.starts[train.owners]]
         model = self._booster(train, _inputs(train.X, train.codes, earlier))
-        for _, given in self._own_rows():
+        for _, given in self.given:
             totals = np.zeros((len(self.keys), heads + 1))
             if given is not None:
                 totals = np.add.reduceat(sums(given), given.starts[:-1])

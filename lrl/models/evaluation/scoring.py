@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from statistics import NormalDist
 from typing import Any, Self
 
 import attrs
@@ -10,6 +9,7 @@ import numpy as np
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
+from lrl.mixed.calibration import Z_90
 from lrl.models.evaluation.splits import Sample
 from lrl.models.evaluation.trial import Data, Predictions
 from lrl.tables import targets
@@ -60,7 +60,7 @@ class Metric:
         query, shared, coverage = query.take(rows), found["shared"], None
         if shared.deviations is not None:
             errors = np.abs(self.data.y[query.rows] - shared.values[rows])
-            inside = errors <= NormalDist().inv_cdf(0.95) * shared.deviations[rows]
+            inside = errors <= Z_90 * shared.deviations[rows]
             coverage = float(np.average(inside, weights=query.weights))
         by_method = {name: self._jackknife(query, own.values[rows]) for name, own in found.items()}
         is_rmse = self.data.classes is None and not self.function

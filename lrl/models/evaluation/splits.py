@@ -12,7 +12,7 @@ from lrl.core.errors import InputError
 from lrl.mixed import holdout
 from lrl.mixed.design import Design
 from lrl.mixed.holdout import FOLDS, MOST_ROWS
-from lrl.mixed.time.forecasts import cut
+from lrl.mixed.time.forecasts import early_and_late, equal_bands
 from lrl.models.reading import Rows
 
 # Folds are run until this many tasks are held out.
@@ -110,11 +110,10 @@ class Splitter:
     def forecast(self, times: Array) -> tuple[Split, Array] | None:
         """Return the split by these times of the table's rows, and each scored row's horizon."""
         design, times = self.design, times[self.positions]
-        if (boundary := cut(times, design.copies)) is None:
+        if not (rows := early_and_late(design, times)):
             return None
-        early, owners = np.flatnonzero(times < boundary), design.owners
-        late = np.flatnonzero((times >= boundary) & np.isin(owners, owners[early]))
-        if len(np.unique(owners[late])) < LEAST_TASKS:
+        early, late = rows
+        if len(np.unique(design.owners[late])) < LEAST_TASKS:
             return None
         samples = _sample(design, early), {0: _sample(design, late[:0])}, _sample(design, late)
         return Split(*samples, 0 * late, is_forecast=True), times[late] - times[early].max()
@@ -123,9 +122,7 @@ class Splitter:
 def bands(horizons: Array, tasks: Indices) -> tuple[Array, Indices]:
     """Return the ends of a few bands of about equally many rows, and each row's band."""
     for count in range(_BANDS, 0, -1):
-        shares = np.arange(1, count + 1) / count
-        ends = np.unique(np.quantile(horizons, shares, method="inverted_cdf"))
-        found = np.searchsorted(ends, horizons)
+        ends, found = equal_bands(horizons, count)
         if all(len(np.unique(tasks[found == k])) >= LEAST_TASKS for k in range(len(ends))):
             break
     return ends, found

@@ -35,8 +35,8 @@ class Data:
     weights: Array
     classes: np.ndarray | None
 
-    def native(self, rows: Indices | None = None) -> Any:
-        return frames.native(self.table if rows is None else frames.take(self.table, rows))
+    def native(self, rows: Indices) -> Any:
+        return frames.native(frames.take(self.table, rows))
 
     def prepared(self, steps: Pipeline | None, rows: Indices) -> Table:
         """Return all rows as a pipeline's first steps give them, once fitted on these."""
