@@ -17,6 +17,7 @@ from .core.protocols import CvxpyLoss as CvxpyLoss
 from .core.protocols import DualSolver as DualSolver
 from .core.protocols import EigenOracle as EigenOracle
 from .core.protocols import LikelihoodLoss as LikelihoodLoss
+from .core.protocols import LinkedLoss as LinkedLoss
 from .core.protocols import Loss as Loss
 from .core.protocols import OnlineLearner as OnlineLearner
 from .core.protocols import Setup as Setup
@@ -32,6 +33,7 @@ from .core.results import Solutions as Solutions
 from .core.results import Status as Status
 from .core.symmetric import Symmetric as Symmetric
 from .core.task import Task as Task
+from .models.choice import MetaChoice as MetaChoice
 from .models.classifier import MetaClassifier as MetaClassifier
 from .models.embedding import FewShotEmbedding as FewShotEmbedding
 from .models.evaluation import Evaluation as Evaluation

@@ -44,6 +44,11 @@ def for_new_model(
         if roles.classify not in (None, classify):
             kind = "classification" if classify else "regression"
             raise typer.BadParameter(f"{method.loss} is for {kind}.", param_hint="--loss")
+    if roles.choice_set and (classify is False or roles.time or roles.exposure):
+        problem = "it goes with none of --time, --exposure, --regress or a --loss for regression."
+        raise typer.BadParameter(problem, param_hint="--choice-set")
+    if roles.exposure and not hasattr(parameters.get("loss"), "inverse_link"):
+        raise typer.BadParameter("it needs --loss poisson.", param_hint="--exposure")
     wanted = [*roles.task, roles.target]
     with read_table(tables, wanted, _reading(file), meter.rows("reading")) as table:
         data = Dataset.choose(
@@ -52,13 +57,17 @@ def for_new_model(
             roles.target,
             weight=roles.weight,
             factors=roles.factor or (),
+            choice_set=roles.choice_set or (),
+            exposure=roles.exposure,
             features=[*roles.feature, *filter(None, [roles.time])] if roles.feature else (),
             drop=roles.drop or (),
             types=types,
         ).surveyed(meter.rows("checking", table.n_rows))
-        data = data.with_classes(classify, MOST_CLASSES)
+        data = data.with_classes(bool(roles.choice_set) or classify, MOST_CLASSES)
+        _check_numbers(data, parameters.get("loss"))
         assert data.target is not None
         estimator = lrl.MetaClassifier if data.target.n_levels else lrl.MetaRegressor
+        estimator = lrl.MetaChoice if roles.choice_set else estimator
         parameters |= {"varying": _varying(data, roles), "time": _time(data, roles)}
         yield estimator(**arguments(data), **parameters), data
 
@@ -69,11 +78,22 @@ def arguments(data: Dataset) -> dict[str, Any]:
     def names(fields: Sequence[Field]) -> str | list[str]:
         return fields[0].name if len(fields) == 1 else [field.name for field in fields]
 
-    return {
+    given = {"choice_set": data.choice_set and names(data.choice_set), "exposure": data.exposure}
+    return {name: columns for name, columns in given.items() if columns} | {
         "task": names(data.tasks),
         "factors": list(map(names, data.factors)) or None,
         "types": {field.name: field.kind for field in data.features if field.kind != "empty"},
     }
+
+
+def _check_numbers(data: Dataset, loss: Any) -> None:
+    """Refuse an impossible exposure or target here, where its place in the file is known."""
+    for field in (field for field in data.features if field.name == data.exposure):
+        data.refuse_gaps(field, "the exposure is missing. Fill it in, or delete the row.")
+        data.refuse_numbers(field, lambda x: x >= 0, "the exposure is negative. Correct it.")
+    if data.target and data.target.kind == "number" and callable(getattr(loss, "accepts", None)):
+        problem = f"it is no possible target of {loss!r}. Correct it, or choose another --loss."
+        data.refuse_numbers(data.target, loss.accepts, problem)
 
 
 def _varying(data: Dataset, roles: Roles) -> list[str] | None:
@@ -166,7 +186,17 @@ def for_fitted_model(
             field(str(column.name), column.kind, column.levels) for column in encoder.columns
         ]
         groupings = [tuple(map(field, names)) for names in factors]
-        data = Dataset(table, list(map(field, tasks)), features, factors=groupings)
+        exposure = None if reader.exposure is None else str(reader.exposure)
+        features += [field(exposure, "number")] if exposure else []
+        sets = [field(str(name)) for name in reader.choice_set]
+        data = Dataset(
+            table,
+            list(map(field, tasks)),
+            features,
+            factors=groupings,
+            choice_set=sets,
+            exposure=exposure,
+        )
         if roles is not None:
             classes = getattr(reader.target, "classes", None)
             words = classes is not None and classes.dtype.kind not in "biuf"
@@ -183,7 +213,8 @@ def for_fitted_model(
         for own in data.features:
             if reader.clock and own.name == str(reader.clock.column.name):
                 data.refuse_gaps(own, _NO_TIME)
-        _tell_gaps(data.features)
+        _check_numbers(data, getattr(reader.target, "loss", None))
+        _tell_gaps([own for own in data.features if own.name != exposure])
         yield data
 
 

@@ -16,8 +16,8 @@ from lrl.files.grouping import Grouped
 def stream(model: Model, data: Grouped, checkpoint: Path, seconds: float, meter: Meter) -> Model:
     """Fit on the first part and learn online from the others, going on from a checkpoint."""
     # Checkpoints of format 1 know nothing of these arguments, so they count only where given.
-    later = {"factors": None, "varying": None, "time": None, "trees": False}
-    unsaid = ["n_jobs", *(name for name, unset in later.items() if getattr(model, name) is unset)]
+    later = {"factors": None, "varying": None, "time": None, "trees": False, "exposure": None}
+    unsaid = ["n_jobs", *(name for name, no in later.items() if getattr(model, name, no) is no)]
     settings = {name: value for name, value in model.get_params().items() if name not in unsaid}
     run = f"{data.fingerprint} {type(model).__name__} {settings}"
     model, start = _resumed(checkpoint, run) or (model, 0)

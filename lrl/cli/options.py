@@ -107,6 +107,13 @@ class Roles:
     time: Annotated[
         str | None, option("Columns", "--time", "COLUMN", "A number or a date. Levels then drift.")
     ] = None
+    exposure: Annotated[
+        str | None, option("Columns", "--exposure", "COLUMN", "What a count's mean grows with.")
+    ] = None
+    choice_set: Annotated[
+        list[str] | None,
+        option("Columns", "--choice-set", "COLUMN", "Rows are its options. Repeatable."),
+    ] = None
     factor: Annotated[
         list[str] | None,
         option("Columns", "--factor", "COLUMN", "A further grouping; A:B combines. Repeatable."),

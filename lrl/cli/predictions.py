@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from statistics import NormalDist
 from typing import Any
 
 import attrs
@@ -68,29 +67,36 @@ class Predictions:
 
     def frames(self, data: Dataset, progress: Callable[[int], None]) -> Iterator[pl.DataFrame]:
         """Each chunk's cells as they were written, and then the new columns."""
+        # The options of a choice set may lie anywhere in the table, so it is predicted whole.
+        whole = self._added(data, pl.concat(data.chunks())) if data.choice_set else None
         done = 0
         for chunk in data.table.chunks():
-            X = as_table(data.split(data.typed(chunk))[0])
-            try:
-                with threads(1):
-                    added = {f"new{i}": values for i, values in enumerate(self._columns(X))}
-            except InputError as error:
-                raise _relocated(error, data.table, chunk[ROW]) from None
-            self.n_unknown += int((~self.fitted.knows(X, "the model")).sum())
-            yield chunk.drop(ROW).hstack(pl.DataFrame(added))
+            added = (
+                self._added(data, data.typed(chunk))
+                if whole is None
+                else whole.slice(done, chunk.height)
+            )
+            yield chunk.drop(ROW).hstack(added)
             progress(done := done + chunk.height)
+
+    def _added(self, data: Dataset, typed: pl.DataFrame) -> pl.DataFrame:
+        X = as_table(data.split(typed)[0])
+        try:
+            with threads(1):
+                added = {f"new{i}": values for i, values in enumerate(self._columns(X))}
+        except InputError as error:
+            raise _relocated(error, data.table, typed[ROW]) from None
+        self.n_unknown += int((~self.fitted.knows(X, "the model")).sum())
+        return pl.DataFrame(added)
 
     def _columns(self, X: Features) -> list[Any]:
         fitted = self.fitted
         if fitted.model.predictor.family.classifies:
-            labels = predicting.labels(
-                fitted, scores := predicting.decisions(fitted, X, "the model")
-            )
+            labels = (decisions := predicting.decisions(fitted, X, "the model")).labels()
             numeric = labels.dtype.kind in "biu"
             written = labels if numeric else list(map(functools.cache(spell), labels))
-            return [written, *(predicting.chances(fitted, scores).T if self.probabilities else ())]
+            return [written, *(decisions.chances().T if self.probabilities else ())]
         mean, deviation = predicting.numbers(fitted, X, "the model", self.interval is not None)
         if self.interval is None:
             return [mean]
-        margin = -NormalDist().inv_cdf((1 - self.interval) / 2) * deviation
-        return [mean, mean - margin, mean + margin]
+        return [mean, *predicting.ends(fitted, mean, deviation, self.interval)]

@@ -22,10 +22,12 @@ def columns(data: Dataset) -> list[dict[str, Any]]:
     }
     for field in data.tasks:
         described[field.position] = {"name": field.name, "role": "task"}
-    for field in data.factor_fields:
-        described[field.position] = {"name": field.name, "role": "factor"}
+    for field in data.id_fields:
+        role = "choice set" if field in data.choice_set else "factor"
+        described[field.position] = {"name": field.name, "role": role}
+    features = [(f, "exposure" if f.name == data.exposure else "feature") for f in data.features]
     others = [(data.target, "target"), (data.weight, "weight")]
-    for used, role in [*((feature, "feature") for feature in data.features), *others]:
+    for used, role in [*features, *others]:
         if used:
             described[used.position] = _column(used, role)
     return list(described.values())
@@ -64,8 +66,9 @@ def result(model: Model, data: Dataset) -> dict[str, Any]:
     """What a fit reached."""
     assert data.target is not None
     classes, bounds = getattr(model, "classes_", None), model.certificate_
+    kind = "regression" if classes is None else "classification"
     return {
-        "problem": "regression" if classes is None else "classification",
+        "problem": "choice model" if data.choice_set else kind,
         "classes": None if classes is None else list(map(spell, classes)),
         "rows": data.table.n_rows,
         "rows_used": model.n_rows_,
@@ -90,11 +93,17 @@ def show_result(summary: dict[str, Any]) -> None:
         f"Fitted a {summary['problem']} on {used} in {count(summary['tasks'], 'task')}; "
         f"{count(summary['rows_skipped'], 'row')} skipped for having no target."
     )
-    if summary["classes"]:
+    is_choice = summary["problem"] == "choice model"
+    if is_choice:
+        say(f"The chosen option is the one whose target is {quote(summary['classes'][1])}.")
+    elif summary["classes"]:
         say(f"The classes are {listing(summary['classes'])}.")
     for stage in summary["trees"]:
         say(str(Stage(**stage)))
-    if varying := summary["varying"]:
+    if is_choice:
+        own = listing(summary["varying"])
+        say(f"Each task has its own effect of {own}." if own else "All effects are shared.")
+    elif varying := summary["varying"]:
         say(f"Each task has its own intercept, and its own effect of {listing(varying)}.")
     else:
         say("Each task has its own intercept, and all other effects are shared.")

@@ -72,6 +72,24 @@ class LikelihoodLoss(SmoothLoss, Protocol):
 
 
 @runtime_checkable
+class LinkedLoss(SmoothLoss, Protocol):
+    """The loss of a generalised linear model, whose score is not in the target's units.
+
+    Its value is half the deviance, and so is 0 where the mean equals the target. The estimators
+    never rescale its targets. These three methods take NumPy arrays, and are not compiled.
+    """
+
+    def accepts(self, y: Array) -> Any:
+        """Return whether each target is possible. Any loss may have this method on its own."""
+
+    def inverse_link(self, a: Array) -> Array:
+        """Return the mean of the target at each score. It must rise with the score."""
+
+    def variance(self, mean: Array) -> Array:
+        """Return the variance of a target with each mean, up to a common factor."""
+
+
+@runtime_checkable
 class CvxpyLoss(Loss, Protocol):
     """A loss that CVXPY can state. It works with the `cvxpy` solver."""
 

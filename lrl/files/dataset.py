@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import polars as pl
@@ -45,6 +45,8 @@ class Dataset:
     weight: Field | None = None
     ignored: dict[int, str] = attrs.Factory(dict)  # by position, why a column is left out
     factors: list[tuple[Field, ...]] = attrs.Factory(list)  # each factor's columns
+    choice_set: list[Field] = attrs.Factory(list)
+    exposure: str | None = None  # the name of the one among the features that is the exposure
 
     @classmethod
     def choose(
@@ -55,6 +57,8 @@ class Dataset:
         *,
         weight: str | None = None,
         factors: Sequence[str] = (),
+        choice_set: Sequence[str] = (),
+        exposure: str | None = None,
         features: Sequence[str] = (),
         drop: Sequence[str] = (),
         types: Mapping[str, str] | None = None,
@@ -63,6 +67,7 @@ class Dataset:
         kinds = table.kinds | {table.find(name): kind for name, kind in (types or {}).items()}
         roles: dict[int, str] = {}
         asked = {"task": tasks, "target": [target], "weight": [weight] if weight else []}
+        asked |= {"choice-set": choice_set, "exposure": [exposure] if exposure else []}
         groupings = [_combination(table, factor) for factor in factors]
         given = {
             role: list(map(table.find, names))
@@ -88,15 +93,17 @@ class Dataset:
         ignored = {
             p: role.replace("drop", "dropped") for p, role in roles.items() if role not in used
         }
-        weights = having("weight", "number")
+        weights, exposures = having("weight", "number"), having("exposure", "number")
         return cls(
             table,
             having("task"),
-            having("feature"),
+            having("feature") + exposures,
             having("target")[0],
             weights[0] if weights else None,
             ignored,
             [tuple(Field(table.names[p], p) for p in columns) for columns in groupings],
+            having("choice-set"),
+            exposures[0].name if exposures else None,
         )
 
     def surveyed(self, progress: Callable[[int], None] = lambda rows: None) -> "Dataset":
@@ -161,15 +168,17 @@ class Dataset:
         return attrs.evolve(self, target=target)
 
     @property
-    def factor_fields(self) -> list[Field]:
-        """The factors' columns that are not the task's, each once."""
-        fields = {field.position: field for factor in self.factors for field in factor}
+    def id_fields(self) -> list[Field]:
+        """The columns of the factors and the choice set that are not the task's, each once."""
+        fields = {
+            field.position: field for ids in [*self.factors, self.choice_set] for field in ids
+        }
         return [f for p, f in fields.items() if all(p != task.position for task in self.tasks)]
 
     @property
     def names(self) -> list[str]:
-        """The names of X's columns: the task's, the features', and then the factors'."""
-        return [field.name for field in self.tasks + self.features + self.factor_fields]
+        """The names of X's columns: the task's, the features', and then the other ids'."""
+        return [field.name for field in self.tasks + self.features + self.id_fields]
 
     def chunks(self) -> Iterator[pl.DataFrame]:
         """The typed chunks, in the file's order."""
@@ -180,7 +189,7 @@ class Dataset:
         missing = self.table.reading.missing
         inputs = [canonical(chunk[str(field.position)]) for field in self.tasks]
         inputs += [field.read(chunk, missing) for field in self.features]
-        inputs += [canonical(chunk[str(field.position)]) for field in self.factor_fields]
+        inputs += [canonical(chunk[str(field.position)]) for field in self.id_fields]
         columns = {ROW: chunk[ROW]} | {f"x{i}": cells for i, cells in enumerate(inputs)}
         if self.target:
             y = self.target.read(chunk, missing)
@@ -211,19 +220,35 @@ class Dataset:
             needed = self.target.read(chunk, missing).is_not_null() if self.target else True
             self._refuse_any(chunk, field, field.read(chunk, missing).is_null() & needed, problem)
 
+    def refuse_numbers(self, field: Field, accepts: Callable[[Any], Any], problem: str) -> None:
+        """Refuse the first number of a surveyed column that a test of NumPy arrays turns down."""
+        for chunk in self.table.chunks():
+            numbers = field.read(chunk, self.table.reading.missing).cast(pl.Float64)
+            wrong = ~pl.Series(accepts(numbers.to_numpy())) & numbers.is_not_null()
+            self._refuse_any(chunk, field, wrong, problem)
+
     def _pass(self, progress: Callable[[int], None]) -> Iterator[pl.DataFrame]:
         """The table's chunks, each with its ids checked."""
-        absent = "the task id is missing. Fill it in, or delete the row."
+        absent = "the {} id is missing. Fill it in, or delete the row."
         rounded = (
             "a spreadsheet has rounded the {0} id, as in 1.23457E+15, so {0}s would be merged. "
             "Export the table again with the column formatted as text."
         )
         done = 0
         for chunk in self.table.chunks():
-            for field in self.tasks + self.factor_fields:
-                ids, is_task = text(chunk[str(field.position)]), field in self.tasks
-                self._refuse_any(chunk, field, ids.is_null() & is_task, absent)
-                problem = rounded.format("task" if is_task else "level")
+            for field in self.tasks + self.id_fields:
+                ids = text(chunk[str(field.position)])
+                role = (
+                    "task"
+                    if field in self.tasks
+                    else "choice set"
+                    if field in self.choice_set
+                    else "level"
+                )
+                self._refuse_any(
+                    chunk, field, ids.is_null() & (role != "level"), absent.format(role)
+                )
+                problem = rounded.format(role)
                 self._refuse_any(chunk, field, ids.str.contains(_ROUNDED), problem)
             yield chunk
             progress(done := done + chunk.height)

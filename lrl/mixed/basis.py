@@ -53,7 +53,7 @@ def _bears_on_target(tested: Array, others: Array, sample: Design) -> Mask:
     """
     if not tested.size:
         return np.zeros(tested.shape[1], bool)
-    w, copies = sample.weights[:, None], sample.copies[:, None]
+    w, copies = sample.weights[:, None], np.maximum(sample.copies, 1)[:, None]
     total, counts = sample.summing(np.ones(len(w))), sample.counts[:, None]
     Y = np.sqrt(w) * sample.Y
     X, R = tested / np.sqrt(w), (Y - others @ np.linalg.lstsq(others, Y)[0]) / np.sqrt(w)

@@ -11,11 +11,12 @@ from scipy import sparse
 from lrl.core.arrays import Array, Indices, Matrix, is_sparse, stack
 from lrl.core.batch import dots
 from lrl.core.compiled import vectorized
-from lrl.mixed.conditioning import Posterior
+from lrl.mixed.conditioning import Posterior, among_rivals
 from lrl.mixed.design import Design
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family
 from lrl.mixed.posterior import Evidence, scaled_rows
 from lrl.mixed.priors import Prior
+from lrl.mixed.rivals import with_rivals
 from lrl.mixed.time.drift import Track
 
 # The columns of a block's totals: a group's observations, their weight, and the latest's time.
@@ -60,15 +61,17 @@ class Block:
     def solve(
         cls, design: Design, family: Family, prior: Prior, *, evidence: bool, tol: float = 1e-8
     ) -> "Block":
-        """Fit each group under `prior`: through the family's solver, unless its level drifts."""
-        if family.drift:
+        """Fit each group under `prior`: through the family's solver, if its rows are independent."""
+        if family.drift or family.has_sets:
             blank = cls.blank(family, prior, len(design), not is_sparse(design.Z))
             return blank.updated(design, family, prior, 10 * tol)
         objective, B = family.objective(prior.strength), prior.representation
         gap = tol if family.smooth else max(tol, 1e-5)
         gap = _EXACT_GAP if family.quadratic and tol <= 1e-8 else gap
-        coefs, found, short = [], [], 0
-        for shard in design.shards():
+        coefs, found, short, shards = [], [], 0, design.shards()
+        offsets = with_rivals(design, family, prior, shards, tol)
+        for shard, own in zip(shards, offsets.T, strict=True):
+            shard.batch = attrs.evolve(shard.batch, offsets=own) if family.rivals else shard.batch
             duals = shard.solve(objective, B, gap)
             # Targets have unit scale. Near an exact fit, a relative gap is only rounding.
             short += int(np.count_nonzero(~duals.converged & ~(duals.primal - duals.dual < 1e-9)))
@@ -82,7 +85,8 @@ class Block:
         """Return the groups after further rows, of which none is before its group's LATEST."""
         design = design.in_time_order() if family.drift else design
         parts = itertools.zip_longest(self.coef, self.evidence, self.tracks)
-        before = itertools.starmap(Posterior, parts)
+        before = list(itertools.starmap(Posterior, parts))
+        design = among_rivals(before, design, family, prior, tol / 10)
         heads = [p.given(design, k, family, prior, tol)[0] for k, p in enumerate(before)]
         totals = _totals(design)
         totals[:, :LATEST] += self.totals[:, :LATEST]
@@ -178,10 +182,10 @@ def _totals(design: Design) -> Array:
 
 def _evidence(design: Design, family: Family, scores: Array, y: Array) -> Evidence:
     if family.smooth:
-        curvature = vectorized(family.loss, "curvature", scores, y)
+        curvature = vectorized(family.working_loss, "curvature", scores, y)
     else:
         curvature = family.expansion(scores, y)[1]
-    roots = np.sqrt(design.weights * curvature)
+    roots = np.sqrt(design.weights * curvature / family.free_share(design.heads))
     residuals = family.quadratic * roots * (y - scores)
     return Evidence.of(scaled_rows(design.Z, roots), residuals, design.starts)
 

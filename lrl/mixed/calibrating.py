@@ -12,7 +12,8 @@ from lrl.mixed.block import Block
 from lrl.mixed.calibration import calibrated, covering_noise, fit_calibration, log_losses
 from lrl.mixed.design import Design
 from lrl.mixed.doubt import Doubt
-from lrl.mixed.family import Family
+from lrl.mixed.families import Counts, Family, Linked
+from lrl.mixed.families.linked import Spread
 from lrl.mixed.holdout import Fold
 from lrl.mixed.plan import Plan
 from lrl.mixed.predictor import Predictor
@@ -20,6 +21,7 @@ from lrl.mixed.priors import Prior
 
 # The share of the labels' variance between groups from which a pooled model is tried.
 _MOSTLY_ONE_LABEL = 0.5
+_MOST_SCORED = 2**15
 
 
 def of_scores(
@@ -40,22 +42,22 @@ def of_scores(
         episodes, query = fold.episodes, fold.episodes.query
         blank = Block.blank(family, prior, len(query), not is_sparse(query.Z))
         scores = episodes.predict(family, prior), episodes.scores(family, prior, blank)
-        parts.append((*scores, query.Y, _weights(fold), query.sizes[query.owners]))
-    known, unknown, Y, weights, sizes = map(np.concatenate, zip(*parts, strict=True))
-    correlation = float(np.mean([_correlation(fold.train) for fold in folds]))
+        parts.append((*scores, query.Y, _weights(fold), query.sizes[query.owners], query.copies))
+    known, unknown, Y, weights, sizes, firsts = map(np.concatenate, zip(*parts, strict=True))
+    sets, correlation = firsts.cumsum() - 1, float(np.mean([_correlation(f.train) for f in folds]))
     # Rows that agree within a group tell no more than one does (Kish, 1965).
     distinct = weights / (1 + correlation * (sizes - 1))
     plan = attrs.evolve(
         plan,
-        calibration=fit_calibration(known, Y, weights, family.loss),
-        unknown_calibration=fit_calibration(unknown, Y, distinct, family.loss),
+        calibration=fit_calibration(known, Y, weights, family, sets),
+        unknown_calibration=fit_calibration(unknown, Y, distinct, family, sets),
     )
     if correlation < _MOSTLY_ONE_LABEL:
         return plan
     pooled = np.vstack([f.episodes.query.X @ pooled_coefficients(family, f.train).T for f in whole])
-    calibration = fit_calibration(pooled, Y, distinct, family.loss)
+    calibration = fit_calibration(pooled, Y, distinct, family, sets)
     mixed_cost, pooled_cost = (
-        distinct @ log_losses(calibrated(scores, found), Y, family.loss)
+        distinct @ log_losses(calibrated(scores, found), Y, family, sets)
         for scores, found in ((unknown, plan.unknown_calibration), (pooled, calibration))
     )
     # The mixed model must win by a likelihood ratio that chance seldom gives.
@@ -76,10 +78,8 @@ def of_intervals(plan: Plan, folds: Sequence[Fold], predictors: Sequence[Predict
     parts = []
     for fold, predictor in zip(folds, predictors, strict=True):
         support, query = map(plan.layout.arranged, (fold.episodes.support, fold.episodes.query))
-        block, times, starts = predictor.solved(support, 1e-4), query.times, query.starts
-        own = block.under(predictor.shared.coef).scores(predictor.family, query.Z, times, starts)
-        errors = (predictor.task_term(query).offsets + own - query.Y)[:, 0]
-        (found,) = doubt.of_scores(predictor, block, query.X, query.codes, times, starts)
+        scores, found = _predicted(predictor, predictor.solved(support, 1e-4), query)
+        errors = scores - query.Y[:, 0]
         parts.append((errors, _weights(fold), *attrs.astuple(found, recurse=False)))
     errors, weights, *rest = map(np.concatenate, zip(*parts, strict=True))
     found, rows = Doubt(*rest), sum(len(fold.episodes.query.Y) / fold.repeats for fold in folds)
@@ -88,6 +88,76 @@ def of_intervals(plan: Plan, folds: Sequence[Fold], predictors: Sequence[Predict
     # A quantile needs some hundred distinct rows to be worth more than the model's own noise.
     trust = rows / (rows + 100)
     return attrs.evolve(plan, covering_noise=covering, trust=trust, group_noise=by_group)
+
+
+def of_means(
+    plan: Plan, family: Linked, folds: Sequence[Fold], predictors: Sequence[Predictor]
+) -> Plan:
+    """Like `of_intervals`, for a linked family, whose mean depends on the doubt too."""
+    from scipy.optimize import minimize_scalar
+
+    parts = []
+    for fold, predictor in zip(folds, predictors, strict=True):
+        support, query = map(plan.layout.arranged, (fold.episodes.support, fold.episodes.query))
+        blank = Block.blank(family, predictor.prior, len(query), plan.layout.is_dense)
+        parts.append([query.Y[:, 0], _weights(fold)])
+        for block in predictor.solved(support, 1e-4), blank:
+            scores, found = _predicted(predictor, block, query)
+            noise = predictor.shared.noise
+            parts[-1] += [scores, noise * found.borrowed, noise * found.total]
+    columns = np.hstack(parts)
+    stride = -(-columns.shape[1] // _MOST_SCORED)
+    y, weights, scores, borrowed, total, unmoved, prior, _ = columns[:, ::stride]
+
+    def averaging(scores: Array, variances: Array) -> float:
+        def cost(share: float) -> float:
+            averaged = family.averaged(scores, share * variances)[:, None]
+            return float(weights @ family.losses(averaged, y[:, None], np.arange(len(y))))
+
+        return float(minimize_scalar(cost, bounds=(0, 1.25), options={"xatol": 0.02}).x)
+
+    spread = Spread(averaging(scores, borrowed), averaging(unmoved, prior))
+    if isinstance(family, Counts):
+        scores = family.averaged(scores, spread.known * borrowed)
+        spread = _of_counts(family, spread, y, stride * weights, scores, total)
+    return attrs.evolve(plan, spread=spread)
+
+
+def _of_counts(
+    family: Counts, spread: Spread, y: Array, weights: Array, scores: Array, doubt: Array
+) -> Spread:
+    """Return the likeliest variance of held-out counts. A weak prior keeps it near the fit's."""
+    from scipy.optimize import minimize
+
+    means = family.means(scores)
+    # The second unknown is in units of the variance that it adds to a typical count.
+    unit = family.overdispersion + 1 / max(float(np.quantile(means, 0.9)), 1.0)
+    start = np.array([1.0, family.overdispersion / unit])
+
+    def moved(x: Array) -> Spread:
+        return attrs.evolve(spread, dispersion=float(x[0]), excess=float(unit * x[1]))
+
+    def cost(x: Array) -> float:
+        surprises = family.surprises(y, means, family.variances(scores, doubt, moved(x)))
+        return float(weights @ surprises + 2 * np.sum(np.log((x + 1) / (start + 1)) ** 2))
+
+    return moved(
+        minimize(
+            cost,
+            start,
+            method="L-BFGS-B",
+            bounds=[(1, None), (0, None)],
+            options={"eps": 1e-4, "ftol": 1e-6},
+        ).x
+    )
+
+
+def _predicted(predictor: Predictor, block: Block, query: Design) -> tuple[Array, Doubt]:
+    """Return the scores of a regression's rows, whose groups are the block's, and their doubt."""
+    times, starts = query.times, query.starts
+    own = block.under(predictor.shared.coef).scores(predictor.family, query.Z, times, starts)
+    (found,) = doubt.of_scores(predictor, block, query.X, query.codes, times, starts)
+    return (predictor.task_term(query).offsets + own)[:, 0], found
 
 
 def _weights(fold: Fold) -> Array:

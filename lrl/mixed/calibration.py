@@ -4,9 +4,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from lrl.core.arrays import Array
+from lrl.core.arrays import Array, Indices
 from lrl.core.compiled import vectorized
-from lrl.core.protocols import Loss
+from lrl.mixed.families import Family
 
 Calibration = tuple[float, float]  # a slope and a shift
 AS_IS = (1.0, 0.0)
@@ -16,14 +16,12 @@ Z_90 = NormalDist().inv_cdf(0.95)
 _SCORES = 2**16
 
 
-def moderated(scores: Array, variances: Array) -> Array:
-    """Shrink logits so that their sigmoid is about its mean over the posterior (MacKay, 1992)."""
-    return scores / np.sqrt(1 + np.pi / 8 * np.nan_to_num(variances))
+def probabilities(scores: Array, family: Family, sets: Indices) -> Array:
+    """Return rows × classes probabilities, reading exp(−ℓ) as each label's likelihood.
 
-
-def probabilities(scores: Array, loss: Loss) -> Array:
-    """Return rows × classes probabilities, reading exp(−ℓ) as each label's likelihood."""
-    flat, ones = scores.ravel(), np.ones(scores.size)
+    Without a softmax, those of three classes or more are each against the rest, scaled to sum to 1.
+    """
+    flat, ones, loss = family.logits(scores, sets).ravel(), np.ones(scores.size), family.loss
     logits = vectorized(loss, "value", flat, -ones) - vectorized(loss, "value", flat, ones)
     logs = -np.logaddexp(0.0, -by_class(logits.reshape(len(scores), -1)))
     odds: Array = np.exp(logs - logs.max(axis=1, keepdims=True))
@@ -36,9 +34,11 @@ def by_class(columns: Array) -> Array:
     return np.hstack([-columns, columns]) if columns.shape[1] == 1 else columns
 
 
-def log_losses(scores: Array, Y: Array, loss: Loss) -> Array:
-    """Return minus the log of the probability that each row's own class is given."""
-    given = probabilities(scores, loss)[np.arange(len(Y)), by_class(Y).argmax(axis=1)]
+def log_losses(scores: Array, Y: Array, family: Family, sets: Indices) -> Array:
+    """Return minus the log of the probability that each row's own class, or set's option, gets."""
+    if family.rivals:
+        return family.losses(scores, Y, sets)
+    given = probabilities(scores, family, sets)[np.arange(len(Y)), by_class(Y).argmax(axis=1)]
     return -np.log(np.maximum(given, 1e-15))  # type: ignore[no-any-return]
 
 
@@ -46,7 +46,9 @@ def calibrated(scores: Array, calibration: Calibration) -> Array:
     return calibration[0] * scores + calibration[1]
 
 
-def fit_calibration(scores: Array, Y: Array, weights: Array, loss: Loss) -> Calibration:
+def fit_calibration(
+    scores: Array, Y: Array, weights: Array, family: Family, sets: Indices
+) -> Calibration:
     """Return the slope and the shift of the scores that minimise the log loss (Platt, 1999).
 
     Sigmoids of each class against the rest are too flat, and moderation inflates a rare class. The
@@ -55,14 +57,15 @@ def fit_calibration(scores: Array, Y: Array, weights: Array, loss: Loss) -> Cali
     from scipy.optimize import minimize
 
     stride = -(-scores.size // _SCORES)
-    scores, Y, weights = scores[::stride], Y[::stride], stride * weights[::stride]
+    kept = sets % stride == 0
+    scores, Y, weights, sets = scores[kept], Y[kept], stride * weights[kept], sets[kept] // stride
 
     def cost(x: Array) -> float:
-        losses = log_losses(np.exp(x[0]) * scores + x[1], Y, loss)
+        losses = log_losses(np.exp(x[0]) * scores + x[1], Y, family, sets)
         return float(weights @ losses + 8 * x[0] ** 2 + 2 * x[1] ** 2) / float(weights.sum())
 
     x = minimize(cost, np.zeros(2), method="L-BFGS-B", bounds=[(-2, 2), (-10, 10)], tol=1e-6).x
-    return float(np.exp(x[0])), float(x[1])
+    return float(np.exp(x[0])), 0.0 if family.rivals else float(x[1])
 
 
 def covering_noise(errors: Array, variances: Array, weights: Array) -> float:

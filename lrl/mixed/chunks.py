@@ -8,7 +8,7 @@ import attrs
 
 from lrl.core.arrays import DENSE_LIMIT
 from lrl.mixed.design import Design
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family
 from lrl.mixed.shared import Shared
 from lrl.training.passes import Passes, Sums, add
 from lrl.training.shard import Shard, shard_entries
@@ -74,6 +74,7 @@ def _over_shards(
     def build() -> list[Shard]:
         design = chunk.design
         design = design.given(shared.scores(design.X, design.codes)) if shared else design
+        design = family.independent(design, design.zero_mean)
         return (design.condensed() if family.quadratic else design).shards()
 
     return add(function(shard, *arguments) for shard in chunk.kept("shards", version, build))

@@ -4,6 +4,7 @@ Earlier rows are only their evidence. That is all there is to know of them for a
 for any other it is their expansion at the time when they were added.
 """
 
+from collections.abc import Sequence
 from typing import Self
 
 import attrs
@@ -12,9 +13,10 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.core.batch import dots
 from lrl.mixed.design import Design
-from lrl.mixed.family import Family
+from lrl.mixed.families import Classes, Family
 from lrl.mixed.posterior import Evidence, beside, scaled_rows
 from lrl.mixed.priors import Prior
+from lrl.mixed.rivals import rival_offsets
 from lrl.mixed.time.drift import Track
 
 _MOST_STEPS, _UNSETTLED = 100, 0.05
@@ -39,25 +41,18 @@ class Posterior:
         self, design: Design, head: int, family: Family, prior: Prior, tol: float = 1e-7
     ) -> tuple["Posterior", Array]:
         """Return the posterior after these rows, which are in time order, and the rows' scores."""
-        Z, starts, y = design.Z, design.starts, design.Y[:, head]
-        scores = before = design.offsets[:, head] + dots(Z, starts, self.coef)
+        scores = before = design.offsets[:, head] + dots(design.Z, design.starts, self.coef)
         # Reweighted least squares converges only linearly, and a rounded kink is no more exact.
         tol = tol if family.smooth else max(tol, 3e-3)
         for _ in range(_MOST_STEPS):
-            slopes, curvature = family.expansion(scores, y)
-            rows = beside(Z, scores - slopes / curvature - before)
-            information, track = design.weights * curvature, self.track
-            if track and family.drift:
-                rows, track = track.through(family.drift, rows, information, design.times, starts)
-            else:
-                rows = scaled_rows(rows, np.sqrt(information))
-            # The earlier rows and the prior balance at the old coefficients, so they pull no more.
-            evidence, order = self.evidence.followed_by(Evidence(rows, starts))
-            change = evidence.fit(evidence.residuals * (order >= self.evidence.starts[-1]), prior)
-            step = before + dots(Z, starts, change) - scores
-            if track and family.drift:
-                track = track.moved(change)
-                step += track.levels(family.drift, design.times, starts)
+            at = family.logits(scores[:, None], design.sets)[:, 0] if family.has_sets else scores
+            slopes, curvature = family.expansion(at, design.Y[:, head])
+            curvature /= family.free_share(design.heads)
+            working = scores - slopes / curvature - before
+            change, evidence, track, moves = self._least_squares(
+                design, family, prior, working, curvature
+            )
+            step = before + moves - scores
             if family.quadratic or np.abs(step).max() < tol:
                 break
             # A likelihood may flatten out, and a whole step from there overshoots.
@@ -66,3 +61,53 @@ class Posterior:
         evidence = Evidence.of(evidence.columns, residuals, evidence.starts)
         short = 0 if family.quadratic else len(np.unique(design.owners[np.abs(step) > _UNSETTLED]))
         return Posterior(self.coef + change, evidence, track, short), scores + step
+
+    def _least_squares(
+        self, design: Design, family: Family, prior: Prior, targets: Array, curvature: Array
+    ) -> tuple[Array, Evidence, Track | None, Array]:
+        """Return the coefficients' change, all evidence, the track, and how far the scores move."""
+        Z, starts, track = design.Z, design.starts, self.track
+        rows, information = beside(Z, targets), design.weights * curvature
+        if track and family.drift:
+            rows, track = track.through(family.drift, rows, information, design.times, starts)
+        elif family.has_sets:
+            rows = family.whitening(design, information) @ rows
+        else:
+            rows = scaled_rows(rows, np.sqrt(information))
+        # The earlier rows and the prior balance at the old coefficients, so they pull no more.
+        evidence, order = self.evidence.followed_by(Evidence(rows, starts))
+        change = evidence.fit(evidence.residuals * (order >= self.evidence.starts[-1]), prior)
+        moves = dots(Z, starts, change)
+        if track and family.drift:
+            track = track.moved(change)
+            moves += track.levels(family.drift, design.times, starts)
+        return change, evidence, track, moves
+
+
+def among_rivals(
+    heads: Sequence[Posterior],
+    design: Design,
+    family: Family,
+    prior: Prior,
+    tol: float,
+    departures: Array | None = None,
+) -> Design:
+    """Return the rows with the rivals' offsets too, if the heads are a softmax's."""
+    if not isinstance(family, Classes):
+        return design
+    start = design.offsets + np.column_stack([dots(design.Z, design.starts, p.coef) for p in heads])
+
+    def solve(scores: Array, rivals: Array) -> Array:
+        found = np.empty((2, *scores.shape))
+        for head, before in enumerate(heads):
+            slopes, curvature = family.expansion((scores + rivals)[:, head], design.Y[:, head])
+            # A bounded working residual keeps the first steps from a far start within reach.
+            curvature = np.maximum(curvature, np.abs(slopes) / 8)
+            targets = (scores - start)[:, head] - slopes / curvature
+            moves = before._least_squares(design, family, prior, targets, curvature)[3]
+            found[:, :, head] = moves, design.weights * curvature * (targets - moves)
+        return found
+
+    departures = np.zeros_like(start) if departures is None else departures
+    rivals = rival_offsets(design, family, start, solve, tol, departures)
+    return attrs.evolve(design, offsets=design.offsets + rivals)

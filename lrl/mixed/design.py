@@ -21,9 +21,10 @@ class Design:
     Attributes:
         X: The features, n×d, dense or CSR. The last is the constant.
         Z: Those whose effects differ by group. Until a `Layout` has chosen them, it is X.
-        Y: One column, or with three classes or more one for each against the rest: the heads.
+        Y: One column, or with three classes or more one for each: the heads.
         weights: Each row's weight, above 0.
         copies: How many observations each row stands for: its weight if that is a count, else 1.
+            A choice set's rows follow each other and are one observation, so all but its first have 0.
         codes: n×factors. Each is a position in `factors`, or −1 for a row with no level.
         factors: For each level of any factor, which factor it belongs to.
         offsets: n×heads scores from the parts of the model that are held fixed.
@@ -86,6 +87,11 @@ class Design:
         return np.repeat(np.arange(len(self)), self.sizes)
 
     @property
+    def sets(self) -> Indices:
+        """Each row's choice set. Where there are none, each row is its own."""
+        return np.cumsum(self.copies > 0) - 1
+
+    @property
     def zero_mean(self) -> Array:
         """Zeros in the shape of a prior's mean: one row for each head, or a vector for one."""
         return np.zeros(self.Z.shape[1] if self.heads == 1 else (self.heads, self.Z.shape[1]))
@@ -101,6 +107,12 @@ class Design:
         taken = {name: getattr(self, name)[rows] for name in _PER_ROW}
         Z = X if self.Z is self.X else self.Z[rows]
         return Design(X=X, Z=Z, starts=starts, factors=self.factors, **taken)
+
+    def select_sets(self, firsts: Indices, starts: Indices) -> "Design":
+        """Like `select`, for the whole choice sets that begin with these rows."""
+        bounds = np.append(np.flatnonzero(self.copies), len(self.Y))
+        rows, places = ranges(firsts, bounds[np.searchsorted(bounds, firsts) + 1] - firsts)
+        return self.select(rows, places[starts])
 
     def take(self, groups: Indices) -> "Design":
         """Return these groups, whole."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from lrl.core.arrays import Array, Indices, Matrix, dense
 from lrl.mixed.block import COUNT, Block
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family, Linked
 from lrl.mixed.layout import LEVELS
 from lrl.mixed.predictor import Predictor
 from lrl.mixed.priors import Prior
@@ -54,8 +54,12 @@ def of_scores(
         if exact:
             G = _sensitivities(predictor, block, X, left, starts)
             G *= layout.blocks[exact.columns] < LEVELS
-            borrowed += np.einsum("ij,ij->i", G @ exact.conditional[head], G)
-        borrowed *= 1.0 if family.classifies else shared.caution
+            borrowed = borrowed + np.einsum("ij,ij->i", G @ exact.conditional[head], G)
+        borrowed = borrowed * (1.0 if family.classifies else shared.caution)
+        if isinstance(family, Linked):
+            # Its mean grows with what is borrowed, and ignorance of the shared part is no reason to.
+            own, borrowed = doubt.own + borrowed - doubt.borrowed, doubt.borrowed
+            doubt = attrs.evolve(doubt, own=own)
         found.append(attrs.evolve(doubt, borrowed=borrowed + levels[:, head]))
     return found
 
@@ -83,6 +87,10 @@ def of_task_term(
             v.repeat(sizes) for v in (evidence.sums(evidence.residuals**2), freedom, shrinkage)
         )
         from_prior = np.maximum(found.variances - found.from_noise, 0.0)
+        if isinstance(family, Linked) and family.drift and family.drift.variance:
+            # The further a level has reverted, the more of its doubt is the prior's.
+            reverted = np.minimum(drifting**2 / family.drift.variance, drifting)
+            from_prior, drifting = from_prior + reverted, drifting - reverted
         yield Doubt(found.from_noise + drifting, from_prior, *by_row), found.unexplained
 
 

@@ -9,8 +9,9 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices
+from lrl.mixed.shared import ExactBlock
 
-_MOST_STEPS, _MOST_MARGINAL = 200, 256
+_MOST_STEPS, MOST_MARGINAL = 200, 256
 
 
 @attrs.frozen(eq=False)
@@ -23,6 +24,7 @@ class NormalEquations:
         diagonal: The diagonal of AᵀSA.
         penalty: The diagonal Λ.
         product: Multiplies by AᵀSA, in one pass over the rows.
+        coupled: Likewise, with the terms that tie a softmax's heads together, if there are any.
     """
 
     exact: Indices
@@ -30,6 +32,7 @@ class NormalEquations:
     diagonal: Array
     penalty: Array
     product: Callable[[Array], Array]
+    coupled: Callable[[Array], Array] | None = None
     inverse: Array = attrs.field(init=False)
 
     @property
@@ -45,49 +48,66 @@ class NormalEquations:
         unit = scale * H * scale.mT + 1e-13 * np.eye(len(self.exact))
         return scale * np.linalg.inv(unit) * scale.mT
 
-    def solve(self, rhs: Array, tol: float) -> Array:
+    def solve(self, rhs: Array, tol: float, *, by_head: bool = False) -> Array:
         """Solve by conjugate gradients, preconditioned by the exact block and the diagonal.
 
-        It stops once every residual has fallen by the factor `tol`.
+        It stops once every residual has fallen by the factor `tol`. `by_head` leaves out any ties.
         """
-        x = self._preconditioned(rhs)
-        if len(self.exact) == rhs.shape[1]:
+        x, product = self._preconditioned(rhs), (not by_head and self.coupled) or self.product
+        if len(self.exact) == rhs.shape[1] and product is self.product:
             return x
-        residual = rhs - self._times(x)
+
+        def times(V: Array) -> Array:
+            return product(V) + self.penalty[:, :, None] * V
+
+        def dots(U: Array, V: Array) -> Array:
+            each = np.einsum("hjk,hjk->hk", U, V)[:, None]
+            return each if product is self.product else each.sum(axis=0, keepdims=True)  # type: ignore[no-any-return]
+
+        residual = rhs - times(x)
         direction = self._preconditioned(residual)
-        size = _dots(residual, direction)
-        goal = np.maximum(tol**2 * np.minimum(size, _dots(rhs, x)), 1e-20)
+        size = dots(residual, direction)
+        goal = np.maximum(tol**2 * np.minimum(size, dots(rhs, x)), 1e-20)
         for _ in range(_MOST_STEPS):
             if not (active := size > goal).any():
                 break
-            image = self._times(direction)
-            length = active * size / np.maximum(_dots(direction, image), 1e-300)
+            image = times(direction)
+            length = active * size / np.maximum(dots(direction, image), 1e-300)
             x, residual = x + length * direction, residual - length * image
             scaled = self._preconditioned(residual)
-            before, size = size, _dots(residual, scaled)
+            before, size = size, dots(residual, scaled)
             direction = scaled + active * size / np.maximum(before, 1e-300) * direction
         return x
 
-    def marginal_inverse(self) -> Array:
-        """Return the exact columns' block of the whole inverse, or if they are many, `inverse`."""
-        if (count := len(self.exact)) > _MOST_MARGINAL:
-            return self.inverse
+    def covariance(self) -> ExactBlock | None:
+        """Return the exact columns' blocks of the whole inverse, or if they are many, `inverse`."""
+        if self.coupled:
+            return self._coupled_covariance(self.coupled)
+        if (count := len(self.exact)) > MOST_MARGINAL:
+            return ExactBlock(self.exact, self.inverse)
         parts = []
         for columns in np.array_split(self.exact, -(-count // 8)):
             units = np.zeros((*self.diagonal.shape, len(columns)))
             units[:, columns, np.arange(len(columns))] = 1.0
             parts.append(self.solve(units, 0.02)[:, self.exact])
         found = np.concatenate(parts, axis=2)
-        return (found + found.mT) / 2
+        return ExactBlock(self.exact, self.inverse, (found + found.mT) / 2)
 
-    def _times(self, V: Array) -> Array:
-        return self.product(V) + self.penalty[:, :, None] * V
+    def _coupled_covariance(self, product: Callable[[Array], Array]) -> ExactBlock | None:
+        """Return that of each class's coefficients less their mean over the classes, if affordable."""
+        heads, count = len(self.diagonal), len(self.exact)
+        if (size := heads * count) > MOST_MARGINAL:
+            return None
+        units = np.zeros((*self.diagonal.shape, size))
+        units[:, self.exact] = np.eye(size).reshape(heads, count, size)
+        parts = [product(V)[:, self.exact] for V in np.array_split(units, -(-size // 8), axis=2)]
+        H = np.concatenate(parts, axis=2).reshape(size, size)
+        H += np.diag(self.penalty[:, self.exact].ravel())
+        centring = np.kron(np.eye(heads) - 1 / heads, np.eye(count))
+        whole = (centring @ np.linalg.solve(H, centring)).reshape(heads, count, heads, count)
+        return ExactBlock(self.exact, self.inverse, np.einsum("hihj->hij", whole))
 
     def _preconditioned(self, V: Array) -> Array:
         out = V / self.precision[:, :, None]
         out[:, self.exact] = self.inverse @ V[:, self.exact]
         return out
-
-
-def _dots(U: Array, V: Array) -> Array:
-    return np.einsum("hjk,hjk->hk", U, V)[:, None]  # type: ignore[no-any-return]

@@ -5,26 +5,24 @@ expansion of a quadratic loss is the same about any point, so that one needs no 
 """
 
 import uuid
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices, Matrix, dense
-from lrl.core.batch import dots
-from lrl.core.compiled import vectorized
 from lrl.mixed.chunks import Chunk
-from lrl.mixed.conditioning import Posterior
 from lrl.mixed.design import Design, indicators
 from lrl.mixed.equations import NormalEquations
-from lrl.mixed.family import Family
+from lrl.mixed.families import Classes, Family
 from lrl.mixed.layout import Layout
 from lrl.mixed.posterior import MarginalPrecision, scaled_rows
 from lrl.mixed.priors import Prior
 from lrl.mixed.shared import Shared
 from lrl.mixed.time.drift import Whitening
+from lrl.mixed.working import Solves
 from lrl.training.passes import Passes
-from lrl.training.shard import Shard
 
 
 @attrs.frozen(eq=False)
@@ -65,8 +63,10 @@ class Expansion:
     Attributes:
         information: Each row's weight times its curvature.
         departures: The working targets less the scores of a group that has no rows.
-        primal: The sum of the tasks' objectives. It is left at 0 for a quadratic loss.
-        misses: The sum of the squared distances from score to target, likewise.
+        scores: Those at the tasks' solutions, unless the loss is quadratic.
+        primal: This head's share of that of `Working`.
+        misses: Likewise.
+        chances: In a softmax over classes, each row's probability of this one.
     """
 
     design: Design
@@ -75,8 +75,10 @@ class Expansion:
     information: Array
     departures: Array
     S: MarginalPrecision
+    scores: Array
     primal: float
     misses: float
+    chances: Array | None
 
     @cached_property
     def residuals(self) -> Array:
@@ -107,77 +109,61 @@ def expansions(chunk: Chunk, at: Estimate) -> list[Expansion]:
 
     family, drift = at.family, at.family.drift
 
-    def arrange() -> tuple[Design, Matrix, list[Shard]]:
+    def arrange() -> tuple[Design, Matrix, Solves]:
         design = chunk.design
         if drift or family.quadratic:
             design = design.in_time_order() if drift else design.condensed()
         if design is not chunk.design or design.Z.shape[1] != len(at.layout.varying):
             design = at.layout.arranged(design)
-        shards = [] if drift or family.quadratic else design.shards()
-        return design, indicators(design.codes, len(design.factors)), shards
+        return design, indicators(design.codes, len(design.factors)), Solves.of(design, family)
 
     def expand() -> list[Expansion]:
-        design, levels, shards = chunk.kept("rows", (len(at.layout.varying), not drift), arrange)
-        offsets = design.offsets + at.shared.scores(design.X, design.codes)
-        found = []
-        for head, mean in enumerate(np.atleast_2d(at.prior.mean)):
-            y, start = design.Y[:, head], offsets[:, head] + design.Z @ mean
-            if family.quadratic:
-                curvature, working, sums = family.curvature(start, y, 0.0), y, (0.0, 0.0)
-            elif drift:
-                tasks = attrs.evolve(design, offsets=offsets)
-                curvature, working, sums = drifting_targets(tasks, head, family, at.prior)
-            else:
-                curvature, working, sums = working_targets(
-                    shards[head], offsets[:, head], start, family, at.prior, at.shared.smoothing
-                )
-            information = design.weights * curvature
-            W = Whitening.of(drift, information, design.times, design.starts)
+        design, levels, solves = chunk.kept("rows", (len(at.layout.varying), not drift), arrange)
+        tasks = design.given(at.shared.scores(design.X, design.codes))
+        working = solves.working(tasks, family, at.prior, at.shared.smoothing)
+        departures = working.targets - tasks.offsets - design.Z @ np.atleast_2d(at.prior.mean).T
+        sums, found = (working.primal / design.heads, working.misses / design.heads), []
+        chances = (
+            family.chances(working.scores, design.sets).T
+            if isinstance(family, Classes)
+            else [None] * design.heads
+        )
+        for head, own in enumerate(chances):
+            information = design.weights * working.curvature[:, head]
+            W = family.whitening(design, information)
             S = MarginalPrecision.of(W @ (design.Z @ at.prior.root), design.starts)
-            found.append(Expansion(design, levels, W, information, working - start, S, *sums))
+            rows = design, levels, W, information, departures[:, head]
+            found.append(Expansion(*rows, S, working.scores[:, head], *sums, own))
         return found
 
     return chunk.kept("expansions", at.version, expand)
 
 
-def working_targets(
-    shard: Shard, offsets: Array, start: Array, family: Family, prior: Prior, smoothing: float
-) -> tuple[Array, Array, tuple[float, float]]:
-    """Solve the tasks, and return the curvatures, the working targets and two sums.
+def moves(heads: Sequence[Expansion], V: Array) -> list[Array]:
+    """Return each head's AV, and in a softmax what its rivals' moves add to that.
 
-    `start` is the offsets with the scores of the prior's mean added.
+    The true S of a softmax ties the heads together. Here each head's groups make up for that
+    head's own move, and what they leave meets the true curvature. That bounds the true one from
+    above, and equals it both where groups make up for nothing and where they make up for all.
     """
-    shard.batch = batch = attrs.evolve(shard.batch, offsets=offsets)
-    objective, B = family.objective(prior.strength), prior.representation
-    duals = shard.solve(objective, B, 1e-4, 0.0 if family.smooth else smoothing)
-    scores = start + dots(batch.X, batch.starts, B.times(shard.directions(prior.strength)))
-    slopes = (
-        vectorized(family.loss, "derivative", scores, batch.y) if family.smooth else shard.slopes
-    )
-    curvature = family.curvature(scores, batch.y, smoothing)
-    misses = float(shard.omega @ batch.per_task(batch.shares * (scores - batch.y) ** 2))
-    return curvature, scores - slopes / curvature, (float(shard.omega @ duals.primal), misses)
-
-
-def drifting_targets(
-    tasks: Design, head: int, family: Family, prior: Prior
-) -> tuple[Array, Array, tuple[float, float]]:
-    """Like `working_targets`, for tasks whose levels drift. No `DualSolver` knows of that."""
-    y, mean = tasks.Y[:, head], np.atleast_2d(prior.mean)[head]
-    scores = Posterior.blank(mean, len(tasks), family).given(tasks, head, family, prior, 1e-2)[1]
-    slopes, curvature = family.expansion(scores, y)
-    # At the optimum, the prior's penalty is half the dual residuals times the fitted departures.
-    penalties = -slopes * (scores - tasks.offsets[:, head] - tasks.Z @ mean) / 2
-    primal = tasks.weights @ (vectorized(family.loss, "value", scores, y) + penalties)
-    misses = tasks.weights @ (scores - y) ** 2
-    return curvature, scores - slopes / curvature, (float(primal), float(misses))
+    moved = [head.times(v) for head, v in zip(heads, V, strict=True)]
+    if heads[0].chances is None:
+        return moved
+    p, weights = np.array([head.chances for head in heads])[:, :, None], heads[0].design.weights
+    information = np.array([head.information for head in heads])[:, :, None]
+    left = np.array([h.W.transposed_times(h.S @ U) for h, U in zip(heads, moved, strict=True)])
+    left /= information
+    extra = weights[:, None] * p * (left - (p * left).sum(axis=0)) / information - left
+    return [U + head.W @ more for head, U, more in zip(heads, moved, extra, strict=True)]
 
 
 def normal_equations(passes: Passes, at: Estimate, penalty: Array) -> tuple[NormalEquations, Array]:
     """Return the equations at an estimate, and the AᵀSr of its residuals."""
     exact = at.layout.exact
     block, diagonal, gradient = passes.sum(_terms, at, exact)
-    return NormalEquations(exact, block, diagonal, penalty, partial(_product, passes, at)), gradient
+    product = partial(_product, passes, at)
+    coupled = partial(product, coupled=True) if isinstance(at.family, Classes) else None
+    return NormalEquations(exact, block, diagonal, penalty, product, coupled), gradient
 
 
 def _terms(chunk: Chunk, at: Estimate, exact: Indices) -> tuple[Array, ...]:
@@ -198,10 +184,11 @@ def _terms(chunk: Chunk, at: Estimate, exact: Indices) -> tuple[Array, ...]:
     return tuple(map(np.array, zip(*terms, strict=True)))
 
 
-def _product(passes: Passes, at: Estimate, V: Array) -> Array:
-    return passes.sum(_chunk_product, at, V)[0]
+def _product(passes: Passes, at: Estimate, V: Array, coupled: bool = False) -> Array:
+    return passes.sum(_chunk_product, at, V, coupled)[0]
 
 
-def _chunk_product(chunk: Chunk, at: Estimate, V: Array) -> tuple[Array]:
-    pairs = zip(expansions(chunk, at), V, strict=True)
-    return (np.array([each.transposed_times(each.S @ each.times(v)) for each, v in pairs]),)
+def _chunk_product(chunk: Chunk, at: Estimate, V: Array, coupled: bool) -> tuple[Array]:
+    heads = expansions(chunk, at)
+    moved = moves(heads, V) if coupled else map(Expansion.times, heads, V)
+    return (np.array([h.transposed_times(h.S @ U) for h, U in zip(heads, moved, strict=True)]),)

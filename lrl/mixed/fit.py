@@ -15,6 +15,8 @@ from lrl.mixed.choice import Choice
 from lrl.mixed.chunks import Chunk
 from lrl.mixed.design import Design
 from lrl.mixed.effects import check_size
+from lrl.mixed.families import Counts, Family
+from lrl.mixed.families.linked import Spread
 from lrl.mixed.model import Model
 from lrl.mixed.plan import Plan
 from lrl.mixed.predictor import Predictor
@@ -127,8 +129,15 @@ def _carried_out(planned: Planned, keys: Sequence[str], sample: Design, source: 
         group_noise=plan.group_noise,
         unknown_calibration=plan.unknown_calibration,
         pooled=pooled,
+        spread=_spread(settings.family, plan, noise),
     )
     return model.knowing(source.keys, blocks)
+
+
+def _spread(family: Family, plan: Plan, noise: float) -> Spread:
+    if isinstance(family, Counts):
+        return plan.spread or Spread(excess=family.overdispersion)
+    return attrs.evolve(plan.spread or Spread(), dispersion=noise)
 
 
 def _solved(plan: Plan, passes: Passes, predictor: Predictor, source: Source) -> list[Block]:

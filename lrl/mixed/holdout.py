@@ -1,6 +1,7 @@
 """Held-out tasks, cut into labelled rows and scored rows, on which priors are compared.
 
-What is drawn is observations, so a row that counts 30 times may fall on both sides.
+What is drawn is observations, so a row that counts 30 times may fall on both sides, and a choice
+set stays whole.
 """
 
 import math
@@ -11,12 +12,10 @@ from numpy.typing import NDArray
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.batch import ranges
-from lrl.core.compiled import vectorized
 from lrl.mixed import doubt
 from lrl.mixed.block import Block
-from lrl.mixed.calibration import moderated
 from lrl.mixed.design import Design
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family
 from lrl.mixed.kernels import order_within
 from lrl.mixed.layout import Layout
 from lrl.mixed.priors import Prior
@@ -43,26 +42,23 @@ class Episodes:
 
     def predict(self, family: Family, prior: Prior) -> Array:
         """Return the query's scores as an estimator would give them, before any calibration."""
-        block = Block.solve(
-            self.support, family, prior, evidence=family.gives_probabilities, tol=1e-4
-        )
+        block = Block.solve(self.support, family, prior, evidence=family.moderates, tol=1e-4)
         return self.scores(family, prior, block)
 
     def scores(self, family: Family, prior: Prior, block: Block) -> Array:
         """Like `predict`, for any posteriors of the groups."""
         query = self.query
         scores = query.offsets + block.scores(family, query.Z, query.times, query.starts)
-        if not family.gives_probabilities:
+        if not family.moderates:
             return scores
         own = doubt.of_task_term(family, prior, block, query.Z, query.times, query.starts)
         variances = np.column_stack([found.total for found, _ in own])
-        return moderated(scores, self.level_variances + variances)
+        return family.moderated(scores, self.level_variances + variances)
 
     def losses(self, family: Family, prior: Prior) -> Array:
         """Return each group's weighted sum of the loss on its query."""
         scores, query = self.predict(family, prior), self.query
-        values = vectorized(family.loss, "value", scores.ravel(), query.Y.ravel())
-        by_row = query.weights * values.reshape(scores.shape).sum(axis=1)
+        by_row = query.weights * family.losses(scores, query.Y, query.sets)
         return np.add.reduceat(by_row, query.starts[:-1])
 
 
@@ -92,8 +88,7 @@ def sample(design: Design, count: int, rng: np.random.Generator) -> Design:
     chosen = rng.choice(len(design), count, replace=False)
     if design.counts[chosen].max() == 1:
         chosen[0] = design.counts.argmax()
-    rows, starts = draw(design.starts[chosen], design.sizes[chosen], sizes[chosen], rng)
-    return design.select(rows, starts)
+    return _at_most(design, chosen, MOST_ROWS, rng)
 
 
 def thinned(design: Design) -> Design:
@@ -102,8 +97,17 @@ def thinned(design: Design) -> Design:
     most = max(_WORK // (len(design) * q * q), 64)
     if most >= min(q, design.sizes.max()):
         return design
-    wanted, rng = np.minimum(design.sizes, most), np.random.default_rng(0)
-    return design.select(*draw(design.starts[:-1], design.sizes, wanted, rng))
+    return _at_most(design, np.arange(len(design)), most, np.random.default_rng(0))
+
+
+def _at_most(design: Design, groups: Indices, most: int, rng: np.random.Generator) -> Design:
+    """Draw up to about so many rows of each of these groups."""
+    firsts = np.flatnonzero(design.copies)
+    bounds = np.searchsorted(firsts, design.starts)
+    sets = np.diff(bounds)[groups]
+    wanted = np.minimum(sets, np.maximum(most * sets // design.sizes[groups], 2))
+    drawn, starts = draw(bounds[groups], sets, wanted, rng)
+    return design.select_sets(firsts[drawn], starts)
 
 
 def affordable_rounds(design: Design, least: int = 2) -> int:
@@ -179,11 +183,10 @@ def split(
     if np.any(in_order):
         keys = design.times[rows] * np.broadcast_to(in_order, len(groups)).repeat(first + second)
         rows = rows[order_within(keys, np.arange(len(rows)), starts)]
-    single = attrs.evolve(
-        design, weights=design.weights / design.copies, copies=0 * design.copies + 1
-    )
+    weights, copies = design.weights / np.maximum(design.copies, 1), np.minimum(design.copies, 1)
+    single = attrs.evolve(design, weights=weights, copies=copies)
     head, tail = ranges(starts[:-1], first), ranges(starts[:-1] + first, second)
-    return single.select(rows[head[0]], head[1]), single.select(rows[tail[0]], tail[1])
+    return single.select_sets(rows[head[0]], head[1]), single.select_sets(rows[tail[0]], tail[1])
 
 
 def draw(

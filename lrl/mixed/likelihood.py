@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lrl.core.arrays import Array
 from lrl.mixed.design import Design
 from lrl.mixed.expansion import Estimate, normal_equations
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family, Linked
 from lrl.mixed.layout import Layout
 from lrl.mixed.priors import COMMON, Covariance, Prior
 from lrl.mixed.shared import ExactBlock, Shared
@@ -69,10 +69,12 @@ def first_fit(
     Where a feature's effect within groups differs from its effect between them, the likelihood has
     a mode for each. A loose start finds the first, and a tight one the second.
     """
-    tight = start(family, layout, design)
+    tight, is_linked = start(family, layout, design), isinstance(family, Linked)
     target = tight.prior.covariance
-    loose = start(family, layout, design, 30.0 if family.classifies else 1e3)
-    tight = maximize(passes, tight, COMMON, target, rounds if family.likelihood else 30)
+    loose = start(family, layout, design, 30.0 if family.classifies or is_linked else 1e3)
+    # Damped steps take long to reach the large coefficients of a softmax or a link.
+    is_slow = is_linked or family.rivals or not family.likelihood
+    tight = maximize(passes, tight, COMMON, target, 30 if is_slow else rounds)
     if family.likelihood:
         loose = maximize(passes, loose, COMMON, target, min(rounds, 3))
     # Short tasks leave the likelihood flat all the way to no noise, so a tie goes to the tight one.
@@ -89,8 +91,7 @@ def solve_shared(passes: Passes, at: Estimate) -> Estimate:
     pull = gradient - at.shared.penalty * at.coef
     change = damped(equations.solve(pull[:, :, None], 1e-4)[:, :, 0], at)
     shared, mean = at.split(at.coef + change, at.layout)
-    covariance = ExactBlock(equations.exact, equations.inverse, equations.marginal_inverse())
-    shared = attrs.evolve(shared, precision=equations.precision, covariance=covariance)
+    shared = attrs.evolve(shared, precision=equations.precision, covariance=equations.covariance())
     return attrs.evolve(at, shared=shared, prior=at.prior.with_mean(mean))
 
 

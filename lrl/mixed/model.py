@@ -12,11 +12,13 @@ from lrl.core.errors import ConvergenceWarning
 from lrl.core.results import Optimum, Status
 from lrl.mixed import doubt, noise
 from lrl.mixed.block import LATEST, Block
-from lrl.mixed.calibration import AS_IS, Calibration, calibrated, moderated
+from lrl.mixed.calibration import AS_IS, Calibration, calibrated
 from lrl.mixed.choice import Choice, pair
 from lrl.mixed.chunks import chunks
 from lrl.mixed.design import Design
 from lrl.mixed.effects import Effects, check_size
+from lrl.mixed.families import Linked
+from lrl.mixed.families.linked import Spread
 from lrl.mixed.lookup import Lookup
 from lrl.mixed.noise import GroupNoise
 from lrl.mixed.predictor import Predictor
@@ -33,13 +35,32 @@ _MOST_TIMES = 1024
 
 @attrs.frozen(eq=False)
 class Query:
-    """Rows to predict. X holds any tree columns, and row i is in the group keys[owners[i]]."""
+    """Rows to predict. X holds any tree columns, and row i is in the group keys[owners[i]].
+
+    `offsets` are added to the scores, and `sets` numbers each row's choice set, if it has one.
+    """
 
     X: Matrix
     codes: Indices
     times: Array
     keys: Sequence[str]
     owners: Indices
+    offsets: Array | float = 0.0
+    sets: Indices = attrs.Factory(lambda self: self.owners, takes_self=True)
+
+
+@attrs.frozen(eq=False)
+class Scores:
+    """Rows × heads scores and their variances, which are NaN if not asked for or not known.
+
+    Attributes:
+        variances: Those of the targets about the scores, if they have one unit, else the scores'.
+        borrowed: The part of a score's that comes from the prior.
+    """
+
+    values: Array
+    variances: Array
+    borrowed: Array
 
 
 @attrs.frozen(eq=False)
@@ -53,6 +74,7 @@ class Model:
         unknown_calibration: A classifier's, for a group that it does not know.
         pooled: The heads × features that score such a group, if they do better than the mean.
         forecasting: None unless the rows have a time.
+        spread: The calibration of a linked family.
     """
 
     predictor: Predictor
@@ -67,6 +89,7 @@ class Model:
     unknown_calibration: Calibration = attrs.field(default=AS_IS, converter=pair)
     pooled: Array | None = None
     forecasting: Forecasting | None = None
+    spread: Spread = attrs.Factory(Spread)
 
     def _seen(self, design: Design) -> Design:
         return self.predictor.layout.apply(extended(design, self.trees))
@@ -96,7 +119,7 @@ class Model:
             # A new level explains only what the group's own earlier rows do not.
             own = lookup.own_scores(design.Z, design.times, keys, design.owners)
             own -= design.Z @ np.atleast_2d(predictor.prior.mean).T
-            rows = attrs.evolve(design, offsets=own)
+            rows = attrs.evolve(design, offsets=design.offsets + own)
             predictor = predictor.learning_levels(rows, threads, all_shared=False)
         for before, groups in lookup.posteriors(keys, apart=True, since=np.inf, before=_MOST_TIMES):
             rows = design if len(groups) == len(keys) else design.take(groups)
@@ -111,7 +134,9 @@ class Model:
         """Return the model whose every part has learned from these groups, and that knows them."""
         design = self._seen(design)
         predictor = self.predictor.learning_levels(design, threads, all_shared=True)
-        stream, prior = self.stream.learn(predictor.task_term(design), threads)
+        stream, prior = self.stream.learn(
+            predictor.task_term(design), predictor.prior.mean, threads
+        )
         shared, exact = predictor.shared, predictor.shared.covariance
         exact = exact and exact.scaled(self.stream.total_weight / stream.total_weight)
         shared = attrs.evolve(shared, covariance=exact, freedom=shared.freedom + len(design))
@@ -138,7 +163,12 @@ class Model:
     def warmed(self, design: Design, threads: Threads) -> "Model":
         """Return the model whose learner has seen the fit's groups, so as not to start cold."""
         tasks = self.predictor.task_term(self._seen(design))
-        return attrs.evolve(self, stream=attrs.evolve(self.stream.feed(tasks, threads), weight=0.0))
+        return attrs.evolve(
+            self,
+            stream=attrs.evolve(
+                self.stream.feed(tasks, self.predictor.prior.mean, threads), weight=0.0
+            ),
+        )
 
     def _solved(
         self, keys: Sequence[str], design: Design, threads: Threads, budget: float
@@ -152,43 +182,47 @@ class Model:
         keys = [key for block in blocks for key in block.keys]
         return keys, np.concatenate([block.coef for block in blocks], axis=1)
 
-    def predict(self, query: Query, spread: bool) -> tuple[Array, Array]:
-        """Return rows × heads scores and, if `spread`, the variances of the targets about them.
-
-        For a classifier they are the variances of the scores. They are NaN without evidence.
-        """
+    def predict(self, query: Query, spread: bool) -> Scores:
+        """Return the scores at the groups' modes and, if `spread`, their variances."""
         predictor, codes, times = self.predictor, query.codes, query.times
         X, lookup = predictor.layout.rebased(query.X), Lookup(predictor, self.effects)
-        scores = predictor.shared.scores(X, codes)
+        scores = predictor.shared.scores(X, codes) + query.offsets
         scores += lookup.own_scores(predictor.layout.Z(X), times, query.keys, query.owners)
-        variances = np.full_like(scores, np.nan)
+        variances, borrowed = np.full((2, *scores.shape), np.nan)
         if not spread:
-            return scores, variances
+            return Scores(scores, variances, borrowed)
         for block, rows, starts in lookup.rows(query.keys, query.owners, times, evidence=True):
             if block.evidence:
                 heads = doubt.of_scores(predictor, block, X[rows], codes[rows], times[rows], starts)
-                variances[rows] = np.column_stack([self._variances(head) for head in heads])
+                for head, found in enumerate(heads):
+                    variances[rows, head] = self._variances(found)
+                    borrowed[rows, head] = self.noise * found.borrowed
         if self.forecasting:
             latest = self.effects.totals(query.keys)[query.owners, LATEST]
             horizons = self.forecasting.horizons(times, latest)
             variances += self.forecasting.variances(horizons)[:, None]
-        return scores, variances
+        return Scores(scores, variances, borrowed)
 
-    def decisions(self, query: Query, scores: Array, variances: Array) -> Array:
-        """Return a classifier's scores from `predict`, moderated and calibrated."""
-        known = unknown = moderated(scores, variances)
+    def decisions(self, query: Query, scores: Scores) -> Array:
+        """Return a classifier's or a linked family's scores, averaged over their doubt."""
+        family, is_known = self.predictor.family, self.effects.has(query.keys)[query.owners, None]
+        if isinstance(family, Linked):
+            shares = np.where(is_known, self.spread.known, self.spread.unknown)
+            return family.averaged(scores.values, shares * scores.borrowed)
+        known = unknown = family.moderated(scores.values, scores.variances)
         if self.pooled is not None:
             unknown = self.predictor.layout.rebased(query.X) @ self.pooled.T
         return np.where(
-            self.effects.has(query.keys)[query.owners, None],
+            is_known,
             calibrated(known, self.choice.calibration),
             calibrated(unknown, self.unknown_calibration),
         )
 
     def _variances(self, found: doubt.Doubt) -> Array:
-        if self.predictor.family.classifies:
+        if (family := self.predictor.family).classifies:
             return found.total
-        return self.noise * noise.variances(found, self.group_noise)
+        is_linked = isinstance(family, Linked)
+        return self.noise * noise.variances(found, self.group_noise, of_target=not is_linked)
 
 
 def _tell_short(blocks: Sequence[Block]) -> None:

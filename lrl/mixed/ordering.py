@@ -8,11 +8,14 @@ from lrl.mixed.design import Design
 from lrl.mixed.kernels import order_within, permute_rows
 
 
-def sorted_design(design: Design, owners: Indices) -> tuple[Design, Indices]:
+def sorted_design(
+    design: Design, owners: Indices, sets: Indices | None = None
+) -> tuple[Design, Indices]:
     """Return the rows of positive weight by group, and the position that each had.
 
     Rows are drawn by position when they are held out, so a fit depends on their order. A dense X
-    is sorted in place, since a copy would set the fit's peak of memory.
+    is sorted in place, since a copy would set the fit's peak of memory. The rows of each of any
+    choice `sets` come to follow each other.
     """
     if len(owners) == 1:
         return design, np.zeros(1, np.int64)
@@ -20,7 +23,13 @@ def sorted_design(design: Design, owners: Indices) -> tuple[Design, Indices]:
     rows, sizes = rows[np.argsort(owners[rows], kind="stable")], np.bincount(owners[rows])
     starts = np.append(0, np.cumsum(sizes[sizes > 0]))
     keys = feature_hashes(design) + target_hashes(design) + 1e-8 * np.log(design.weights + 1e-300)
-    order, X = order_within(keys + 1e-7 * np.sin(design.times), rows, starts), design.X
+    keys += 1e-7 * np.sin(design.times)
+    if sets is not None:
+        totals = np.bincount(sets, keys**2).astype(np.float32)
+        keys[np.lexsort([keys, sets, totals[sets]])] = np.arange(len(keys))
+    order, X = order_within(keys, rows, starts), design.X
+    if sets is not None:
+        design.copies[order[1:]] = np.diff(sets[order]) != 0
     if is_sparse(X):
         return design.select(order, starts), order
     permute_rows(X, np.append(order, np.flatnonzero(design.weights == 0)), np.empty(X.shape[1]))

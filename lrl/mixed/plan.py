@@ -5,6 +5,7 @@ import attrs
 from lrl.core.arrays import Array
 from lrl.mixed.calibration import AS_IS, Calibration
 from lrl.mixed.expansion import Estimate
+from lrl.mixed.families.linked import Spread
 from lrl.mixed.layout import Layout
 from lrl.mixed.noise import GroupNoise
 from lrl.mixed.priors import COMMON, Covariance, Reshaping
@@ -51,6 +52,7 @@ class Plan:
         calibration: Of a classifier's scores.
         unknown_calibration: Likewise, for a group that has no rows.
         pools_unknown: Whether such a group gets one pooled model's scores, not the mean's.
+        spread: Of a linked family's predictions, if any rows were held out.
         cost: The held-out loss.
         effort: What that was measured with, or None if nothing could be held out.
     """
@@ -67,6 +69,7 @@ class Plan:
     calibration: Calibration = AS_IS
     unknown_calibration: Calibration = attrs.Factory(lambda self: self.calibration, takes_self=True)
     pools_unknown: bool = False
+    spread: Spread | None = None
     cost: float = 0.0
     effort: Effort | None = None
 

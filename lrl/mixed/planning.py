@@ -7,14 +7,15 @@ import numpy as np
 
 from lrl.core.arrays import DENSE_LIMIT
 from lrl.core.errors import InputError
-from lrl.mixed import holdout, interactions, likelihood, screening
+from lrl.mixed import holdout, interactions, likelihood, overdispersion, screening
 from lrl.mixed.calibration import AS_IS
 from lrl.mixed.chunks import chunks
 from lrl.mixed.design import Design
 from lrl.mixed.expansion import Estimate
+from lrl.mixed.families import Counts, Family, Softmax
 from lrl.mixed.layout import Layout
 from lrl.mixed.plan import Effort, Loop, Plan
-from lrl.mixed.priors import AS_CERTIFIED, LEAST, POOLED
+from lrl.mixed.priors import AS_CERTIFIED, COMMON, LEAST, POOLED
 from lrl.mixed.schema import Schema
 from lrl.mixed.selection import Search
 from lrl.mixed.settings import Settings
@@ -45,17 +46,20 @@ def plan(
     if settings.timed and not (schema.settled and settings.family.drift):
         settings = _with_drift(settings.drifting(None), layout, sample, threads)
     family = settings.family
+    if family.has_sets:
+        _check_width(layout, "compare within choice sets. Name fewer in varying=.")
     if not holdout.can_hold_out(design):
-        return _affordable(settings, layout), _pooled(settings, layout, design)
+        return _pooled(_affordable(settings, layout), layout, sample, threads)
 
     likely, start = settings.refine and family.likelihood, None
-    if likely or layout.has_shared(design):
+    if likely or _fits_shared(family, layout, design):
         start = _first_fit(settings, layout, sample, threads)
     if start and schema.asked is None and not (schema.settled or family.drift):
         wider = interactions.widened(layout, design, start.layout.arranged(sample), start)
         if wider is not layout and _is_narrow(wider, sample):
             start = _first_fit(settings, wider, sample, threads)
-        layout = wider
+        layout = wider if wider.is_dense or not family.has_sets else layout
+    settings = attrs.evolve(settings, family=start.family) if start else settings
 
     effort = effort or Effort(groups, holdout.affordable_folds(sample, layout))
     folds = holdout.folds(sample, effort.folds, rng)
@@ -64,9 +68,22 @@ def plan(
         search = Search(settings, start.layout, start, folds, threads)
         plans.append(search.by_likelihood(schema.idle_within(start.layout)))
     if not (likely and _is_narrow(layout, sample)):
-        start = start if layout.has_shared(design) else None
+        start = start if _fits_shared(family, layout, design) else None
         plans.append(Search(settings, layout, start, folds, threads).by_optimum())
     return settings, attrs.evolve(min(plans, key=lambda found: found.cost), effort=effort)
+
+
+def _fits_shared(family: Family, layout: Layout, design: Design) -> bool:
+    """Whether even the paper's optimum needs parts that only the likelihood's loop can fit."""
+    return layout.has_shared(design) or isinstance(family, Softmax | Counts)
+
+
+def _check_width(layout: Layout, purpose: str) -> None:
+    if not layout.is_dense or len(layout.varying) > DENSE_LIMIT:
+        raise InputError(
+            f"The effects of {len(layout.varying) - 1:,} encoded features would differ by task, "
+            f"which is too many to {purpose}"
+        )
 
 
 def _affordable(settings: Settings, layout: Layout) -> Settings:
@@ -84,28 +101,33 @@ def _first_fit(settings: Settings, layout: Layout, sample: Design, threads: Thre
     layout = layout if _is_narrow(layout, sample) else layout.only_intercept()
     few = holdout.thinned(layout.arranged(sample))
     rounds = holdout.affordable_rounds(few, least=3)
-    return likelihood.first_fit(Local(chunks(few), threads), settings.family, layout, few, rounds)
+    passes = Local(chunks(few), threads)
+    at = likelihood.first_fit(passes, settings.family, layout, few, rounds)
+    return overdispersion.fitted(passes, at, few, COMMON)
 
 
 def _with_drift(settings: Settings, layout: Layout, sample: Design, threads: Threads) -> Settings:
-    if not layout.is_dense or len(layout.varying) > DENSE_LIMIT:
-        raise InputError(
-            f"The effects of {len(layout.varying) - 1:,} encoded features would differ by task, "
-            "which is too many to follow through time. Name fewer in varying=, or leave out time=."
-        )
+    _check_width(layout, "follow through time. Name fewer in varying=, or leave out time=.")
     family = stand_in(settings.family)
     at = _first_fit(attrs.evolve(settings, family=family), layout, sample, threads)
     few = holdout.thinned(at.layout.arranged(sample))
     return settings.drifting(fit_drift(at, settings.family, few, threads))
 
 
-def _pooled(settings: Settings, layout: Layout, design: Design) -> Plan:
+def _pooled(
+    settings: Settings, layout: Layout, sample: Design, threads: Threads
+) -> tuple[Settings, Plan]:
     """Return the plan for one group, or groups of one row, where the data show only the mean."""
-    needed = layout.has_shared(design) or (settings.refine and settings.family.likelihood)
-    start = likelihood.start(settings.family, layout.only_intercept(), design, LEAST**2)
+    family = settings.family
+    needed = _fits_shared(family, layout, sample) or (settings.refine and family.likelihood)
+    start = likelihood.start(family, layout.only_intercept(), sample, LEAST**2)
+    if isinstance(family, Counts):
+        passes = Local(chunks(rows := start.layout.arranged(sample)), threads)
+        start = likelihood.maximize(passes, start, POOLED, start.prior.covariance, rounds=40)
+        start = overdispersion.fitted(passes, start, rows, POOLED)
     # This mean already averages over the groups, so undo the moderation for the prior's variance.
-    averaged = settings.refine and len(design) > 1
-    return Plan(
+    averaged = settings.refine and len(sample) > 1 and family.moderates
+    return attrs.evolve(settings, family=start.family), Plan(
         layout=layout,
         loop=Loop(start, POOLED) if needed else None,
         prior=POOLED if settings.refine else AS_CERTIFIED,

@@ -10,7 +10,7 @@ from lrl.mixed.block import Block
 from lrl.mixed.chunks import Chunk, chunks
 from lrl.mixed.design import Design
 from lrl.mixed.expansion import Estimate
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family
 from lrl.mixed.layout import Layout
 from lrl.mixed.priors import Prior
 from lrl.mixed.shared import Shared
@@ -54,7 +54,9 @@ class Predictor:
             return self
         if (q := len(layout.varying)) > DENSE_LIMIT or not layout.is_dense:
             # Z is too wide to integrate out, so let its constant stand for it.
-            design = attrs.evolve(design, offsets=design.Z @ np.atleast_2d(prior.mean).T)
+            design = attrs.evolve(
+                design, offsets=design.offsets + design.Z @ np.atleast_2d(prior.mean).T
+            )
             deviation = np.linalg.norm(prior.features(np.eye(1, q, q - 1))) + 1e-9
             prior = Prior.from_root(np.full((1, 1), deviation), 0 * prior.mean[..., -1:])
             layout = layout.only_intercept()
@@ -75,7 +77,8 @@ class Predictor:
         return self._absorbing(block, design, before)
 
     def _absorbing(self, block: Block, design: Design, before: Block | None = None) -> Block:
-        if not self.layout.has_shared(design):
+        # A choice set has no intercept that could absorb anything.
+        if self.family.has_sets or not self.layout.has_shared(design):
             return block
         found = absorbed(block, design, self.layout, self.prior, before)
         return block.absorbing(found, self.shared.coef)

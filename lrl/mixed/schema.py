@@ -60,4 +60,6 @@ class Schema:
 
     def idle_within(self, layout: Layout) -> Array:
         idle = self.idle[layout.varying]
-        return idle[:, idle.any(axis=0)]
+        idle = idle[:, idle.any(axis=0)]
+        # A prior needs some direction, even where choice sets leave it only their idle constant.
+        return idle[:, : len(idle) - 1]

@@ -24,6 +24,7 @@ def lay_out(schema: Schema, design: Design, sample: Design) -> Layout:
     blocks = np.where(_describes_groups(design, schema), DESCRIPTORS, FEATURES)
     blocks = np.where(large[sources], LEVELS - 1 + np.cumsum(large)[sources], blocks)
     varies = blocks == FEATURES if schema.asked is None else schema.asked.copy()
+    varies &= ~same_within_sets(design, schema)
     blocks[-1], varies[-1] = CONSTANT, True
     layout = Layout(np.flatnonzero(varies), blocks, True, choose_basis(schema, sample, varies))
     return with_varying(layout, varies, design)
@@ -46,6 +47,16 @@ def _describes_groups(design: Design, schema: Schema) -> Mask:
     differs = dense(X.max(axis=0)) - dense(X.min(axis=0)) > _SAME
     counts = np.bincount(schema.sources[steady], differs, len(schema.sources))
     return counts[schema.sources] > 0
+
+
+def same_within_sets(design: Design, schema: Schema) -> Mask:
+    """Return whether each feature's column tells no two options of a choice set apart."""
+    if design.copies.all():
+        return np.zeros(len(schema.sources), bool)
+    starts = np.append(np.flatnonzero(design.copies), len(design.Y))
+    # A cell that is missing for one option, such as the price of buying nothing, sets it apart.
+    plain = attrs.evolve(schema, missing_is_zero=False)
+    return ~changes_within_groups(attrs.evolve(design, starts=starts), plain)
 
 
 def changes_within_groups(design: Design, schema: Schema) -> Mask:

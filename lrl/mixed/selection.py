@@ -14,6 +14,7 @@ from lrl.core.results import Progress
 from lrl.mixed import calibrating, likelihood
 from lrl.mixed.chunks import Tasks, chunks
 from lrl.mixed.expansion import Estimate
+from lrl.mixed.families import Linked
 from lrl.mixed.holdout import Episodes, Fold, affordable_rounds, thinned
 from lrl.mixed.layout import Layout
 from lrl.mixed.plan import Loop, Plan
@@ -141,8 +142,14 @@ class Search:
         """Find the paper's optimum that predicts best, and then the best shape for it."""
         settings, first = self.settings, self.folds[0].train
         q = first.Z.shape[1]
-        blank = Representation.identity(q).with_mean(first.zero_mean)
-        tasks = [Tasks(Local(chunks(fold.train)), settings.family) for fold in self.folds]
+        blank, trains, means = Representation.identity(q), [fold.train for fold in self.folds], []
+        if settings.family.rivals:
+            # A softmax's mean comes from its likelihood, since the paper's problem holds rivals fixed.
+            means = [at.split(at.coef, self.layout)[1] for at in self.estimates if at]
+            pairs = zip(trains, means, strict=True)
+            trains = [rows.given(rows.Z @ np.atleast_2d(mean).T) for rows, mean in pairs]
+        blank = blank if means else blank.with_mean(first.zero_mean)
+        tasks = [Tasks(Local(chunks(rows)), settings.family) for rows in trains]
         latest = [blank] * len(tasks)
 
         @functools.cache
@@ -162,13 +169,14 @@ class Search:
                 ).representation
 
             latest[:] = list(self.threads.map(optimum, range(len(tasks))))
-            return self._candidate(plan, [Prior(B, strength) for B in latest])
+            found = map(Representation.with_mean, latest, means) if means else latest
+            return self._candidate(plan, [Prior(B, strength) for B in found])
 
         strength, penalty = (
-            settings.strength or float(first.weights.sum() / first.copies.sum()),
+            settings.strength or float(first.weights @ (first.copies > 0) / first.copies.sum()),
             0.1,
         )
-        if 12 * q > first.copies.sum():
+        if 12 * q > first.copies.sum() and not means:
             penalty = descend(lambda value: optima(strength, value).cost, 10.0, penalty)
         if settings.strength is None:
             strength = descend(lambda value: optima(value, penalty).cost, 4.0, strength)
@@ -216,6 +224,8 @@ class Search:
             return calibrating.of_scores(plan, family, self.folds, best.priors, self.whole_folds)
         parts = zip(self.shared, best.priors, strict=True)
         predictors = [Predictor(family, self.layout, shared, prior) for shared, prior in parts]
+        if isinstance(family, Linked):
+            return calibrating.of_means(plan, family, self.whole_folds, predictors)
         plan = calibrating.of_intervals(plan, self.whole_folds, predictors)
         return plan if self._knows_levels else attrs.evolve(plan, covering_noise=1.0, trust=0.0)
 

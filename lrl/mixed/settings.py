@@ -7,7 +7,7 @@ import attrs
 from lrl.core.protocols import EigenOracle, OnlineLearner
 from lrl.core.representation import Representation
 from lrl.core.results import Optimum, Reporter
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family
 from lrl.mixed.priors import Prior
 from lrl.mixed.time.drift import Drift
 from lrl.training import optimizer

@@ -8,7 +8,8 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.mixed.chunks import Chunk
 from lrl.mixed.equations import NormalEquations
-from lrl.mixed.expansion import Estimate, expansions
+from lrl.mixed.expansion import Estimate, expansions, moves
+from lrl.mixed.families import Linked
 from lrl.mixed.priors import square_root
 from lrl.mixed.step import Step
 from lrl.mixed.time.drift import LEAST_NOISE
@@ -42,16 +43,20 @@ class Statistics:
         P, W = L.T @ equations.block.sum(axis=0)[np.ix_(z, z)] @ L, L.T @ sums.W @ L
         if probes := step.left.shape[2]:
             P = _restricted(P, L.T @ (sums.probed + sums.probed.T) @ L / (2 * probes))
+        free = at.family.free_share(len(step.change))
+        P, volume = free * P, free * sums.log_determinant
         noise, misfit = 1.0, 2 * sums.primal
         if at.family.dispersed:
             penalty = float(np.vdot(equations.penalty, (at.coef + step.change) ** 2))
-            misfit = sums.rows * np.log(max(sums.squares + np.trace(W) + penalty, 1e-300))
+            # A linked loss's squares are Pearson's, whose unit changes with the fit.
+            total = misfit if isinstance(at.family, Linked) else sums.squares + np.trace(W)
+            misfit = sums.rows * np.log(max(total + penalty, 1e-300))
             dof = max(sums.rows - np.trace(P) - step.dof.sum(), 1e-3 * sums.rows)
             # A weak prior keeps the noise above 0: one row of pure noise, which real ones outweigh.
             least = LEAST_NOISE if at.family.drift else 1e-12
             noise = float(max((sums.squares + np.exp(-dof)) / (dof + np.exp(-dof)), least))
         width = np.clip(np.sqrt(sums.misses / sums.weight), 1e-3, 1.0) if sums.misses else 1.0
-        return cls(P, W, noise, float(sums.log_determinant + misfit), float(width))
+        return cls(P, W, noise, float(volume + misfit), float(width))
 
 
 def _restricted(P: Array, taken: Array) -> Array:
@@ -82,9 +87,9 @@ def _sums(chunk: Chunk, at: Estimate, V: Array) -> _Sums:
     q, probes, design = len(at.layout.varying), V.shape[2] // 2, chunk.design
     W, probed, squares = np.zeros((q, q)), np.zeros((q, q)), 0.0
     heads = expansions(chunk, at)
-    for head, v in zip(heads, V, strict=True):
-        U = head.times(v)
-        U[:, 0] = head.residuals - U[:, 0]
+    for head, moved, v in zip(heads, moves(heads, V[:, :, :1]), V[:, :, 1:], strict=True):
+        U = head.residuals[:, None] - moved
+        U = np.hstack([U, head.times(v)]) if probes else U
         e, *others = (head.S @ U).T
         modes = head.by_task(e)
         W, squares = W + modes.T @ modes, squares + float(e @ e)

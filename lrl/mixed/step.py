@@ -38,11 +38,14 @@ class Step:
         count = (0, 4, 2, 1)[np.searchsorted([0, 128, 20_000], probed.sum())]
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(probed), count)) * probed[:, None]
         roots = np.sqrt(penalty)[:, :, None]
-        solved = equations.solve(np.dstack([gradient, roots * signs]), 0.05)
+        solved = equations.solve(np.dstack([gradient, roots * signs]), 0.05, by_head=True)
+        if equations.coupled:
+            solved[:, :, :1] = equations.solve(gradient[:, :, None], 0.05)
         change, left = damped(solved[:, :, 0], at), solved[:, :, 1:]
         used = 1 - (signs * roots * left).sum(axis=2) / max(count, 1)
         used[:, exact] = 1 - penalty[:, exact] * np.einsum("hjj->hj", equations.inverse)
         dof = np.bincount(at.shared.blocks, used.sum(axis=0), len(at.shared.variances))
+        dof *= at.family.free_share(len(gradient))
         gain = float(np.vdot(change, gradient))
         return cls(change, gain, np.maximum(dof, 0.0), left, signs / roots)
 
@@ -68,5 +71,6 @@ def damped(change: Array, at: Estimate) -> Array:
     """Shorten a step of a loss that flattens out, since a whole one from there overshoots."""
     if at.family.quadratic:
         return change
-    exact = at.layout.exact
-    return np.clip(change / max(float(np.linalg.norm(change[:, exact])) / 2, 1.0), -2, 2)
+    lengths = np.linalg.norm(change[:, at.layout.exact], axis=1)
+    length = lengths.max() if at.family.rivals else np.linalg.norm(lengths)
+    return np.clip(change / max(float(length) / 2, 1.0), -2, 2)

@@ -11,11 +11,12 @@ from typing import Any
 import attrs
 import numpy as np
 
+from lrl.core.arrays import Array
 from lrl.core.protocols import EigenOracle, OnlineLearner, Setup
 from lrl.core.representation import Representation
 from lrl.core.symmetric import Symmetric
 from lrl.mixed.design import Design
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family
 from lrl.mixed.holdout import few_shots
 from lrl.mixed.priors import Prior
 from lrl.mixed.time.drift import Whitening
@@ -60,28 +61,29 @@ class Stream:
         setup = Setup(d, strength, self.rank, horizon, self.oracle, self.seed)
         return Online(self.family.objective(strength, self.mean_ridge), self.learner, setup, 1e-4)
 
-    def feed(self, groups: Design, threads: Threads) -> "Stream":
-        """Return the stream after `groups`, which it takes in random order."""
-        heads, groups = groups.heads, _independent(groups, self.family)
+    def feed(self, groups: Design, mean: Array, threads: Threads) -> "Stream":
+        """Return the stream after `groups`, which it takes in random order. `mean` is the latest."""
+        weight, heads = self.weight + groups.weights.sum(), groups.heads
+        groups = self.family.independent(_without_drift(groups, self.family), mean)
         online = self.online(self.state.horizon if self.state else heads * len(groups))
         state = self.state or online.start(self.base.mean)
         order = np.random.default_rng([self.seed, state.tasks]).permutation(heads * len(groups))
         while len(order):
             taken, order = np.split(order, [online.room(state)])
             state = online.absorb(state, _shards(groups, taken), threads)
-        return attrs.evolve(self, state=state, weight=self.weight + groups.weights.sum())
+        return attrs.evolve(self, state=state, weight=weight)
 
-    def learn(self, groups: Design, threads: Threads) -> tuple["Stream", Prior]:
+    def learn(self, groups: Design, mean: Array, threads: Threads) -> tuple["Stream", Prior]:
         """Return the stream after `groups`, and the blend that has predicted best so far."""
         rng = np.random.default_rng([self.seed, self.state.tasks if self.state else 0, 1])
         order = rng.permutation(len(groups))
         held, rest = np.split(order, [min(-(-len(order) // 3), _SCORED)])
-        stream = self.feed(groups.take(np.sort(rest)), threads) if len(rest) else self
+        stream = self.feed(groups.take(np.sort(rest)), mean, threads) if len(rest) else self
         if stream.state and len(scorable := held[groups.counts[held] > 1]):
             episodes, blend = few_shots(groups, scorable, rng), stream._blender()
             losses = [episodes.losses(self.family, blend(k)).sum() for k in _DISCOUNTS]
             stream = attrs.evolve(stream, costs=np.add(stream.costs, losses).tolist())
-        stream = stream.feed(groups.take(np.sort(held)), threads)
+        stream = stream.feed(groups.take(np.sort(held)), mean, threads)
         return stream, stream._blender()(_DISCOUNTS[int(np.argmin(stream.costs))])
 
     def _blender(self) -> Callable[[float], Prior]:
@@ -105,7 +107,7 @@ class Stream:
         return blend
 
 
-def _independent(groups: Design, family: Family) -> Design:
+def _without_drift(groups: Design, family: Family) -> Design:
     """Return rows with the drift filtered out, if the loss allows. A learner knows no time."""
     if not (family.drift and family.quadratic):
         return groups

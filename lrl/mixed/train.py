@@ -11,6 +11,7 @@ from lrl.mixed.calibrating import pooled_coefficients
 from lrl.mixed.chunks import Chunk, Tasks, chunks
 from lrl.mixed.design import Design
 from lrl.mixed.expansion import Estimate
+from lrl.mixed.families import Linked
 from lrl.mixed.layout import DESCRIPTORS, LEVELS
 from lrl.mixed.plan import Loop, Plan
 from lrl.mixed.predictor import Predictor
@@ -53,6 +54,13 @@ def train(
         shared, mean = estimate.split(estimate.coef, layout)
         passes.sum(Chunk.forget)
     match plan.prior, estimate:
+        case Reshaping() as shape, _ if family.rivals:
+            unlearned = Prior(Representation.identity(len(layout.varying)).with_mean(mean), 1.0)
+            held = Predictor(family, layout, shared, unlearned)
+            optimum = certified(settings, plan, held, design, passes)
+            prior = Prior(
+                shape.apply(optimum.representation, settings.rank), plan.training_strength
+            )
         case Reshaping() as shape, _:
             start = Representation.identity(len(layout.varying)).with_mean(0 * mean)
             tasks, strength = Tasks(passes, family, shared), plan.training_strength
@@ -85,7 +93,7 @@ def _maximized(plan: Plan, loop: Loop, design: Design, passes: Passes) -> Estima
         at = likelihood.maximize(passes, at, form, target, rounds=8, tol=0.1)
     else:
         at = likelihood.maximize(passes, at, form, target, loop.rounds)
-    is_exact = len(at.layout.exact) == len(at.shared.blocks)
+    is_exact = len(at.layout.exact) == len(at.shared.blocks) and at.family.rivals != "classes"
     return at if is_exact else likelihood.solve_shared(passes, at)
 
 
@@ -126,6 +134,8 @@ def certified(
 def interval_noise(plan: Plan, trained: Trained, design: Design, passes: Passes) -> float:
     """Return the noise variance of intervals: a blend of the held-out rows' and the model's own."""
     predictor, covering = trained.predictor, plan.covering_noise
+    if isinstance(predictor.family, Linked):
+        return predictor.shared.noise
     if predictor.family.classifies or plan.trust > 0.99:
         return covering
     if trained.pooled_noise is not None:

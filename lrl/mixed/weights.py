@@ -25,16 +25,16 @@ class Weighting:
     are_counts: bool = False
 
     @classmethod
-    def of(cls, design: Design, classifies: bool, grouped: bool) -> Self:
-        mean = float(design.weights.mean())
+    def of(cls, design: Design, dispersed: bool, grouped: bool) -> Self:
+        mean, has_sets = float(design.weights.mean()), not design.copies.all()
         if not grouped:
-            return cls(min(mean, 1.0), mean, True)
-        if is_frequency_table(design):
+            return cls(min(mean, 1.0), mean, not has_sets)
+        if not has_sets and is_frequency_table(design):
             return cls(_one_count(design.weights) or min(mean, 1.0), mean, True)
-        # A regression estimates its noise, so any unit would do. A classifier has none to estimate,
-        # so its weights are made to sum to the effective number of rows (Kish, 1965).
+        # A regression estimates its noise, so any unit would do. Classes and counts have none
+        # to estimate, so their weights are made to sum to the effective number of rows (Kish, 1965).
         spread = float(np.mean((design.weights / mean) ** 2))
-        return cls(mean * spread if classifies else mean, mean, False)
+        return cls(mean if dispersed else mean * spread, mean, False)
 
     def apply(self, design: Design) -> Design:
         """Return the design with its weights in the unit, and with the copies that they count."""

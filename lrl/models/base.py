@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import attrs
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,14 +18,15 @@ from lrl.core.protocols import DualSolver, EigenOracle, Loss, OnlineLearner, Smo
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Reporter
 from lrl.mixed.choice import Choice
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family, Linked, family_of
+from lrl.mixed.families.probing import check_scale
 from lrl.mixed.settings import Settings
 from lrl.models import coefficients, notices, summaries
 from lrl.models.fitted import Fitted
 from lrl.models.fitting import fit_rows, refit
 from lrl.models.partitions import Partition, fit_on_cluster
 from lrl.models.reading import Reader, Rows
-from lrl.models.targets import Labels, Numbers
+from lrl.models.targets import Target
 from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import resolve, resolve_pair, title
 from lrl.tables.encoder import Encoder
@@ -90,8 +91,10 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         """Learn the mean and B from all groups, and fit each. Rows with no target are skipped."""
         reader, rows = self._first_rows(X, y, sample_weight)
+        settings = self._settings(reader, progress)
+        notices.of_first_rows(reader, rows, settings.family)
         with threads(self.n_jobs) as pool:
-            model = fit_rows(self._settings(reader, progress), reader.schema(), rows, pool)
+            model = fit_rows(settings, reader.schema(), rows, pool)
         return self._set_fitted(Fitted(reader, model, len(rows.design.Y), rows.skipped))
 
     def fit_partitions(
@@ -273,7 +276,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _target(self, y: Any, weights: Array, classes: Any) -> Numbers | Labels:
+    def _target(self, y: Any, weights: Array, classes: Any) -> Target:
         raise NotImplementedError
 
     def _reader(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Reader:
@@ -281,18 +284,37 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         weights = row_weights(sample_weight, table.shape[0])
         return Reader.fit(table, y, weights, self._target(y, weights, classes), self)
 
-    def _first_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Reader, Rows]:
-        reader = self._reader(X, y, sample_weight)
-        return reader.first_rows(as_table(X), y, sample_weight, type(self).__name__)
+    def _family(self, rivals: str | None = None) -> Family:
+        """Return that of the loss, once it is known to suit this estimator."""
+        family, name = family_of(*resolve_pair(self.loss, self.solver), rivals), type(self).__name__
+        loss = title("loss", family.loss)
+        if family.classifies != is_classifier(self):
+            raise ComponentError(
+                f"{name} cannot use the loss {loss}. Choose "
+                f"another, or use {'MetaClassifier' if family.classifies else 'MetaRegressor'}."
+            )
+        if rivals == "options" and not family.rivals:
+            raise ComponentError(f"{name} cannot use the loss {loss}. Use loss='logistic'.")
+        has_log_link = isinstance(family, Linked) and family.has_log_link
+        if getattr(self, "exposure", None) is not None and not has_log_link:
+            raise ComponentError(
+                f"An exposure needs a loss with a log link, which {loss} lacks. "
+                "Use loss='poisson' (--loss poisson)."
+            )
+        check_scale(family)
+        return family
+
+    def _first_rows(
+        self, X: Any, y: Any, sample_weight: Any, reader: Reader | None = None
+    ) -> tuple[Reader, Rows]:
+        reader, family = reader or self._reader(X, y, sample_weight), self._family()
+        dispersed = family.dispersed and not family.classifies
+        return reader.first_rows(as_table(X), y, sample_weight, type(self).__name__, dispersed)
 
     def _settings(self, reader: Reader, progress: Reporter | None = None) -> Settings:
         """Check every argument, and build the components."""
-        family, d = Family.of(*resolve_pair(self.loss, self.solver)), reader.encoder.width
-        if family.classifies != isinstance(reader.target, Labels):
-            raise ComponentError(
-                f"{type(self).__name__} cannot use the loss {title('loss', family.loss)}. Choose "
-                f"another, or use {'MetaClassifier' if family.classifies else 'MetaRegressor'}."
-            )
+        rivals = "options" if reader.choice_set else "classes" if reader.target.heads > 1 else None
+        family, d = self._family(rivals), reader.encoder.width
         if self.n_components is not None and whole(self.n_components, "n_components") > d:
             raise InputError(f"n_components is {self.n_components}. Ask for at most {d}.")
         unit = reader.weighting.unit
@@ -318,7 +340,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 notices.of_unseen_levels(self._fitted, table, type(self).__name__)
                 return self._set_fitted(self._continued(reader, rows, pool))
             reader = self._reader(X, y, sample_weight, classes).keeping_constants()
-            reader, rows = reader.first_rows(as_table(X), y, sample_weight, type(self).__name__)
+            reader, rows = self._first_rows(X, y, sample_weight, reader)
             model = fit_rows(self._settings(reader), reader.schema(), rows, pool)
             fitted = Fitted(
                 reader, model.warmed(rows.design, pool), len(rows.design.Y), rows.skipped
@@ -333,7 +355,9 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         early = old.early.followed_by(rows)
         if len(early.keys).bit_length() == len(old.early.keys).bit_length():
             return old.streamed(reader, rows, pool, early)
-        settings = self._settings(reader)
+        # A file of format 1 has each class against the rest, and stays so.
+        family = self._family(old.model.predictor.family.rivals)
+        settings = attrs.evolve(self._settings(reader), family=family)
         if old.model.effects.count > len(old.early.keys):
             model = refit(old.model, settings, reader.schema(), early, pool)
         else:

@@ -27,8 +27,8 @@ def _gives_probabilities(model: "MetaClassifier") -> bool:
 class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
     """Classification for many small groups. The arguments are those of `MetaEstimator`.
 
-    With three classes or more, each stands against the rest with a mean of its own, and all
-    share B.
+    With three classes or more, each has a mean of its own, and all share B. The logistic loss
+    then gives the softmax, and with any other each class stands against the rest.
     """
 
     loss: str | Loss = field(default="logistic", kw_only=True)
@@ -60,19 +60,17 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
         With a smooth loss they are drawn towards 0 by as much as the group is uncertain, and then
         calibrated.
         """
-        scores = self._predicted(predicting.decisions, X)
+        scores = self._predicted(predicting.decisions, X).scores
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict with a known group's own coefficients, and the shared mean for any other."""
-        scores = self._predicted(predicting.decisions, X)
-        return predicting.labels(self._fitted, scores)
+        return self._predicted(predicting.decisions, X).labels()
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         """Return each class's probability, in the order of `classes_` for every group."""
-        scores = self._predicted(predicting.decisions, X)
-        return predicting.chances(self._fitted, scores)
+        return self._predicted(predicting.decisions, X).chances()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy over the rows that have a label, which may be of any type."""

@@ -1,6 +1,5 @@
 """Tables of coefficients in the user's own units, with their intervals."""
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,9 @@ from lrl.core.arrays import DENSE_LIMIT, Array, dense
 from lrl.core.errors import ComponentError, InputError
 from lrl.mixed import doubt, noise
 from lrl.mixed.effects import MOST_COEFFICIENTS
+from lrl.mixed.equations import MOST_MARGINAL
 from lrl.models.fitted import Fitted
+from lrl.models.predicting import check_level
 from lrl.models.summaries import Columns, frame, in_units, sorted_ids, with_classes
 
 _PIECE = 2**21
@@ -113,7 +114,7 @@ def _contrasts(fitted: Fitted) -> Any:
         format="csr",
     )
     idle = sparse.csr_array(np.insert(encoder.idle(), [-1] * trees, 0.0, axis=0))
-    A -= A @ idle @ idle.T
+    A = (A - A @ idle @ idle.T)[bool(fitted.reader.choice_set) :]
     return A if layout.basis is None else A @ layout.basis
 
 
@@ -126,6 +127,11 @@ def _obstacle(fitted: Fitted, shared: bool) -> Exception | None:
             f"X has {predictor.layout.d - 1:,} encoded features, which is too many for intervals "
             "of their coefficients. Fit on fewer, or make a category of many levels a factor."
         )
+    if shared and not predictor.shared.covariance and predictor.family.rivals:
+        return InputError(
+            "The classes and features make too many shared effects for intervals, which take at "
+            f"most {MOST_MARGINAL}. Fit on fewer, or leave the interval out."
+        )
     if shared and not predictor.shared.covariance:
         return InputError("A file of format 1 holds no doubt about the mean. Fit the model again.")
     return None
@@ -135,8 +141,7 @@ def _reach(fitted: Fitted, interval: float, shared: bool = False) -> float:
     """Return the half-width in the target's units, for a variance of 1 in the model's."""
     from scipy.special import stdtrit
 
-    if not isinstance(interval, Real) or not 0 < float(interval) < 1:
-        raise InputError(f"interval is {interval!r}. Pass a level between 0 and 1, such as 0.9.")
+    check_level(interval)
     if obstacle := _obstacle(fitted, shared):
         raise obstacle
     freedom = min(fitted.model.predictor.shared.freedom, 1e9)

@@ -119,7 +119,10 @@ class Fitted:
 
     def query(self, table: Table, owner: str) -> Query:
         reader = self.reader
-        return Query(*self.features(table, owner), reader.times(table), *reader.tasks(table))
+        rows = *self.features(table, owner), reader.times(table), *reader.tasks(table)
+        if reader.choice_set:
+            return Query(*rows, sets=reader.sets(table).owners)
+        return Query(*rows, reader.offsets(table))
 
     def knows(self, table: Table, owner: str) -> NDArray[np.bool_]:
         """Return, for each row, whether its group has coefficients of its own."""

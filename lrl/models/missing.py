@@ -34,6 +34,7 @@ def variances(fitted: Fitted, table: Table, owner: str, query: Query, scores: Ar
         return found
     X, cells, missing = query.X[rows][:, np.r_[: encoder.width - 1, -1]], cells[rows], missing[rows]
     asked = Query(X, query.codes[rows], query.times[rows], query.keys, query.owners[rows])
+    scores = (scores[:, None] - query.offsets)[rows, 0]
     sources = [j for j, column in enumerate(encoder.columns) for _ in range(column.width)]
     holes = sparse.csr_array(missing)[:, sources]
     holes.resize(X.shape)
@@ -43,7 +44,7 @@ def variances(fitted: Fitted, table: Table, owner: str, query: Query, scores: Ar
         if trees:
             np.copyto(cells[:, : len(values)], values, where=missing)
             filled = with_columns(filled, trees.columns(filled, cells, asked.codes))
-        moved = fitted.model.predict(attrs.evolve(asked, X=filled), False)[0][:, 0] - scores[rows]
+        moved = fitted.model.predict(attrs.evolve(asked, X=filled), False).values[:, 0] - scores
         found[rows] += moved**2 / _DRAWS
     return found
 

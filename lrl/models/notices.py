@@ -1,4 +1,4 @@
-"""What a fitted model says, or refuses, when further rows are not what the call is meant for."""
+"""What a model says, or refuses, when rows are not what the call is meant for."""
 
 import warnings
 
@@ -6,10 +6,32 @@ import numpy as np
 
 from lrl.core.errors import InputError, LrlWarning
 from lrl.mixed.block import COUNT, LATEST
+from lrl.mixed.families import Counts, Family
+from lrl.mixed.screening import same_within_sets
 from lrl.models.fitted import Fitted
 from lrl.models.reading import Reader, Rows
 from lrl.tables.frames import Table, listing
 from lrl.tables.ids import split_key
+
+
+def of_first_rows(reader: Reader, rows: Rows, family: Family) -> None:
+    """Give a notice of counts that look like rates, and of columns that can sway no choice."""
+    Y = rows.design.Y
+    if isinstance(family, Counts) and (Y % 1).any() and np.median(Y[Y > 0]) < 1:
+        message = (
+            "y looks like rates, not counts, and will be taken for much noisier than it is. "
+            "Give the counts as y, and name what they were divided by as the exposure."
+        )
+        warnings.warn(message, LrlWarning, stacklevel=3)
+    if reader.choice_set and not reader.for_trees:
+        schema, columns = reader.schema(), reader.encoder.columns
+        idle = np.unique(schema.sources[:-1][same_within_sets(rows.design, schema)[:-1]])
+        if names := [columns[k].name for k in idle]:
+            message = (
+                f"All options of each set have the same {listing(names)}, which therefore sways no "
+                "choice. Multiply it by a feature of the options, or fit with trees, or drop it."
+            )
+            warnings.warn(message, LrlWarning, stacklevel=3)
 
 
 def of_replaced_rows(fitted: Fitted, rows: Rows, call: str) -> None:

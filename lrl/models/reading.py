@@ -14,7 +14,8 @@ from lrl.mixed.ordering import sorted_design
 from lrl.mixed.schema import Schema
 from lrl.mixed.trees.forest import Inputs
 from lrl.mixed.weights import Weighting
-from lrl.models.targets import Labels, Numbers
+from lrl.models.sets import Sets
+from lrl.models.targets import Labels, Target, Unscaled
 from lrl.tables import frames, ids, targets
 from lrl.tables.encoder import Encoder, declared_kinds
 from lrl.tables.frames import Name, Table
@@ -59,11 +60,13 @@ class Reader:
         faint: The columns that vary so little, beside their size, that it may be rounding.
         for_trees: Whether rows are also read as trees need them.
         clock: The column that holds the time, if one does.
+        choice_set: The columns that name a row's choice set within its task, if it has one.
+        exposure: The column that a row's mean is proportional to, if there is one.
     """
 
     task: tuple[Name, ...]
     encoder: Encoder
-    target: Numbers | Labels
+    target: Target
     target_name: str | None
     whole_ids: tuple[Name, ...]
     backend: frames.Backend | None
@@ -73,17 +76,27 @@ class Reader:
     faint: tuple[Name, ...] = ()
     for_trees: bool = False
     clock: Clock | None = None
+    choice_set: tuple[Name, ...] = ()
+    exposure: Name | None = None
 
     @classmethod
-    def fit(
-        cls, table: Table, y: Any, weights: Array, target: Numbers | Labels, roles: Any
-    ) -> Self:
+    def fit(cls, table: Table, y: Any, weights: Array, target: Target, roles: Any) -> Self:
         """Settle the encoding. `roles` has an estimator's arguments."""
         task = tuple(frames.locate(table, ids.task_columns(roles.task)))
         levels = Levels.of(table, roles.factors, task)
-        grouping = list(dict.fromkeys(sum(levels.columns, task)))
+        choice_set, exposure = (
+            tuple(frames.locate(table, ids.task_columns(getattr(roles, role, None))))
+            for role in ("choice_set", "exposure")
+        )
+        grouping = list(dict.fromkeys(sum(levels.columns, task + choice_set)))
+        if len(exposure) > 1 or set(exposure) & set(grouping):
+            raise InputError(
+                f"exposure is {roles.exposure!r}. Name one column of numbers that has no other role."
+            )
         counted = weights * ~np.isnan(target.encode(y, len(weights))[:, 0])
-        encoder = Encoder.fit(table, exclude=grouping, weights=counted, types=roles.types)
+        encoder = Encoder.fit(
+            table, exclude=[*grouping, *exposure], weights=counted, types=roles.types
+        )
         varying = None
         if roles.varying is not None:
             varying = tuple(frames.locate(table, ids.task_columns(roles.varying)))
@@ -92,15 +105,25 @@ class Reader:
                     f"varying names {frames.listing(wrong)}, which groups the rows and is no "
                     "feature. For an effect of each task and level, give a factor of both columns."
                 )
+            if set(varying) & set(exposure):
+                raise InputError("varying names the exposure, which is no feature. Leave it out.")
         whole = tuple(name for name in grouping if frames.cells(table, name).quantity == "number")
         name, backend, faint = targets.target_name(y), frames.backend(table), encoder.faint(table)
         reader = cls(
             task, encoder, target, name, whole, backend, Weighting(), levels, varying, faint
         )
         clock = None if roles.time is None else _clock(table, roles, task, counted)
-        return attrs.evolve(
-            reader, for_trees=_wants_trees(roles.trees, encoder, target), clock=clock
-        )
+        for_trees = _wants_trees(roles.trees, encoder, target)
+        reader = attrs.evolve(reader, for_trees=for_trees, clock=clock, choice_set=choice_set)
+        return reader._exposed(table, exposure[0], counted) if exposure else reader
+
+    def _exposed(self, table: Table, exposure: Name, weights: Array) -> Self:
+        """Return the reader with this exposure, whose target's center is that of one unit of it."""
+        reader = attrs.evolve(self, exposure=exposure)
+        total = weights @ reader.exposures(table, weights > 0)
+        assert isinstance(self.target, Unscaled)
+        center = self.target.center - (np.log(total / weights.sum()) if total else 0.0)
+        return attrs.evolve(reader, target=attrs.evolve(self.target, center=float(center)))
 
     def keeping_constants(self) -> Self:
         """Return a reader under which a feature that has not varied yet may still do so."""
@@ -116,14 +139,16 @@ class Reader:
         def features_of(names: Collection[Name]) -> Any:
             return np.repeat([*(column.name in names for column in columns), False], widths)
 
-        centred = encoder.fill is None
+        centred, idle = encoder.fill is None, encoder.idle()
+        if self.choice_set:
+            idle = np.hstack([idle, np.eye(len(idle), 1, 1 - len(idle))])
         numbers = {column.name for column in columns if centred and column.kind != "category"}
         return Schema(
             sources=np.repeat(np.arange(len(widths)), widths),
             standardised=features_of(numbers),
             missing_is_zero=centred,
             faint=features_of(self.faint),
-            idle=encoder.idle(),
+            idle=idle,
             asked=None if self.varying is None else features_of(self.varying),
             is_category=np.array([column.kind == "category" for column in columns], bool),
         )
@@ -148,6 +173,34 @@ class Reader:
         (name,) = frames.locate(table, self._names(table, [column.name]))
         return self.clock.read(frames.cells(table, name), needed)
 
+    def exposures(self, table: Table, needed: Any = True) -> Array:
+        """Return each row's, which is 1 without that column. One that is not `needed` may be missing."""
+        if self.exposure is None:
+            return np.ones(table.shape[0])
+        column = frames.cells(table, *frames.locate(table, self._names(table, [self.exposure])))
+        remedy = "Give each row an exposure of 0 or more."
+        values = column.read("number", remedy).astype(np.float64)
+        column.refuse_any(
+            (values < 0) | (np.isnan(values) & needed), f"is missing or negative. {remedy}"
+        )
+        return np.nan_to_num(values, nan=1.0)
+
+    def offsets(self, table: Table, needed: Any = True) -> Array | float:
+        """Return what is added to each row's score: any link's center, and the exposure's log."""
+        if not isinstance(self.target, Unscaled):
+            return 0.0
+        exposures = self.exposures(table, needed)
+        return self.target.center + np.log(np.where(exposures > 0, exposures, 1.0))[:, None]
+
+    def sets(self, table: Table) -> Sets:
+        return Sets.read(table, self._names(table, self.task), self._names(table, self.choice_set))
+
+    def checked_sets(self, table: Table, labels: Array, weights: Array) -> Indices:
+        """Return each row's choice set, once every set that counts has one chosen option."""
+        assert isinstance(self.target, Labels)
+        (sets := self.sets(table)).check(labels, weights, self.target.classes.tolist()[1])
+        return sets.owners
+
     @property
     def cell_width(self) -> int:
         return len(self.encoder.columns) + (self.clock.calendar_width if self.clock else 0)
@@ -166,6 +219,8 @@ class Reader:
         frames.check_alignment(table, y=y, sample_weight=sample_weight)
         labelled = ~np.isnan(Y[:, 0])
         weights = targets.labelled_weights(self._or_default(sample_weight), labelled)
+        sets = self.checked_sets(table, Y[:, 0], weights) if self.choice_set else None
+        weights = self._informative(table, Y[:, 0], weights, sets)
         levels, codes = self._levels(table, weights > 0)
         design = Design(
             X=X,
@@ -176,17 +231,38 @@ class Reader:
             factors=levels.owners,
             cells=self.cells(table, owner) if self.for_trees else np.zeros((len(Y), 0), np.float32),
             times=self.times(table, weights > 0),
+            offsets=np.zeros(Y.shape) + self.offsets(table, weights > 0),
         )
-        design, positions = sorted_design(design, owners)
+        design, positions = sorted_design(design, owners, sets)
         kept = [keys[k] for k in owners[positions[design.starts[:-1]]].tolist()]
         skipped = int(np.count_nonzero(~labelled))
         rows = Rows(kept, self.weighting.apply(design), skipped, positions)
         return self if levels is self.levels else attrs.evolve(self, levels=levels), rows
 
-    def first_rows(self, table: Table, y: Any, sample_weight: Any, owner: str) -> tuple[Self, Rows]:
+    def _informative(self, table: Table, y: Array, weights: Array, sets: Indices | None) -> Array:
+        """Return the weights, with 0 for a row that had no exposure, and for a set's only option."""
+        if sets is not None:
+            weights, needed = weights * (np.bincount(sets)[sets] > 1), "two options in its set"
+        elif self.exposure is not None:
+            is_exposed = self.exposures(table, weights > 0) > 0
+            for row in np.flatnonzero(~is_exposed & (weights > 0) & (y != 0))[:1]:
+                raise InputError(
+                    f"Row {row} (counting from 0) has the target {y[row]:g}, but its exposure "
+                    f"{self.exposure!r} is 0. Correct one of them, or drop the row."
+                )
+            weights, needed = weights * is_exposed, "an exposure above 0"
+        else:
+            return weights
+        if not weights.any():
+            raise InputError(f"No row has both a target and {needed}. Give at least one.")
+        return weights
+
+    def first_rows(
+        self, table: Table, y: Any, sample_weight: Any, owner: str, dispersed: bool
+    ) -> tuple[Self, Rows]:
         """Like `rows`, for the training rows, which settle what weights mean."""
         reader, rows = self.rows(table, y, sample_weight, owner)
-        weighting = Weighting.of(rows.design, isinstance(self.target, Labels), bool(self.task))
+        weighting = Weighting.of(rows.design, dispersed, bool(self.task))
         weighted = attrs.evolve(rows, design=weighting.apply(rows.design))
         return attrs.evolve(reader, weighting=weighting), weighted
 
@@ -225,7 +301,7 @@ def _clock(table: Table, roles: Any, task: Sequence[Name], weights: Array) -> Cl
     return Clock.fit(name, frames.cells(table, name), weights, None if kind == "category" else kind)
 
 
-def _wants_trees(trees: Any, encoder: Encoder, target: Numbers | Labels) -> bool:
+def _wants_trees(trees: Any, encoder: Encoder, target: Target) -> bool:
     if not isinstance(trees, bool | np.bool_):
         raise InputError(f"trees is {trees!r}. Pass True or False; their number is chosen.")
     if trees and len(encoder.columns) > MOST_TREE_COLUMNS:

@@ -1,5 +1,6 @@
 """A number for each row, from few rows a group."""
 
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -9,16 +10,24 @@ from sklearn.metrics import r2_score
 from lrl.core.arrays import Array
 from lrl.models import predicting
 from lrl.models.base import MetaEstimator
-from lrl.models.targets import Numbers
+from lrl.models.targets import Numbers, Target, Unscaled
 from lrl.tables import targets
-from lrl.tables.frames import check_alignment
+from lrl.tables.frames import Name, check_alignment
 
 
+@dataclass(repr=False, eq=False)
 class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
-    """Regression for many small groups. The arguments are those of `MetaEstimator`.
+    """Regression for many small groups. The other arguments are those of `MetaEstimator`.
 
-    The target is standardised, so a loss's own parameters are in its standard deviations.
+    The target is standardised, so a loss's own parameters are in its standard deviations, unless
+    the loss says which targets it accepts, as "poisson" does.
+
+    Args:
+        exposure: A column that each row's mean is proportional to, such as the days over which
+            events were counted. It needs a loss with a log link, such as "poisson".
     """
+
+    exposure: Name | None = field(default=None, kw_only=True)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from further whole groups with the online learner, and fit each as `adapt` does.
@@ -36,6 +45,15 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         predictions, deviations = self._predicted(predicting.numbers, X, return_std)
         return (predictions, deviations) if return_std else predictions
 
+    def predict_interval(self, X: Any, interval: float = 0.9) -> tuple[Array, Array]:
+        """Return the lower and the upper ends between which each target has this probability.
+
+        For counts and other positive targets they are skewed, and never negative.
+        """
+        predicting.check_level(interval)
+        found = self._predicted(predicting.numbers, X, True)
+        return predicting.ends(self._fitted, *found, interval)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² over the rows that have a target."""
         predictions = self.predict(X)
@@ -45,5 +63,8 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         used = weights > 0
         return float(r2_score(values[used], predictions[used], sample_weight=weights[used]))
 
-    def _target(self, y: Any, weights: Array, classes: Any) -> Numbers:
-        return Numbers.fit(y, weights)
+    def _target(self, y: Any, weights: Array, classes: Any) -> Target:
+        family = self._family()
+        return (
+            Numbers.fit(y, weights) if family.allows_rescaling else Unscaled.fit(y, weights, family)
+        )

@@ -99,7 +99,8 @@ def in_units(fitted: Fitted, coef: Array, shift: float) -> Columns:
     slopes = encoded / encoder.scale * scale
     intercept = coef[:, -1] * scale - slopes @ encoder.center + shift
     features = zip(encoder.names + fitted.tree_names, [*slopes.T, *of_trees.T * scale], strict=True)
-    return [("(intercept)", intercept), *features]
+    # An intercept would move all options of a choice set alike.
+    return [*features] if fitted.reader.choice_set else [("(intercept)", intercept), *features]
 
 
 def frame(reader: Reader, columns: Columns) -> Any:

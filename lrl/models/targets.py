@@ -1,4 +1,4 @@
-"""The two kinds of target, and the columns of Y that each becomes."""
+"""The kinds of target, and the columns of Y that each becomes."""
 
 import warnings
 from typing import Any, Self
@@ -8,6 +8,7 @@ import numpy as np
 
 from lrl.core.arrays import Array
 from lrl.core.errors import InputError, LrlWarning
+from lrl.mixed.families import Family, Linked
 from lrl.tables import frames, targets
 
 MOST_CLASSES = 1000
@@ -48,8 +49,33 @@ class Numbers:
 
 
 @attrs.frozen(eq=False)
+class Unscaled:
+    """A regression target of a loss that says which it accepts. `center` is added to each score."""
+
+    loss: Any
+    center: float = 0.0
+    scale = 1.0
+    heads = 1
+
+    @classmethod
+    def fit(cls, y: Any, weights: Array, family: Family) -> Self:
+        values = cls(family.loss).encode(y, len(weights))[:, 0]
+        used = ~np.isnan(values) & (weights > 0)
+        if not (used.any() and isinstance(family, Linked)):
+            return cls(family.loss)
+        center = float(family.link(np.average(values[used], weights=weights[used])))
+        # Counts that are all 0 have no finite score.
+        return cls(family.loss, center if abs(center) < 99 else 0.0)
+
+    def encode(self, y: Any, n: int) -> Array:
+        """Return n×1 targets, NaN where a row has none."""
+        problem = f"is no possible target of {self.loss!r}. Correct it, or choose another loss."
+        return targets.accepted(y, n, self.loss.accepts, problem)[:, None]
+
+
+@attrs.frozen(eq=False)
 class Labels:
-    """A target of classes: one task for two of them, and otherwise each against the rest."""
+    """A target of classes: one head for two of them, and otherwise one for each."""
 
     classes: np.ndarray
     center = 0.0
@@ -80,3 +106,6 @@ class Labels:
         codes = targets.labels(y, n, self.classes)[1][:, None]
         heads = [1] if len(self.classes) == 2 else np.arange(len(self.classes))
         return np.where(codes < 0, np.nan, np.where(codes == heads, 1.0, -1.0))
+
+
+Target = Numbers | Unscaled | Labels

@@ -7,6 +7,7 @@ from lrl.learners.ofw_paper import PaperOFW
 from lrl.learners.ogd import OGD
 from lrl.losses.hinge import Hinge
 from lrl.losses.logistic import Logistic
+from lrl.losses.poisson import Poisson
 from lrl.losses.squared import Squared
 from lrl.oracles.dense import Dense
 from lrl.oracles.lanczos import Lanczos
@@ -18,7 +19,7 @@ from lrl.solvers.sdca import SDCA
 
 @hookimpl
 def lrl_losses() -> dict[str, type]:
-    return {"hinge": Hinge, "logistic": Logistic, "squared": Squared}
+    return {"hinge": Hinge, "logistic": Logistic, "poisson": Poisson, "squared": Squared}
 
 
 @hookimpl

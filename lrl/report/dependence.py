@@ -88,5 +88,5 @@ def _scores(fitted: Fitted, j: int, value: float) -> tuple[Array, Array]:
     X = with_columns(X, model.trees.columns(X, cells, examples.codes))
     # At a time that is so far off, a drifting level has reverted to 0.
     never = np.full(len(X), np.finfo(np.float64).max)
-    own = model.predict(Query(X, examples.codes, never, examples.keys, examples.owners), False)[0]
-    return model.predictor.mean_scores(X, examples.codes), own
+    own = model.predict(Query(X, examples.codes, never, examples.keys, examples.owners), False)
+    return model.predictor.mean_scores(X, examples.codes), own.values

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
 from lrl.core.representation import Representation
+from lrl.mixed.families import Linked
 from lrl.models.base import MetaEstimator
 from lrl.models.coefficients import shared_effects
 from lrl.models.evaluation import Evaluation
@@ -56,6 +57,14 @@ def method(name: str) -> str:
     return _METHODS.get(name) or label(name, 22)
 
 
+def score_name(model: MetaEstimator) -> str | None:
+    """Return what effects add to, if that is not the target itself."""
+    family = model._fitted.model.predictor.family
+    if isinstance(family, Linked):
+        return "log of the mean" if family.has_log_link else "score"
+    return "utility" if family.has_sets else "score" if family.classifies else None
+
+
 def effects(model: MetaEstimator) -> tuple[list[tuple[str, list[float]]], int]:
     """Return the largest shared effects, in the table's order, and how many there are in all.
 
@@ -64,8 +73,9 @@ def effects(model: MetaEstimator) -> tuple[list[tuple[str, list[float]]], int]:
     names, found = shared_effects(model._fitted, 0.9)
     # An effect's size is per standard deviation of its feature. The intercept is always shown.
     sizes, scales = np.hypot(found[:, :, 0], found[:, :, 3]), model.encoder_.scale
-    sizes[:, 1 : 1 + len(scales)] *= np.nan_to_num(scales, posinf=0)
-    sizes[:, 0] = np.inf if len(found) == 1 else sizes[:, 0]
+    first = int(not model._fitted.reader.choice_set)
+    sizes[:, first : first + len(scales)] *= np.nan_to_num(scales, posinf=0)
+    sizes[:, :first] = np.inf if len(found) == 1 else sizes[:, :first]
     rows = []
     for place in np.sort(np.argsort(-sizes, axis=None, kind="stable")[:MOST_EFFECTS]).tolist():
         head, k = divmod(place, len(names))

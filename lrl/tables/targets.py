@@ -1,6 +1,7 @@
 """What comes beside X with a value a row: numeric targets, class labels and weights."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -39,6 +40,17 @@ def standardised(y: Any, n_rows: int, center: float, scale: float) -> Floats:
         values = (numbers(y, n_rows) - center) / scale
     for row in np.flatnonzero(np.abs(values) > FURTHEST)[:1]:
         _target(y, n_rows).refuse(int(row), TOO_FAR)
+    return values
+
+
+def accepted(y: Any, n_rows: int, accepts: Callable[[Floats], Any], problem: str) -> Floats:
+    """Regression targets as they are, once it is known that a loss `accepts` them."""
+    values = numbers(y, n_rows)
+    given = ~np.isnan(values)
+    wrong = given.copy()
+    wrong[given] = ~np.asarray(accepts(values[given]), bool)
+    if wrong.any():
+        _target(y, n_rows).refuse_any(wrong, problem)
     return values
 
 

@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 from lrl.mixed import likelihood
 from lrl.mixed.chunks import chunks
 from lrl.mixed.design import Design, indicators
-from lrl.mixed.family import Family
+from lrl.mixed.families import family_of
 from lrl.mixed.layout import CONSTANT, FEATURES, Layout
 from lrl.mixed.ordering import sorted_design
 from lrl.mixed.posterior import Evidence, MarginalPrecision
@@ -61,7 +61,7 @@ def test_with_known_variances_the_effects_solve_hendersons_equations():
     design = layout.apply(
         Design(X=X, Y=y[:, None], weights=weights, starts=STARTS, codes=codes, factors=factors)
     )
-    at = likelihood.start(Family.of(*resolve_pair("squared", None)), layout, design)
+    at = likelihood.start(family_of(*resolve_pair("squared", None)), layout, design)
     L, variances = np.array([[0.5, 0.0], [0.3, 1.2]]), np.array([50.0, 9.0, 1.0, 0.7, 2.5])
     shared = attrs.evolve(at.shared, variances=variances)
     at = attrs.evolve(at, shared=shared, prior=Prior.from_root(L, np.zeros(2)))

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from lrl.mixed.design import Design, indicators
-from lrl.mixed.family import Family
+from lrl.mixed.families import family_of
 from lrl.mixed.trees import folds
 from lrl.mixed.trees.booster import Booster, binned
 from lrl.mixed.trees.forest import Forest
@@ -18,7 +18,7 @@ N, NOISE = 30, 0.6
 
 
 def marginal(loss, heads=1, levels=0):
-    rng, family = np.random.default_rng(0), Family.of(*resolve_pair(loss, None))
+    rng, family = np.random.default_rng(0), family_of(*resolve_pair(loss, None))
     Y = rng.normal(size=(N, heads))
     design = Design(
         X=rng.normal(size=(N, 2)),

@@ -10,7 +10,7 @@ from scipy.special import expit
 from lrl.mixed import doubt
 from lrl.mixed.block import Block
 from lrl.mixed.design import Design
-from lrl.mixed.family import Family
+from lrl.mixed.families import family_of
 from lrl.mixed.priors import Prior
 from lrl.mixed.time.drift import Drift, Whitening
 from lrl.registry.lookup import resolve_pair
@@ -39,7 +39,7 @@ def problem(loss, drift):
         offsets=rng.normal(size=(n, 1)),
         times=rng.choice(rng.uniform(0, 20, 25), n),
     )
-    family = attrs.evolve(Family.of(*resolve_pair(loss, None)), drift=drift)
+    family = attrs.evolve(family_of(*resolve_pair(loss, None)), drift=drift)
     return design, family, Prior.from_root(rng.normal(size=(3, 3)), rng.normal(size=3))
 
 

@@ -7,11 +7,11 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array
-from lrl.core.compiled import vectorized
 from lrl.mixed.block import LATEST
-from lrl.mixed.calibration import Z_90, calibrated, log_losses, moderated
+from lrl.mixed.calibration import Z_90, calibrated, log_losses
 from lrl.mixed.design import Design
-from lrl.mixed.model import Model, Query
+from lrl.mixed.families import Linked
+from lrl.mixed.model import Model, Query, Scores
 from lrl.mixed.time import common
 from lrl.mixed.time.forecasts import Forecasting, early_and_late, reach
 from lrl.mixed.trees.columns import extended
@@ -19,6 +19,9 @@ from lrl.mixed.trees.columns import extended
 # With fewer rows on either side of the cut, the errors say too little.
 _LEAST_ROWS = 20
 _MOST_SCORED = 2**16
+# The variances of a score that are tried, where no quantile of the errors gives one.
+_LOGIT_VARIANCES = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0)
+_LINKED_VARIANCES = (0.0, *(3.0**k for k in range(-8, 1)))
 
 
 @attrs.frozen(eq=False)
@@ -41,18 +44,21 @@ class Backtest:
         early_keys, late_keys = ([keys[g] for g in np.unique(owners[r])] for r in (early, late))
         return cls(early_keys, design.subset(early), late_keys, design.subset(late))
 
-    def _predicted(self, model: Model, spread: bool) -> tuple[Array, Array]:
+    def _predicted(self, model: Model, spread: bool) -> tuple[Scores, Array]:
+        """Return the late rows' scores, and those that their predictions are made from."""
         late = extended(self.late, model.trees)
-        query = Query(late.X, late.codes, late.times, self.late_keys, late.owners)
-        return model.predict(query, spread)
+        query = Query(late.X, late.codes, late.times, self.late_keys, late.owners, late.offsets)
+        family = model.predictor.family
+        if isinstance(family, Linked):
+            return (found := model.predict(query, True)), model.decisions(query, found)
+        return (found := model.predict(query, spread)), found.values
 
     def loss(self, model: Model) -> float:
         """Return the loss of the forecasts of a model of the early rows."""
         family, late = model.predictor.family, self.late
-        scores, variances = self._predicted(model, family.gives_probabilities)
-        scores = moderated(scores, variances) if family.classifies else scores
-        losses = vectorized(family.loss, "value", scores.ravel(), late.Y.ravel())
-        return float(late.weights @ losses.reshape(scores.shape).sum(axis=1))
+        found, scores = self._predicted(model, family.moderates)
+        scores = family.moderated(scores, found.variances)
+        return float(late.weights @ family.losses(scores, late.Y, late.sets))
 
     @property
     def start(self) -> float:
@@ -60,7 +66,7 @@ class Backtest:
 
     def walk_rate(self, model: Model) -> float:
         """Return that of the random walk which the errors of such a model have in common."""
-        scores, horizons = self._predicted(model, False)[0], self.late.times - self.start
+        scores, horizons = self._predicted(model, False)[1], self.late.times - self.start
         return common.walk_rate(model.predictor.family, self.late, scores, horizons)
 
     def forecasting(self, model: Model, end: float) -> Forecasting:
@@ -68,7 +74,8 @@ class Backtest:
         family, late = model.predictor.family, self.late
         if not family.smooth:
             return Forecasting(end)
-        scores, variances = self._predicted(model, True)
+        predicted, scores = self._predicted(model, True)
+        variances = predicted.variances
         latest = model.effects.totals(self.late_keys)[late.owners, LATEST]
         horizons = Forecasting(self.start).horizons(late.times, latest)
         # At most three quarters is constant, so that an interval always grows with the horizon.
@@ -82,15 +89,25 @@ class Backtest:
         def cost(found: Forecasting) -> float:
             total = variances + found.variances(horizons)[:, None]
             if family.classifies:
-                logits = calibrated(moderated(scores, total), model.choice.calibration)
-                return float(late.weights @ log_losses(logits, late.Y, family.loss))
+                logits = calibrated(family.moderated(scores, total), model.choice.calibration)
+                return float(late.weights @ log_losses(logits, late.Y, family, late.sets))
+            if isinstance(family, Linked):
+                total = family.variances(scores, total, model.spread)
+                return float(
+                    late.weights @ family.surprises(late.Y, family.means(scores), total)[:, 0]
+                )
             # The interval score of Gneiting and Raftery (2007).
             margins = Z_90 * np.sqrt(total[:, 0])
             return float(late.weights @ (margins + 10 * np.maximum(errors - margins, 0)))
 
+        grid = (
+            _LOGIT_VARIANCES
+            if family.classifies
+            else _LINKED_VARIANCES * isinstance(family, Linked)
+        )
         found = (
             Forecasting(end, float(size * shape.constant), float(size * shape.rate))
             for shape in shapes
-            for size in ((0, 0.5, 1, 2, 4, 8) if family.classifies else covering(shape))
+            for size in grid or covering(shape)
         )
         return min(found, key=cost)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lrl.core.arrays import Array
 from lrl.mixed.design import Design
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family
 from lrl.mixed.time.forecasts import equal_bands
 
 # With fewer groups, their own drifts would pass for a common one.
@@ -24,7 +24,7 @@ def walk_rate(family: Family, late: Design, scores: Array, horizons: Array) -> f
     ends, periods = equal_bands(horizons, _MOST_PERIODS)
     elapsed = np.bincount(periods, horizons) / np.bincount(periods)
     heads = []
-    for own, y in zip(scores.T, late.Y.T, strict=True):
+    for own, y in zip(family.logits(scores, late.sets).T, late.Y.T, strict=True):
         slopes, curvature = family.expansion(own.copy(), y)
         information = np.bincount(periods, late.weights * curvature)
         # Each group's part in each period's mean error, from which its sampling covariance follows.

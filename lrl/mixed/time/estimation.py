@@ -9,11 +9,11 @@ from scipy.optimize import Bounds, minimize
 from scipy.special import ndtri
 
 from lrl.core.arrays import Array
-from lrl.mixed import likelihood
+from lrl.mixed import likelihood, overdispersion
 from lrl.mixed.chunks import Chunk, chunks
 from lrl.mixed.design import Design
 from lrl.mixed.expansion import Estimate, expansions
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family, family_of
 from lrl.mixed.posterior import MarginalPrecision
 from lrl.mixed.priors import COMMON, DIAGONAL, MOST, Prior
 from lrl.mixed.time.drift import LEAST_NOISE, Drift, Whitening
@@ -29,7 +29,7 @@ def stand_in(family: Family) -> Family:
     """Return a family to find the drift under. A loss that is no likelihood cannot weigh one."""
     if family.likelihood:
         return family
-    return Family.of(*resolve_pair("logistic" if family.classifies else "squared", None))
+    return family_of(*resolve_pair("logistic" if family.classifies else "squared", None))
 
 
 def fit_drift(at: Estimate, family: Family, design: Design, threads: Threads) -> Drift | None:
@@ -57,6 +57,7 @@ def fit_drift(at: Estimate, family: Family, design: Design, threads: Threads) ->
         at = attrs.evolve(at, family=attrs.evolve(at.family, drift=drift), prior=prior)
         for form in (COMMON, DIAGONAL) if turn < _TURNS - 1 else ():
             at = likelihood.maximize(passes, at, form, at.prior.covariance, rounds=3)
+            at = overdispersion.fitted(passes, at, design, form) if form is DIAGONAL else at
     drift = attrs.evolve(drift, unit=at.shared.noise)
     return drift if family.likelihood else _converted(drift, family)
 
@@ -92,6 +93,7 @@ class _Deviance:
 
     def __init__(self, at: Estimate, design: Design) -> None:
         self.design, self.dispersed = design, at.family.dispersed
+        self.free = at.family.free_share(design.heads)
         self.Phi = design.Z @ at.prior.root
         # Without its quadratic shortcut the expansion has one residual for each row.
         at = attrs.evolve(at, family=attrs.evolve(at.family, quadratic=False))
@@ -105,7 +107,7 @@ class _Deviance:
             S = MarginalPrecision.of(np.sqrt(multiple) * (W @ self.Phi), design.starts)
             r = W @ departures[:, None]
             misfit += float(np.vdot(r, S @ r))
-            volume += S.log_determinant + W.log_determinant
+            volume += self.free * (S.log_determinant + W.log_determinant)
         rows = design.heads * int(design.copies.sum())
         noise = max(misfit / rows, LEAST_NOISE) if self.dispersed else 1.0
         return volume + rows * float(np.log(noise)) + misfit / noise

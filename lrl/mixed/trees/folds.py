@@ -25,7 +25,9 @@ def deal(design: Design, rng: np.random.Generator) -> Indices:
     closely. Of a lone group, equal rows stay together.
     """
     units = design.owners
-    if len(design) == 1:
+    if len(design) == 1 and not design.copies.all():
+        units = design.sets
+    elif len(design) == 1:
         units = np.unique(feature_hashes(design) + target_hashes(design), return_inverse=True)[1]
     sizes = np.bincount(units)
     order = rng.permutation(len(sizes))
@@ -37,7 +39,7 @@ def deal(design: Design, rng: np.random.Generator) -> Indices:
     by_unit[order] = np.resize([*range(FOLDS), *reversed(range(FOLDS))], len(order))
     folds = by_unit[units]
     folds[rng.permutation(np.flatnonzero(folds != UNSEEN))[MOST_ROWS:]] = UNSEEN
-    return folds
+    return folds[np.flatnonzero(design.copies)[design.sets]]
 
 
 @attrs.frozen(eq=False)

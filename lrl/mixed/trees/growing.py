@@ -13,6 +13,7 @@ from lrl.mixed import likelihood, screening
 from lrl.mixed.chunks import chunks
 from lrl.mixed.design import Design
 from lrl.mixed.expansion import Estimate
+from lrl.mixed.families import Linked
 from lrl.mixed.layout import DESCRIPTORS, LEVELS, Layout
 from lrl.mixed.priors import COMMON, DIAGONAL, Covariance, Structure
 from lrl.mixed.schema import Mask, Schema
@@ -57,6 +58,8 @@ class Grower:
         self.held = [folds == k for k in range(folds.max() + 1)]
         self.inputs = self.coding.inputs(design.cells, design.codes)
         self.observations = design.heads * int(design.copies.sum())
+        # Under a link, Newton's step towards a target far above its mean is much too long.
+        self.limits = {"max_delta_step": 1.0} if isinstance(settings.family, Linked) else {}
 
     @cached_property
     def data(self) -> list[Any]:
@@ -75,7 +78,7 @@ class Grower:
 
         def refit(values: Array) -> Fixed:
             nonlocal at
-            passes = self._passes(layout, attrs.evolve(design, offsets=values.T))
+            passes = self._passes(layout, attrs.evolve(design, offsets=design.offsets + values.T))
             at = likelihood.maximize(passes, at, COMMON, at.prior.covariance, rounds=1)
             return _fixed(at, design, at.prior.root)
 
@@ -105,12 +108,13 @@ class Grower:
         """Boost on the columns that are constant within groups, with one row for each group."""
         firsts, heads = self.design.starts[:-1], self.design.heads
         inputs = np.where(self._inputs_of(layout.blocks == DESCRIPTORS), self.inputs[firsts], 0)
-        if not can_split(inputs):
+        # Moving all of a choice set's options together changes nothing.
+        if self.settings.family.has_sets or not can_split(inputs):
             return None
         others = [np.flatnonzero(~held[firsts]) for held in self.held]
         data, start = binned(inputs, self.coding.categories, others), 0 * self.design.Y.T
         trainers = [
-            GroupTrainer(held, [Booster(own, heads, 0, num_leaves=8)], fixed, start)
+            GroupTrainer(held, [Booster(own, heads, 0, num_leaves=8, **self.limits)], fixed, start)
             for held, own in zip(self.held, data, strict=True)
         ]
         state = fixed, start, noise, heads * len(firsts)
@@ -163,7 +167,7 @@ class Grower:
 
     def _booster(self, fold: int, outputs: int, shift: int = 0, **parameters: Any) -> Booster:
         seed = (self.settings.seed + fold + shift) % 2**31
-        return Booster(self.data[fold], outputs, seed, **parameters)
+        return Booster(self.data[fold], outputs, seed, **parameters, **self.limits)
 
     def _layout(self, schema: Schema, design: Design) -> Layout:
         # With no standardised number to look at, the layout keeps the encoder's basis.
@@ -193,7 +197,7 @@ def _fixed(at: Estimate, design: Design, root: Array) -> Fixed:
     """Return the estimate's parts on these rows, with the groups' covariance root·rootᵀ."""
     d = at.layout.d
     Phi = at.layout.Z(design.X) @ root if root.size else np.zeros((len(design.Y), 1))
-    offsets, shared = design.X @ at.coef[:, :d].T, at.shared
+    offsets, shared = design.offsets + design.X @ at.coef[:, :d].T, at.shared
     design = attrs.evolve(design, X=Phi, Z=Phi, offsets=offsets, cells=design.cells[:, :0])
     return Fixed(at.family, design, shared.penalty[0, d:], shared.coef[:, d:], shared.smoothing)
 

@@ -13,11 +13,11 @@ from scipy.sparse.linalg import LinearOperator, cg
 from lrl.core.arrays import Array
 from lrl.core.representation import Representation
 from lrl.mixed.design import Design, indicators
-from lrl.mixed.expansion import working_targets
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family
 from lrl.mixed.posterior import MarginalPrecision
 from lrl.mixed.priors import Prior
 from lrl.mixed.trees.posterior import join_columns
+from lrl.mixed.working import Solves
 
 
 @attrs.frozen(eq=False)
@@ -45,12 +45,31 @@ class Marginal:
         self.heads = [_Head(fixed, head) for head in range(fixed.design.heads)]
         self.design, self.dispersed = fixed.design, fixed.family.dispersed
         self.observations = fixed.design.heads * int(fixed.design.copies.sum())
+        self.family, self.smoothing = attrs.evolve(fixed.family, drift=None), fixed.smoothing
+        self.solves: Solves | None = None
+        self.primal = 0.0
 
     def settle(self, values: Array, noise: float) -> None:
         """Solve for the levels and the tasks, and expand the loss about their solutions."""
         G = values[len(self.heads) :] / np.sqrt(noise)
-        for head, curve in zip(self.heads, values, strict=False):
-            head.settle(curve, G)
+        has_levels = self.heads[0].A.nnz > 0
+        if self.solves is None and (has_levels or self.family.quadratic):
+            self._solve_tasks(values, G)
+        for head, curve in zip(self.heads * has_levels, values, strict=False):
+            head.solve_levels(curve, G)
+        if not self.family.quadratic:
+            self._solve_tasks(values, G)
+
+    def _solve_tasks(self, values: Array, G: Array) -> None:
+        Z = np.ascontiguousarray(np.hstack([self.design.Z, G.T]))
+        offsets = np.column_stack([h.offsets + v for h, v in zip(self.heads, values, strict=False)])
+        tasks, q = attrs.evolve(self.design, X=Z, Z=Z, offsets=offsets), Z.shape[1]
+        prior = Prior(Representation.identity(q).with_mean(tasks.zero_mean), 1 / q)
+        self.solves = Solves.of(tasks, self.family, self.solves)
+        working = self.solves.working(tasks, self.family, prior, self.smoothing)
+        self.primal = working.primal
+        for k, head in enumerate(self.heads):
+            head.expand(self.family, working.curvature[:, k], working.targets[:, k])
 
     def derivatives(self, values: Array, noise: float) -> tuple[Array, Array]:
         """Return the gradient of −log likelihood times the noise variance, and a curvature.
@@ -63,8 +82,8 @@ class Marginal:
             ascent, bend, _ = head.joined(
                 head.residuals(values[k]) / deviation, values[heads:] / deviation
             )
-            ascent *= deviation * head.roots
-            bend *= head.roots**2
+            ascent = deviation * head.W.transposed_times(ascent.T).T
+            bend *= head.W.scales**2
             gradient[k], curvature[k] = -ascent[0], bend[0]
             gradient[heads:] -= ascent[1:]
             curvature[heads:] += bend[1:]
@@ -72,7 +91,7 @@ class Marginal:
 
     def group_curvatures(self) -> Array:
         """Return the heads × groups curvature in a shift of all of a group's rows, with no G."""
-        shifts = [head.roots * (head.S @ head.roots[:, None])[:, 0] for head in self.heads]
+        shifts = [h.W.scales * (h.S @ h.W.scales[:, None])[:, 0] for h in self.heads]
         return np.maximum(np.add.reduceat(shifts, self.design.starts[:-1], axis=1), 1e-12)
 
     def deviance(self, values: Array, noise: float) -> tuple[float, float]:
@@ -81,6 +100,7 @@ class Marginal:
         G = values[len(self.heads) :] / np.sqrt(noise)
         terms = [head.terms(curve, G) for head, curve in zip(self.heads, values, strict=False)]
         misfit, volume = map(float, np.sum(terms, axis=0))
+        misfit, volume = misfit + 2 * self.primal, volume * self.family.free_share(len(terms))
         if not self.dispersed:
             return misfit + volume, 1.0
         best = max(misfit / self.observations, 1e-12)
@@ -88,66 +108,46 @@ class Marginal:
 
 
 class _Head:
-    """One head as least squares in which row i is multiplied by roots[i]. G is in Φ's units."""
+    """One head as least squares whose rows are multiplied by W. G is in Φ's units."""
 
     def __init__(self, fixed: Fixed, head: int) -> None:
-        self.fixed, self.head, y = fixed, head, fixed.design.Y[:, head]
+        self.fixed = fixed
         self.A, self.b = indicators(fixed.design.codes, len(fixed.penalty)), fixed.levels[head]
         self.offsets = fixed.design.offsets[:, head] + self.A @ self.b
-        self.slopes, self.primal, self.is_expanded = np.zeros(len(y)), 0.0, False
-        if fixed.family.quadratic:
-            self._expand(fixed.family.curvature(y, y, 0.0), y)
 
-    def settle(self, curve: Array, G: Array) -> None:
-        if self.A.nnz:
-            if not self.is_expanded:
-                self._solve_tasks(curve, G)
-            self._solve_levels(curve, G)
-        if not self.fixed.family.quadratic:
-            self._solve_tasks(curve, G)
+    def expand(self, family: Family, curvature: Array, working: Array) -> None:
+        design = self.fixed.design
+        self.W, self.working = family.whitening(design, design.weights * curvature), working
+        self.S = MarginalPrecision.of(self.W @ design.Z, design.starts)
+        self.diagonal = self.S.own_diagonal()
 
     def residuals(self, curve: Array) -> Array:
-        return self.roots * (self.working - self.offsets - curve)  # type: ignore[no-any-return]
+        return self._whitened(self.working - self.offsets - curve)
 
     def joined(self, r: Array, G: Array) -> tuple[Array, Array, float]:
         S = self.S.flat, self.S.starts, self.S.places
-        return join_columns(S, self.diagonal, np.vstack([r, self.roots * G]))
+        M = np.ascontiguousarray(np.vstack([r, (self.W @ G.T).T]))
+        return join_columns(S, self.diagonal, M)
 
     def terms(self, curve: Array, G: Array) -> tuple[float, float]:
-        """Return twice the tasks' objectives with the levels' penalty, and the log determinant."""
+        """Return a quadratic loss's misfit with the levels' penalty, and the log determinant."""
         ascent, _, volume = self.joined(r := self.residuals(curve), G)
-        misfit = r @ ascent[0] if self.fixed.family.quadratic else 2 * self.primal
+        misfit = r @ ascent[0] if self.fixed.family.quadratic else 0.0
         return float(misfit + self.fixed.penalty @ self.b**2), self.S.log_determinant + volume
 
-    def _solve_levels(self, curve: Array, G: Array) -> None:
-        A, roots, penalty = self.A, self.roots, self.fixed.penalty
+    def solve_levels(self, curve: Array, G: Array) -> None:
+        A, penalty = self.A, self.fixed.penalty
 
         def pull(r: Array) -> Array:
-            return A.T @ (roots * self.joined(r, G)[0][0])  # type: ignore[no-any-return]
+            return A.T @ self.W.transposed_times(self.joined(r, G)[0][:1].T)[:, 0]  # type: ignore[no-any-return]
 
-        scales, shape = A.T @ (roots**2 * self.diagonal) + penalty, (len(penalty),) * 2
-        H = LinearOperator(shape, lambda b: pull(roots * (A @ b)) + penalty * b, dtype=float)
+        scales, shape = A.T @ (self.W.scales**2 * self.diagonal) + penalty, (len(penalty),) * 2
+        H = LinearOperator(shape, lambda b: pull(self._whitened(A @ b)) + penalty * b, dtype=float)
         jacobi = LinearOperator(shape, lambda b: b / scales, dtype=float)
         rest = pull(self.residuals(curve)) - penalty * self.b
         step = cg(H, rest, rtol=0.1, maxiter=10, M=jacobi)[0]
+        step = step if self.fixed.family.quadratic else step.clip(-2, 2)
         self.b, self.offsets = self.b + step, self.offsets + A @ step
 
-    def _solve_tasks(self, curve: Array, G: Array) -> None:
-        fixed, offsets = self.fixed, self.offsets + curve
-        Z = np.hstack([fixed.design.Z, G.T])
-        shard = attrs.evolve(fixed.design, Z=np.ascontiguousarray(Z)).shard(self.head)
-        shard.slopes, prior = (
-            self.slopes,
-            Prior(Representation.identity(Z.shape[1]), 1 / Z.shape[1]),
-        )
-        curvature, working, (self.primal, _) = working_targets(
-            shard, offsets, offsets, fixed.family, prior, fixed.smoothing
-        )
-        self.slopes = shard.slopes
-        self._expand(curvature, working)
-
-    def _expand(self, curvature: Array, working: Array) -> None:
-        design = self.fixed.design
-        self.roots, self.working = np.sqrt(design.weights * curvature), working
-        self.S = MarginalPrecision.of(self.roots[:, None] * design.Z, design.starts)
-        self.diagonal, self.is_expanded = self.S.own_diagonal(), True
+    def _whitened(self, values: Array) -> Array:
+        return (self.W @ values[:, None])[:, 0]

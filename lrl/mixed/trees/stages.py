@@ -62,7 +62,8 @@ def plans(
     dealt = deal(design, np.random.default_rng(settings.seed))
     seen = np.flatnonzero(dealt != UNSEEN)
     sample, folds = design if len(seen) == len(dealt) else design.subset(seen), dealt[seen]
-    grower = Grower(settings, schema, sample, folds, threads)
+    # Trees are grown with any overdispersion that the linear fit found, but without its drift.
+    grower = Grower(best.settings.drifting(settings.family.drift), schema, sample, folds, threads)
     if folds.min() == folds.max() or not can_split(grower.inputs):
         return kept
     rival = best.plan if sample is design else planning.plan(settings, schema, sample, threads)[1]

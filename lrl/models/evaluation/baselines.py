@@ -12,6 +12,7 @@ from lrl.core.arrays import Array, Matrix, is_sparse
 from lrl.core.representation import Representation
 from lrl.mixed import holdout
 from lrl.mixed.block import Block
+from lrl.mixed.calibrating import pooled_coefficients
 from lrl.mixed.calibration import (
     AS_IS,
     by_class,
@@ -20,7 +21,7 @@ from lrl.mixed.calibration import (
     probabilities,
 )
 from lrl.mixed.design import Design
-from lrl.mixed.family import Family
+from lrl.mixed.families import Family, Linked
 from lrl.mixed.holdout import Episodes
 from lrl.mixed.kernels import order_within
 from lrl.mixed.priors import Prior
@@ -54,6 +55,9 @@ class Baselines:
         self.train = self._rows(trial.split.train)
         self.X, self.codes = self.reader.features(trial.query, "the model")
         self.keys, self.owners = self.reader.tasks(trial.query)
+        self.offsets = np.zeros((len(self.owners), self.train.design.heads))
+        self.offsets += self.reader.offsets(trial.query)
+        self.sets = self.reader.sets(trial.query).owners if self.reader.choice_set else self.owners
         self.given = list(self._own_rows())
 
     def _rows(self, sample: Sample) -> Rows:
@@ -73,21 +77,21 @@ class Baselines:
         """Yield those of a ridge regression for each task. With no rows it is the mean target."""
         family, order = self.family, np.argsort(self.owners, kind="stable")
         X, starts = self.X[order], np.append(0, np.bincount(self.owners).cumsum())
-        blank = np.zeros((len(order), self.train.design.heads))
-        query = Design(X=X, Y=blank, weights=np.ones(len(order)), starts=starts)
-        moderates = family.gives_probabilities
+        blank, weights = self.offsets, np.ones(len(order))
+        query = Design(X=X, Y=0 * blank, weights=weights, starts=starts, offsets=blank[order])
+        calibrates = family.gives_probabilities
         for shots, own in self.given:
             scores, train = blank.copy(), self.train.design
             practised, calibration = 0 * train.Y, AS_IS
             if own is not None:
                 practice = self._practice(shots)
                 prior = _ridge(practice, family) if practice else Prior.plain(own.zero_mean)
-                block = Block.solve(own, family, prior, evidence=moderates, tol=1e-6)
+                block = Block.solve(own, family, prior, evidence=family.moderates, tol=1e-6)
                 scores[order] = Episodes(own, query).scores(family, prior, block)
-                if moderates and practice:
+                if calibrates and practice:
                     practised, train = practice.predict(family, prior), practice.query
-            if moderates:
-                calibration = fit_calibration(practised, train.Y, train.weights, family.loss)
+            if calibrates:
+                calibration = fit_calibration(practised, train.Y, train.weights, family, train.sets)
             yield self._from_scores(calibrated(scores, calibration))
 
     def _practice(self, shots: int) -> Episodes | None:
@@ -104,10 +108,12 @@ class Baselines:
 
     def _from_scores(self, scores: Array) -> Predictions:
         family, target = self.family, self.reader.target
+        if isinstance(family, Linked):
+            return Predictions(family.means(scores[:, 0]))
         if not family.classifies:
             return Predictions(target.center + target.scale * scores[:, 0])
         if family.smooth:
-            return Predictions(probabilities(scores, family.loss))
+            return Predictions(probabilities(scores, family, self.sets))
         return Predictions(by_class(scores))
 
     def latest(self) -> Iterator[Predictions]:
@@ -141,12 +147,21 @@ class Baselines:
 
         So one fit serves any number of rows. The targets are first cleared of a linear fit.
         """
-        train, target, heads = self.train.design, self.reader.target, self.train.design.heads
-        linear = Ridge().fit(train.X, train.Y, train.weights)
+        train, family, heads = self.train.design, self.family, self.train.design.heads
+        if isinstance(family, Linked):
+            linear = pooled_coefficients(family, train).T
+        else:
+            ridge = Ridge().fit(train.X, train.Y, train.weights)
+            linear = ridge.coef_.reshape(heads, -1).T.copy()
+            linear[-1] += ridge.intercept_
 
         def sums(design: Design) -> Array:
-            residuals = design.Y - linear.predict(design.X).reshape(design.Y.shape)
-            return design.weights[:, None] * np.column_stack([residuals, np.ones(len(residuals))])
+            fitted, sizes = design.offsets + design.X @ linear, np.ones((len(design.Y), 1))
+            if isinstance(family, Linked):
+                # Then a task's mean residual is a share of what was expected of it.
+                fitted = family.means(fitted)
+                sizes = np.abs(fitted) / np.abs(train.Y).mean()
+            return design.weights[:, None] * np.hstack([design.Y - fitted, sizes])
 
         rows = np.arange(len(train.Y))
         rows = order_within(self.rng.random(len(rows)), rows, train.starts)
@@ -158,11 +173,22 @@ class Baselines:
             totals = np.zeros((len(self.keys), heads + 1))
             if given is not None:
                 totals = np.add.reduceat(sums(given), given.starts[:-1])
-            values = model.predict(_inputs(self.X, self.codes, totals[self.owners]))
-            if not self.family.classifies:
-                yield Predictions(target.center + target.scale * values)
+            values = model.predict(
+                _inputs(self.X, self.codes, totals[self.owners]), raw_score=not family.classifies
+            )
+            if family.classifies:
+                values = np.column_stack([1 - values, values]) if heads == 1 else values
+                yield Predictions(self.trial.data.within_sets(self.trial.split.query.rows, values))
+            elif isinstance(family, Linked) and not self._boosts_counts:
+                yield Predictions(np.clip(values, train.Y.min(), train.Y.max()))
             else:
-                yield Predictions(np.column_stack([1 - values, values]) if heads == 1 else values)
+                yield self._from_scores(self.offsets + values[:, None])
+
+    @property
+    def _boosts_counts(self) -> bool:
+        """Whether LightGBM's Poisson objective serves, as it does for any mean under a log link."""
+        has_log_link = isinstance(self.family, Linked) and self.family.has_log_link
+        return has_log_link and bool(self.train.design.Y.any())
 
     def _booster(self, train: Design, inputs: Matrix) -> Any:
         """Return trees whose rounds are chosen on a fifth of the tasks or, of few, their rows."""
@@ -177,6 +203,7 @@ class Baselines:
             labels = by_class(train.Y).argmax(axis=1)
             many = {"objective": "multiclass", "num_class": train.heads}
             settings |= many if train.heads > 1 else {"objective": "binary"}
+        settings |= {"objective": "poisson"} if self._boosts_counts else {}
         units = train.owners if len(train) >= 20 else np.arange(len(labels))
         held = self.rng.permutation(units.max() + 1)[units] % 5 == 0
         used = self.rng.permutation(len(labels)) < _BOOSTED_ROWS
@@ -184,7 +211,10 @@ class Baselines:
 
         def dataset(rows: Any) -> Any:
             own = inputs[np.flatnonzero(rows)], labels[rows]
-            return library.Dataset(*own, weight=train.weights[rows], categorical_feature=factors)
+            start = train.offsets[rows, 0] if self._boosts_counts else None
+            return library.Dataset(
+                *own, weight=train.weights[rows], init_score=start, categorical_feature=factors
+            )
 
         rounds, stop = 1, library.early_stopping(20, verbose=False)
         if (used & held).any() and (used & ~held).any():
@@ -207,7 +237,7 @@ def _inputs(X: Matrix, codes: Any, sums: Array) -> Matrix:
 
 
 def _ridge(practice: Episodes, family: Family) -> Prior:
-    """Return the prior with the best ridge on the slopes. Only a classifier's intercept has one."""
+    """Return the prior with the best ridge on the slopes. The intercept has one unless it is a mean."""
     mean = practice.query.zero_mean
 
     def prior(slopes: float, intercept: float) -> Prior:
@@ -222,9 +252,10 @@ def _ridge(practice: Episodes, family: Family) -> Prior:
     def cost(slopes: float, intercept: float) -> float:
         return float(practice.losses(family, prior(slopes, intercept)).sum())
 
-    intercept = 1e6 if family.quadratic else 1.0 if family.classifies else 100.0
+    is_shrunk = family.classifies or isinstance(family, Linked)
+    intercept = 1e6 if family.quadratic else 1.0 if is_shrunk else 100.0
     grid = np.logspace(-3, 4 if family.quadratic else 1, 8 if family.quadratic else 5).tolist()
     slopes = min(grid, key=lambda value: cost(value, intercept))
-    if family.classifies:
+    if is_shrunk:
         intercept = descend(lambda value: cost(slopes, value), 4.0)
     return prior(descend(lambda value: cost(value, intercept), 2.0, slopes), intercept)

@@ -43,8 +43,8 @@ class Evaluation:
     """What `evaluate` measured. Printing it gives the tables, the verdict and any advice.
 
     Attributes:
-        metric: "RMSE", "log loss", "error rate" for a loss that gives no probabilities, or the
-            name of your own.
+        metric: "RMSE", the mean "deviance" of a loss with a link, "log loss", "error rate" for a
+            loss that gives no probabilities, or the name of your own.
         shots: The numbers of labelled rows that a new task was given.
         error: For "shared", "pooled", "alone", "boosted", with `time` "latest", and your own
             baselines, the error at each of `shots`.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 from sklearn.base import clone
 
@@ -17,7 +18,7 @@ from lrl.models.evaluation.scoring import Metric
 from lrl.models.evaluation.splits import Sample, Splitter
 from lrl.models.evaluation.trial import Data, Predictions, Trial, parts
 from lrl.models.reading import MOST_TREE_CLASSES
-from lrl.models.targets import Labels
+from lrl.models.targets import Labels, Numbers
 from lrl.tables import frames, targets
 from lrl.training.passes import threads
 
@@ -44,13 +45,13 @@ def evaluate(
     fit forecasts the latest 15% of the rows for the tasks that it knows.
 
     Args:
-        estimator: A `MetaRegressor` or `MetaClassifier` with a `task`, or a scikit-learn `Pipeline`
-            that ends in one. It is not changed.
+        estimator: A `MetaRegressor`, `MetaClassifier` or `MetaChoice` with a `task`, or a
+            scikit-learn `Pipeline` that ends in one. It is not changed.
         X: The features and the task's column.
         y: The target.
         sample_weight: A weight for each row.
         shots: By default 1, 2, 4 and so on, up to two thirds of a typical task's rows. With `time`
-            they start at 0.
+            they start at 0. For `MetaChoice` they count choice sets.
         baselines: Your own scikit-learn estimators, by name. Each gets X as it is, and is fitted
             on the training tasks together with the new tasks' labelled rows.
         metric: A function of (y_true, y_pred), as in `sklearn.metrics`. A classifier that has
@@ -68,7 +69,8 @@ def evaluate(
     data, rng = _data(model, X, y, sample_weight), np.random.default_rng(whole(seed, "seed", 0))
     table, model = data.prepared(steps, np.flatnonzero(data.weights)), clone(model)
     reader, rows = model._first_rows(table, data.y, data.weights)
-    measure = Metric(data, model._settings(reader).family.smooth, metric)
+    data = attrs.evolve(data, sets=reader.sets(table).owners) if reader.choice_set else data
+    measure = Metric(data, model._settings(reader).family, metric)
     own = _checked(baselines, metric, measure)
     splitter, timed = Splitter(rows, data.weights), reader.clock is not None
     counts = splitter.shots(shots, timed)
@@ -99,7 +101,7 @@ def evaluate(
         answer += f" {verdict.NO_FORECASTS}"
     if not model.trees:
         tips += advice.on_trees(trials[0], found[0]["shared"][-1], measure)
-    if not timed:
+    if not (timed or reader.choice_set):
         tips += advice.on_time(trials[0], table, reader, splitter, measure)
     if progress:
         progress(Progress("evaluating", len(trials) + 1, len(trials) + 1))
@@ -166,7 +168,7 @@ def _predicted(
         found["alone"] = list(baselines.alone())
         if baselines.train.design.heads <= MOST_TREE_CLASSES:
             found["boosted"] = list(baselines.boosted())
-        if baselines.reader.clock and not baselines.family.classifies:
+        if baselines.reader.clock and isinstance(baselines.reader.target, Numbers):
             found["latest"] = list(baselines.latest())
     return found | given
 
@@ -176,9 +178,9 @@ def _gathered(folds: Sequence[Found], support: int) -> dict[str, Predictions]:
     gathered = {}
     for name in folds[0]:
         own = [found[name][support] for found in folds]
-        spreads = [each.deviations for each in own if each.deviations is not None]
+        ends = [each.ends for each in own if each.ends is not None]
         values = np.concatenate([each.values for each in own])
-        gathered[name] = Predictions(values, np.concatenate(spreads) if spreads else None)
+        gathered[name] = Predictions(values, np.concatenate(ends) if ends else None)
     return gathered
 
 

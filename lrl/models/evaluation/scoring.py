@@ -9,7 +9,7 @@ import numpy as np
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
-from lrl.mixed.calibration import Z_90
+from lrl.mixed.families import Family, Linked
 from lrl.models.evaluation.splits import Sample
 from lrl.models.evaluation.trial import Data, Predictions
 from lrl.tables import targets
@@ -23,10 +23,18 @@ class Metric:
     """The built-in metric of a table's targets, or the user's `function` of (y_true, y_pred)."""
 
     data: Data
-    with_chances: bool
+    family: Family
     function: Callable[..., float] | None = None
     higher_is_better: bool = False
     takes_labels: bool = False
+
+    @property
+    def with_chances(self) -> bool:
+        return self.family.smooth
+
+    @property
+    def is_rmse(self) -> bool:
+        return not (self.function or self.family.classifies or isinstance(self.family, Linked))
 
     @property
     def name(self) -> str:
@@ -34,7 +42,7 @@ class Metric:
             name = str(getattr(self.function, "__name__", ""))
             return name if name.isidentifier() else "metric"
         if self.data.classes is None:
-            return "RMSE"
+            return "RMSE" if self.is_rmse else "deviance"
         return "log loss" if self.with_chances else "error rate"
 
     def probed(self, query: Sample) -> Self:
@@ -58,13 +66,12 @@ class Metric:
     ) -> "Scores":
         """Score each method's predictions on some of the rows."""
         query, shared, coverage = query.take(rows), found["shared"], None
-        if shared.deviations is not None:
-            errors = np.abs(self.data.y[query.rows] - shared.values[rows])
-            inside = errors <= Z_90 * shared.deviations[rows]
+        if shared.ends is not None:
+            y, (lower, upper) = self.data.y[query.rows], shared.ends[rows].T
+            inside = (lower <= y) & (y <= upper)
             coverage = float(np.average(inside, weights=query.weights))
         by_method = {name: self._jackknife(query, own.values[rows]) for name, own in found.items()}
-        is_rmse = self.data.classes is None and not self.function
-        rounding = 1e-6 * float(self.data.y[query.rows].std()) if is_rmse else 0.0
+        rounding = 1e-6 * float(self.data.y[query.rows].std()) if self.is_rmse else 0.0
         return Scores(by_method, coverage, self.higher_is_better, rounding)
 
     def _jackknife(self, query: Sample, values: Array) -> Array:
@@ -78,15 +85,20 @@ class Metric:
                     rows = np.flatnonzero(tasks % _SETS != k - 1)
                     found[k] = self._own(query.take(rows), values[rows])
             return found
-        sums = np.bincount(tasks, query.weights * self._losses(query, values))
-        weights = np.bincount(tasks, query.weights)
+        # A choice set is scored once, by its chosen option.
+        counted = query.weights * (1 if self.data.sets is None else self._codes(query))
+        sums = np.bincount(tasks, counted * self._losses(query, values))
+        weights = np.bincount(tasks, counted)
         means: Array = (sums.sum() - np.append(0, sums)) / (weights.sum() - np.append(0, weights))
-        return np.sqrt(np.maximum(means, 0)) if self.data.classes is None else means
+        return np.sqrt(np.maximum(means, 0)) if self.is_rmse else means
 
     def _codes(self, query: Sample) -> Indices:
         return targets.labels(self.data.y[query.rows], len(query.rows), self.data.classes)[1]
 
     def _losses(self, query: Sample, values: Array) -> Any:
+        if isinstance(self.family, Linked):
+            scores, y = self.family.link(values), self.data.y[query.rows]
+            return 2 * self.family.losses(scores[:, None], y[:, None], query.rows)
         if self.data.classes is None:
             return (values - self.data.y[query.rows]) ** 2
         codes = self._codes(query)

@@ -7,7 +7,6 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices, whole
-from lrl.core.batch import ranges
 from lrl.core.errors import InputError
 from lrl.mixed import holdout
 from lrl.mixed.design import Design
@@ -95,14 +94,12 @@ class Splitter:
         for fold in range(min(FOLDS, len(order), math.ceil(FOLDS * _HELD_OUT / len(order)))):
             held = np.sort(order[fold::FOLDS])
             given, query = holdout.split(design, held, 0 * held + most, scored[held], rng, timed)
-            supports = {
-                n: _sample(given, ranges(given.starts[:-1], 0 * held + n)[0]) for n in shots
-            }
+            places = given.sets % max(most, 1)
+            supports = {n: _sample(given, np.flatnonzero(places < n)) for n in shots}
             train = _sample(design, np.flatnonzero(~np.isin(design.owners, held)))
             asked, ranks = _sample(query), np.full(len(query.Y), most)
             if timed:
                 # The rows that come next are scored too, or a first row would be judged from afar.
-                places = np.arange(len(given.Y)) % max(most, 1)
                 asked, ranks = Sample.join([asked, _sample(given)]), np.append(ranks, places)
             splits.append(Split(train, supports, asked, ranks))
         return splits

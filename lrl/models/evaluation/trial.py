@@ -12,6 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
+from lrl.models import predicting
 from lrl.models.base import MetaEstimator
 from lrl.models.evaluation.splits import Sample, Split
 from lrl.tables import frames, targets
@@ -20,20 +21,35 @@ from lrl.tables.frames import Table
 
 @attrs.frozen(eq=False)
 class Predictions:
-    """For each scored row its predicted number, or its classes' probabilities."""
+    """For each scored row its predicted number, or its classes' probabilities.
+
+    `ends` has those of each row's 90% interval, where there is one.
+    """
 
     values: Array
-    deviations: Array | None = None
+    ends: Array | None = None
 
 
 @attrs.frozen(eq=False)
 class Data:
-    """The user's table. y holds numbers or classes, and anything where the weight is 0."""
+    """The user's table. y holds numbers or classes, and anything where the weight is 0.
+
+    `sets` has each row's choice set, where rows are options.
+    """
 
     table: Table
     y: np.ndarray
     weights: Array
     classes: np.ndarray | None
+    sets: Indices | None = None
+
+    def within_sets(self, rows: Indices, chances: Array) -> Array:
+        """Return these rows' probabilities, scaled so that a choice set's options have 1 in all."""
+        if self.sets is None:
+            return chances
+        own, sets = np.maximum(chances[:, 1], 1e-15), self.sets[rows]
+        own /= np.bincount(sets, own)[sets]
+        return np.column_stack([1 - own, own])
 
     def native(self, rows: Indices) -> Any:
         return frames.native(frames.take(self.table, rows))
@@ -89,7 +105,9 @@ class Trial:
         for support in self.split.supports.values():
             adapted = model.adapt(*self.labelled(support)) if len(support.rows) else model
             if self.data.classes is None and model._smooth:
-                yield Predictions(*adapted.predict(self.query, return_std=True))
+                found = adapted.predict(self.query, return_std=True)
+                ends = predicting.ends(adapted._fitted, *found, 0.9)
+                yield Predictions(found[0], np.column_stack(ends))
             else:
                 yield self._predicted(adapted, self.query, model._smooth, "the estimator")
 
@@ -123,7 +141,7 @@ class Trial:
             raise InputError(
                 f"Some predictions of {name!r} are not finite. Mend it, or leave it out."
             )
-        return Predictions(values)
+        return Predictions(self.data.within_sets(self.split.query.rows, values))
 
 
 def _weight_argument(name: str, baseline: Any) -> str:

@@ -14,7 +14,7 @@ def upgraded(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the header and the arrays of the same estimator in format 2.
 
-    In format 1 every feature varies by group, and there is no factor.
+    In format 1 every feature varies by group, there is no factor, and each class stands against the rest.
     """
     task, target_name, whole_ids, backend, unit = old["reader"]
     rank, seed, base_weight, weight, costs = old["stream"]
@@ -31,6 +31,8 @@ def upgraded(
             "faint": [],
             "for_trees": False,
             "time": None,
+            "choice_set": [],
+            "exposure": None,
         },
         "history": [
             {"passes": passes, "upper": upper, "lower": lower, "probabilistic": probabilistic}
@@ -49,6 +51,9 @@ def upgraded(
         "group_noise": None,
         "freedom": 1e300,
         "unknown_calibration": old["choice"]["calibration"],
+        "rivals": None,
+        "is_linked": False,
+        "spread": {"known": 0.0, "unknown": 0.0, "dispersion": 1.0, "excess": 0.0},
         "drift": None,
         "forecasting": None,
         "rows": rows,
@@ -74,6 +79,7 @@ def upgraded(
         arrays |= {"early.copies": np.ones(n, np.int64), "early.codes": np.zeros((n, 0), np.int64)}
         arrays["early.cells"] = np.zeros((n, 0), np.float32)
         arrays["early.times"] = np.zeros(n)
+        arrays["early.offsets"] = np.zeros_like(stored["early.Y"])
     for k, heads in enumerate(old["blocks"]):
         arrays |= _block(f"block{k}", heads, stored)
     return header, arrays

@@ -11,12 +11,15 @@ import numpy as np
 
 from lrl.core import archive
 from lrl.core.archive import Arrays
+from lrl.core.errors import ComponentError
+from lrl.core.protocols import DualSolver, Loss
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Status
 from lrl.mixed.choice import Choice, Stage
 from lrl.mixed.design import Design
 from lrl.mixed.effects import Effects
-from lrl.mixed.family import Family
+from lrl.mixed.families import Counts, Family, Linked, family_of
+from lrl.mixed.families.linked import Spread
 from lrl.mixed.layout import Layout
 from lrl.mixed.model import Model
 from lrl.mixed.noise import GRID, GroupNoise
@@ -31,7 +34,7 @@ from lrl.models.fitted import Fitted
 from lrl.models.reading import Reader, Rows
 from lrl.models.storage import groups, trees, values
 from lrl.models.storage.values import indices, numbers, require
-from lrl.models.targets import Labels, Numbers
+from lrl.models.targets import Labels, Numbers, Target, Unscaled
 from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import component, recipe
 from lrl.tables.columns import Column
@@ -48,6 +51,7 @@ _WEIGHTING = ("unit", "mean", "are_counts")
 _EXACT = ("columns", "conditional", "marginal")
 _DRIFT = ("variance", "timescale", "smoothness", "rate", "start", "unit")
 _FORECASTING = ("end", "constant", "rate")
+_SPREAD = ("known", "unknown", "dispersion", "excess")
 _BOUNDS = ("upper", "lower", "probabilistic")
 
 
@@ -73,6 +77,10 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
         "group_noise": model.group_noise and model.group_noise.pooled,
         "freedom": min(shared.freedom, 1e300),
         "unknown_calibration": model.unknown_calibration,
+        "rivals": stream.family.rivals,
+        "is_linked": isinstance(stream.family, Linked),
+        "overdispersion": getattr(stream.family, "overdispersion", 0.0),
+        "spread": _fields(model.spread, _SPREAD),
         "drift": stream.family.drift and _fields(stream.family.drift, _DRIFT),
         "forecasting": model.forecasting and _fields(model.forecasting, _FORECASTING),
         "rows": fitted.rows,
@@ -108,27 +116,19 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
         arrays |= {"early.Y": early.Y, "early.weights": early.weights}
         arrays |= {"early.copies": early.copies, "early.codes": early.codes}
         arrays |= {"early.cells": values.of_cells(early.cells), "early.times": early.times}
+        arrays["early.offsets"] = early.offsets
     return header, arrays
 
 
 def unpack(header: Header, arrays: Arrays) -> Fitted:
     """Undo `pack`."""
-    reader = _reader(header, arrays)
     loss, solver, learner, oracle = (built(kind, header["components"][kind]) for kind in KINDS)
+    reader = _reader(header, arrays, loss)
     grown, examples = (
         trees.unpack(header["forests"], reader, arrays) if "forests" in header else (None, None)
     )
     d = reader.encoder.width + (grown.width if grown else 0)
-    drift = header["drift"] and Drift(**_measured(header["drift"], _DRIFT))
-    require(not drift or (reader.clock and header["dense"]), "the drift")
-    if drift:
-        require(
-            min(drift.variance, drift.rate, drift.smoothness, 1 - drift.smoothness) >= 0, "drift"
-        )
-        require(min(drift.timescale, drift.unit) > 0, "drift")
-    predictor = _predictor(
-        attrs.evolve(Family.of(loss, solver), drift=drift), d, reader, header, arrays
-    )
+    predictor = _predictor(_family(loss, solver, reader, header), d, reader, header, arrays)
     shape = predictor.prior.mean.shape
     stages = tuple(
         Stage(str(s["name"]), int(s["rounds"]), float(s["gain"])) for s in header["stages"]
@@ -159,11 +159,34 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
         unknown_calibration=header["unknown_calibration"],
         pooled=numbers(arrays, "pooled", (reader.target.heads, d)) if "pooled" in arrays else None,
         forecasting=ahead and Forecasting(**_measured(ahead, _FORECASTING)),
+        spread=Spread(**_measured(header["spread"], _SPREAD, above=-1e-300)),
     )
     require(by_group is None or 0 < by_group < np.inf, "group_noise")
     require(not ahead or min(ahead["constant"], ahead["rate"]) >= 0, "forecasting")
     early = _early(header["early"], reader, arrays) if "early" in header else None
     return Fitted(reader, model, header["rows"], header["skipped"], early)
+
+
+def _family(loss: Loss, solver: DualSolver, reader: Reader, header: Header) -> Family:
+    family = family_of(loss, solver, header["rivals"])
+    if isinstance(family, Linked) != header["is_linked"]:
+        raise ComponentError(
+            f"{loss!r} has gained or lost its link since this model was fitted. "
+            "Install the plugin's earlier version, or fit again."
+        )
+    require(
+        family.rivals == header["rivals"] and family.has_sets == bool(reader.choice_set), "rivals"
+    )
+    if isinstance(family, Counts):
+        require(0 <= header["overdispersion"] < np.inf, "overdispersion")
+        family = attrs.evolve(family, overdispersion=header["overdispersion"])
+    if not header["drift"]:
+        return family
+    drift = Drift(**_measured(header["drift"], _DRIFT))
+    require(reader.clock and header["dense"], "the drift")
+    require(min(drift.variance, drift.rate, drift.smoothness, 1 - drift.smoothness) >= 0, "drift")
+    require(min(drift.timescale, drift.unit) > 0, "drift")
+    return attrs.evolve(family, drift=drift)
 
 
 def _fields(value: object, names: tuple[str, ...]) -> Header:
@@ -185,6 +208,8 @@ def _of_reader(reader: Reader) -> tuple[Header, Header]:
     more: Header = {
         "weighting": _fields(reader.weighting, _WEIGHTING),
         "factors": reader.levels.columns,
+        "choice_set": reader.choice_set,
+        "exposure": reader.exposure,
     }
     more["time"] = reader.clock and [reader.clock.column.name, reader.clock.column.kind]
     header = {"reader": _fields(reader, names) | more, "encoder": reader.encoder.to_json()}
@@ -194,16 +219,18 @@ def _of_reader(reader: Reader) -> tuple[Header, Header]:
     }
     if isinstance(reader.target, Numbers):
         return header | {"target": _fields(reader.target, ("center", "scale"))}, arrays
+    if isinstance(reader.target, Unscaled):
+        return header | {"unscaled": reader.target.center}, arrays
     if reader.target.classes.dtype == object:
         return header | {"classes": list(map(values.of_label, reader.target.classes))}, arrays
     return header, arrays | {"classes": reader.target.classes}
 
 
-def _reader(header: Header, arrays: Arrays) -> Reader:
+def _reader(header: Header, arrays: Arrays, loss: Loss) -> Reader:
     stored, keys = header["reader"], values.texts(arrays, "levels.keys")
     owners = indices(arrays, "levels.factors", len(stored["factors"]))
     weighting = Weighting(**_named(stored["weighting"], _WEIGHTING))
-    target = _target(header, arrays)
+    target = _target(header, arrays, loss)
     require(not stored["time"] or stored["time"][1] in READERS, "the time")
     require(owners.shape == (len(keys),), "levels.factors")
     require(weighting.unit > 0 and target.scale > 0, "a scale")
@@ -220,10 +247,14 @@ def _reader(header: Header, arrays: Arrays) -> Reader:
         faint=tuple(stored["faint"]),
         for_trees=bool(stored["for_trees"]),
         clock=stored["time"] and Clock(Column(*stored["time"])),
+        choice_set=tuple(stored["choice_set"]),
+        exposure=stored["exposure"],
     )
 
 
-def _target(header: Header, arrays: Arrays) -> Numbers | Labels:
+def _target(header: Header, arrays: Arrays, loss: Loss) -> Target:
+    if "unscaled" in header:
+        return Unscaled(loss, _measured(header, ("unscaled",))["unscaled"])
     if "target" in header:
         return Numbers(header["target"]["center"], header["target"]["scale"])
     if "classes" in arrays:
@@ -286,10 +317,11 @@ def _early(keys: list[str], reader: Reader, arrays: Arrays) -> Rows:
         Y=numbers(arrays, "early.Y", (n, reader.target.heads)),
         weights=numbers(arrays, "early.weights", (n,), 0),
         starts=starts,
-        copies=indices(arrays, "early.copies", np.inf, 1).reshape(n),
+        copies=indices(arrays, "early.copies", np.inf, 1 - bool(reader.choice_set)).reshape(n),
         codes=indices(arrays, "early.codes", len(levels.keys), -1).reshape(n, len(levels.columns)),
         factors=levels.owners,
         cells=values.cells(arrays, "early.cells", (n, reader.for_trees * reader.cell_width)),
         times=numbers(arrays, "early.times", (n,)),
+        offsets=numbers(arrays, "early.offsets", (n, reader.target.heads)),
     )
     return Rows(keys, design)

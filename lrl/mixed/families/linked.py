@@ -1,0 +1,112 @@
+"""A generalised linear model: a link from the score to the mean, and a variance for each mean."""
+
+from typing import cast
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array, Indices
+from lrl.core.protocols import LinkedLoss
+from lrl.mixed.families.base import Family
+
+# No score is further from 0, which under a log link allows means from 10⁻⁴³ to 10⁴³.
+_REACH = 100.0
+# Beyond this variance of a score, a mean would rest on the far tail of a normal distribution.
+_MOST_AVERAGED = 4.0
+_H = 1e-3
+
+
+@attrs.frozen
+class Spread:
+    """What held-out rows showed of a linked family's predictions.
+
+    Attributes:
+        known: How much of the prior's variance a known group's mean is averaged over. It is below
+            1 where groups are so sparse that the fitted intercept has already taken in that much.
+        unknown: Likewise, for a group that has no rows.
+        dispersion: The multiple of the variance function that is a target's variance.
+        excess: The variance of a further shock to each row's score.
+    """
+
+    known: float = 0.0
+    unknown: float = 0.0
+    dispersion: float = 1.0
+    excess: float = 0.0
+
+
+@attrs.frozen
+class Linked(Family):
+    """The family of a `LinkedLoss`. Its targets are never rescaled."""
+
+    @property
+    def has_log_link(self) -> bool:
+        scores = np.array([-1.0, 0.5, 2.0])
+        return np.allclose(self.means(scores), np.exp(scores))
+
+    def means(self, scores: Array) -> Array:
+        return cast(LinkedLoss, self.loss).inverse_link(scores)
+
+    def link(self, means: Array) -> Array:
+        """Return the scores that have these means, by bisection."""
+        scores = np.zeros(np.shape(means))
+        for step in _REACH / 2.0 ** np.arange(1, 54):
+            scores += np.where(self.means(scores) < means, step, -step)
+        return scores
+
+    def curvature(self, scores: Array, y: Array, smoothing: float) -> Array:
+        """Return Fisher's information, under which working residuals are Pearson's."""
+        return super().curvature(scores, self.means(scores), smoothing)
+
+    def expansion(self, scores: Array, y: Array) -> tuple[Array, Array]:
+        # Newton's method needs the true curvature, or it may swing about a far target for ever.
+        return self._slopes(scores, y), super().curvature(scores, y, 0.0)
+
+    def averaged(self, scores: Array, variances: Array) -> Array:
+        """Return the scores whose means are about those over normal scores of these variances."""
+        below, at, above = (self.means(scores + h) for h in (-_H, 0.0, _H))
+        bend = (above - 2 * at + below) / np.maximum(_H * (above - below) / 2, 1e-300)
+        return scores + bend * np.minimum(np.nan_to_num(variances), _MOST_AVERAGED) / 2
+
+    def variances(self, scores: Array, doubt: Array, spread: Spread) -> Array:
+        """Return the targets' variances, where the scores have the variances `doubt`."""
+        slopes = (self.means(scores + _H) - self.means(scores - _H)) / (2 * _H)
+        noise = spread.dispersion * cast(LinkedLoss, self.loss).variance(self.means(scores))
+        relative = spread.excess + (1 + spread.excess) * np.expm1(np.minimum(doubt, 30.0))
+        return noise + slopes**2 * relative
+
+    def surprises(self, y: Array, means: Array, variances: Array) -> Array:
+        """Return minus the log density of each target, up to a constant."""
+        return (np.log(variances) + (y - means) ** 2 / variances) / 2
+
+    def interval(
+        self, means: Array, variances: Array, level: float, spread: Spread
+    ) -> tuple[Array, Array]:
+        """Return the ends of central intervals. They hold the mean, and stay in the link's range."""
+        least, most = self.means(np.array([-_REACH, _REACH]))
+        tail = (1 - level) / 2
+        lower, upper = (self._quantiles(means, variances, p, spread) for p in (tail, 1 - tail))
+        least = 0.0 if abs(least) < 1e-30 else least
+        return np.clip(lower, least, means), np.clip(upper, means, most)
+
+    def _quantiles(self, means: Array, variances: Array, share: float, spread: Spread) -> Array:
+        """Return a gamma distribution's, or a normal one's where a mean may be negative."""
+        from scipy.special import gammaincinv, ndtri
+
+        if self.means(np.array([-_REACH]))[0] < 0:
+            return means + ndtri(share) * np.sqrt(variances)
+        zeros = np.zeros((len(means), 1))
+        if cast(LinkedLoss, self.loss).accepts(zeros[:1, 0]).all():
+            # As in Tweedie's family, a target is 0 with the probability exp(−ℓ/φ), which is
+            # averaged here over a gamma distribution of the mean.
+            noise = spread.dispersion * cast(LinkedLoss, self.loss).variance(means)
+            doubt = np.maximum(variances - noise, 0.0) / means**2 / 4 + 1e-9
+            rates = self.losses(self.link(means)[:, None], zeros, _NO_SETS) / spread.dispersion
+            zeros[:, 0] = np.minimum(np.exp(-np.log1p(rates * doubt) / doubt), 1 - 1e-9)
+        present = 1 - zeros[:, 0]
+        centres = means / present
+        scales = np.maximum((variances + means**2) / means - centres, 1e-9 * centres)
+        shares = np.maximum(1 - (1 - share) / present, 0.0)
+        return scales * gammaincinv(centres / scales, shares)  # type: ignore[no-any-return]
+
+
+_NO_SETS: Indices = np.zeros(0, np.int64)

@@ -1,0 +1,77 @@
+"""Finds a loss's family from its optional members, and from its values at a few points.
+
+The loss runs as plain Python here, so that opening a model compiles nothing.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lrl.core.errors import ComponentError
+from lrl.core.protocols import DualSolver, LinkedLoss, Loss
+from lrl.losses.logistic import Logistic
+from lrl.mixed.families.base import Family
+from lrl.mixed.families.counts import Counts
+from lrl.mixed.families.linked import Linked
+from lrl.mixed.families.softmax import Classes, Options
+
+_SCORES = np.array([-2.0, -0.5, 0.25, 1.5])
+
+
+def family_of(loss: Loss, solver: DualSolver, rivals: str | None = None) -> Family:
+    """Return the family. With the logistic loss, "classes" or "options" may be `rivals`."""
+    classifies, smooth = loss.labels is not None, hasattr(loss, "curvature")
+    dispersed, is_linked = bool(getattr(loss, "dispersed", True)), hasattr(loss, "inverse_link")
+    likelihood = smooth and (hasattr(loss, "dispersed") or is_linked)
+    bend = _bend(loss) if smooth and not classifies and not is_linked else 0.0
+    kind = Family
+    if is_linked and not classifies:
+        kind = _linked(loss, dispersed)
+    elif rivals and isinstance(loss, Logistic):
+        kind = {"classes": Classes, "options": Options}[rivals]
+    return kind(loss, solver, classifies, smooth, likelihood, dispersed, bend > 0, bend)
+
+
+def check_scale(family: Family) -> None:
+    """Refuse a loss whose score is not in the target's units, if it does not say what it is in."""
+    if family.classifies or isinstance(family, Linked):
+        return
+    if _value(family.loss, 100.0, 100.0) > _value(family.loss, 20.0, 100.0):
+        raise ComponentError(
+            f"{family.loss!r} is not least where the score equals the target, so its scores are no "
+            "predictions. Give it the methods accepts, inverse_link and variance: see "
+            "lrl.LinkedLoss."
+        )
+
+
+def _linked(loss: Loss, dispersed: bool) -> type[Linked]:
+    if not isinstance(loss, LinkedLoss):
+        raise ComponentError(
+            f"{loss!r} has an inverse_link, so it also needs accepts, variance, derivative and "
+            "curvature. Add them, and test it with lrl.testing."
+        )
+    means = loss.inverse_link(_SCORES)
+    if not np.allclose(list(map(loss.value, _SCORES, means)), 0.0):
+        raise ComponentError(
+            f"The value of {loss!r} must be half a deviance, which is 0 where the mean equals the "
+            "target. Subtract that least value, add it to the conjugate, and test with lrl.testing."
+        )
+    is_poisson = np.allclose([means, loss.variance(means)], np.exp(_SCORES))
+    return Counts if is_poisson and not dispersed else Linked
+
+
+def _bend(loss: Loss) -> float:
+    """Return the curvature of a loss that is a multiple of (a − y)², and 0 for any other."""
+    pairs = (1.0, 0.0), (0.0, 2.0), (-3.0, 0.5), (1e-3, -7.0), (1e9, 1.0), (-1e9, 1.0)
+    ratios = [_value(loss, a, y) / (a - y) ** 2 for a, y in pairs]
+    return 2 * float(ratios[0]) if np.allclose(ratios, ratios[0], rtol=1e-12, atol=0) else 0.0
+
+
+def _value(loss: Loss, a: float, y: float) -> Any:
+    try:
+        with np.errstate(all="ignore"):
+            return loss.value(a, y)
+    except (ArithmeticError, ValueError):
+        # Unlike compiled code, Python raises where a value overflows or leaves its domain.
+        return math.nan

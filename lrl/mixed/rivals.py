@@ -1,0 +1,104 @@
+"""Solves all of a group's classes at once, by solving each against the rest.
+
+Those solutions together are a direction in which the softmax falls. Each group takes a Newton step
+in the plane of that direction and its last step, which for a quadratic is conjugate gradients.
+"""
+
+from collections.abc import Callable, Sequence
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array
+from lrl.core.batch import dots
+from lrl.mixed.design import Design
+from lrl.mixed.families import Classes, Family
+from lrl.mixed.priors import Prior
+from lrl.training.shard import Shard
+
+# Given scores and their rivals' offsets, it returns each head's solution: rows × heads departures
+# of the scores from their start, stacked on the dual residuals that cause them.
+Conditional = Callable[[Array, Array], Array]
+_MOST_STEPS, _MOST_HALVINGS = 100, 30
+
+
+def rival_offsets(
+    tasks: Design, family: Classes, start: Array, solve: Conditional, tol: float, departures: Array
+) -> Array:
+    """Return what to add to each head's offsets so that its own solution is the softmax's.
+
+    `start` has the scores of groups that have not moved. `departures` is a first guess at how far
+    they will, and is overwritten with the answer.
+    """
+    owners, firsts, sets, w = tasks.owners, tasks.starts[:-1], tasks.sets, tasks.weights[:, None]
+
+    def by_group(U: Array, V: Array) -> Array:
+        return np.add.reduceat(np.einsum("ik,ik->i", U, V), firsts)
+
+    def objective(point: Array) -> Array:
+        losses = tasks.weights * family.losses(start + point[0], tasks.Y, sets)
+        return np.add.reduceat(losses, firsts) + by_group(*point) / 2
+
+    def target(scores: Array) -> Array:
+        return solve(scores, family.logits(scores, sets) - scores)
+
+    def descended(step: Array) -> tuple[Array, Array]:
+        """Return each group's step, halved until its objective does not rise, and that value."""
+        for _ in range(_MOST_HALVINGS):
+            if not (rises := ~((moved := objective(point + step)) <= value * (1 + 1e-12))).any():
+                break
+            step[:, rises[owners]] /= 2
+        return step, moved
+
+    def bend(first: Array, second: Array) -> Array:
+        centred = second[0] - (chances * second[0]).sum(axis=1, keepdims=True)
+        return by_group(first[0], w * chances * centred + second[1])
+
+    point, is_moving = np.zeros((2, *start.shape)), np.ones(len(tasks), bool)
+    value = objective(point)
+    step, value = descended(target(start + departures))
+    for _ in range(_MOST_STEPS):
+        point += step
+        chances, toward = family.chances(start + point[0], sets), target(start + point[0]) - point
+        pull = w * ((tasks.Y > 0) - chances) - point[1]
+        gain, rest = by_group(toward[0], pull), by_group(step[0], pull)
+        # A group that has settled stays put, so that its answer does not depend on the others.
+        if not (is_moving := is_moving & (gain > tol * value)).any():
+            break
+        a, b, c = bend(toward, toward), bend(toward, step), bend(step, step)
+        is_plane = a * c - b * b > 1e-8 * a * c
+        b, c, rest = b * is_plane, np.where(is_plane, c, 1.0), rest * is_plane
+        lengths = np.array([c * gain - b * rest, a * rest - b * gain])
+        lengths = (is_moving * lengths / np.maximum(a * c - b * b, 1e-300))[:, owners, None]
+        step, value = descended(lengths[0] * toward + lengths[1] * step)
+    departures[:] = point[0]
+    return family.logits(start + departures, sets) - start - departures
+
+
+def with_rivals(
+    tasks: Design,
+    family: Family,
+    prior: Prior,
+    shards: Sequence[Shard],
+    tol: float,
+    departures: Array | None = None,
+) -> Array:
+    """Return the tasks' offsets, with the rivals' among them if the heads are a softmax's."""
+    if not isinstance(family, Classes):
+        return tasks.offsets
+    objective, B = family.objective(prior.strength), prior.representation
+
+    def solve(scores: Array, rivals: Array) -> Array:
+        found = np.empty((2, *scores.shape))
+        for head, (shard, offsets) in enumerate(
+            zip(shards, (tasks.offsets + rivals).T, strict=True)
+        ):
+            shard.batch = attrs.evolve(shard.batch, offsets=offsets)
+            shard.solve(objective, B, tol / 100)
+            own = B.times(shard.directions(prior.strength))
+            found[:, :, head] = dots(tasks.Z, tasks.starts, own), -tasks.weights * shard.slopes
+        return found
+
+    start = tasks.offsets + tasks.Z @ prior.mean.T
+    departures = np.zeros_like(start) if departures is None else departures
+    return tasks.offsets + rival_offsets(tasks, family, start, solve, tol, departures)
