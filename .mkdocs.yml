@@ -10,11 +10,13 @@ nav:
   - trees.md
   - time.md
   - evaluation.md
+  - embedding.md
   - walkthrough.md
   - command-line.md
   - files.md
   - report.md
   - method.md
+  - toolkit.md
   - components.md
   - scale.md
   - plugins.md

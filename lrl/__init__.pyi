@@ -3,8 +3,14 @@ from . import report as report
 from .api.learning import learn as learn
 from .api.optimizing import certify as certify
 from .api.optimizing import optimize as optimize
+from .api.regrets import Regret as Regret
+from .api.regrets import regret as regret
+from .api.scoring import Scores as Scores
+from .api.scoring import score as score
 from .api.solving import solve as solve
 from .api.solving import solve_many as solve_many
+from .api.tuning import LamChoice as LamChoice
+from .api.tuning import choose_lam as choose_lam
 from .core.batch import Batch as Batch
 from .core.compiled import vectorized as vectorized
 from .core.errors import ComponentError as ComponentError

@@ -15,7 +15,7 @@ from lrl.core.errors import ComponentError, InputError
 from lrl.core.files import atomic
 
 # The newest format of each kind of file, which is the one that is written.
-FORMATS = {"model": 2, "checkpoint": 1}
+FORMATS = {"model": 2, "checkpoint": 1, "representation": 1}
 LARGEST = 16 * 2**30
 LARGEST_HEADER = 256 * 2**20
 _HEADER = "header.json"
@@ -42,8 +42,12 @@ def _plain(value: Any) -> Any:
 
 
 @contextmanager
-def read(path: str | os.PathLike[str], kind: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
-    """Yield a file's header and arrays. Whatever the block finds missing counts as damage."""
+def read(path: str | os.PathLike[str], *kinds: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
+    """Yield the header and arrays of a file of one of these kinds.
+
+    Whatever the block finds missing counts as damage.
+    """
+    wanted = " or ".join(kinds)
     try:
         file = open(path, "rb")  # noqa: PTH123, SIM115
     except OSError as error:
@@ -54,8 +58,8 @@ def read(path: str | os.PathLike[str], kind: str) -> Iterator[tuple[dict[str, An
             sizes = archive.getinfo(_HEADER).file_size, sum(info.file_size for info in members)
             _check_size(path, *sizes)
             header = json.loads(archive.read(_HEADER))
-            if header["kind"] != kind:
-                raise _Refusal(f"{path} holds a {header['kind']}. Give the path of a {kind}.")
+            if (kind := header["kind"]) not in kinds:
+                raise _Refusal(f"{path} holds a {kind}. Give the path of a {wanted}.")
             if header["format"] > FORMATS[kind]:
                 raise _Refusal(
                     f"{path} has format {header['format']}, and this lrl reads up to "
@@ -67,7 +71,7 @@ def read(path: str | os.PathLike[str], kind: str) -> Iterator[tuple[dict[str, An
     # Given wrong bytes, zipfile, json and NumPy raise errors of over a dozen unrelated classes.
     except Exception as error:
         raise InputError(
-            f"{path} is damaged, or is not an lrl {kind} ({type(error).__name__}: {error}). "
+            f"{path} is damaged, or is not an lrl {wanted} ({type(error).__name__}: {error}). "
             "Restore it from a copy, or make it again."
         ) from error
 

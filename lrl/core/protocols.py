@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 import attrs
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
-from lrl.core.arrays import Array
+from lrl.core.arrays import Array, positive, whole
 from lrl.core.errors import ComponentError
 from lrl.core.representation import Representation
 from lrl.core.results import Duals, Eigenpairs
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from lrl.core.batch import Batch
 
 State = TypeVar("State")
+# The metadata of a field that a component gained after its release. Files name such a field only
+# if it is not at its default, so checkpoints from before it existed still match their run.
+ADDED_FIELD = {"lrl.added": True}
 
 
 @runtime_checkable
@@ -120,25 +123,46 @@ class EigenOracle(Protocol):
         """Return the k algebraically largest eigenpairs of a symmetric n×n operator, 1 ≤ k ≤ n."""
 
 
+def _oracle(given: str | EigenOracle) -> EigenOracle:
+    # The registry imports this module, so it is reached late, through the package's lazy names.
+    import lrl
+
+    oracle = lrl.component("oracle", given) if isinstance(given, str) else given
+    if isinstance(oracle, type) or not hasattr(oracle, "top"):
+        raise ComponentError(f"oracle is {given!r}. Pass a name, such as 'dense', or an instance.")
+    return oracle
+
+
 @attrs.frozen
 class Setup:
-    """What a learner is told about its run.
+    """What a learner is told about its run. `learn` makes one; a loop of your own needs one.
+
+    >>> Setup(d=20, lam=0.01, horizon=500, oracle="dense")
+    Setup(d=20, lam=0.01, rank=None, horizon=500, oracle=Dense(), seed=0)
 
     Attributes:
         d: The number of features.
         lam: The λ of the objective.
         rank: The most columns that an iterate's F may have, or None.
         horizon: The number of tasks, if it is known.
-        oracle: The eigen-oracle that `top` and `eigenpairs` ask.
+        oracle: The eigen-oracle that `top` and `eigenpairs` ask. It may be given by name.
         seed: The source of any randomness.
     """
 
     d: int
     lam: float
-    rank: int | None
-    horizon: int | None
-    oracle: EigenOracle
-    seed: int
+    rank: int | None = None
+    horizon: int | None = None
+    oracle: EigenOracle = attrs.field(default="dense", converter=_oracle)  # type: ignore[assignment]
+    seed: int = 0
+
+    def __attrs_post_init__(self) -> None:
+        whole(self.d, "d")
+        positive(self.lam, "lam")
+        if self.rank is not None:
+            whole(self.rank, "rank")
+        if self.horizon is not None:
+            whole(self.horizon, "horizon", 0)
 
     def top(self, matrix: Array, k: int) -> Eigenpairs:
         """Return the oracle's top k eigenpairs of a symmetric array."""
@@ -164,6 +188,9 @@ class OnlineLearner(Protocol[State]):
 
     A state is a frozen attrs instance whose fields are numbers, arrays or further such instances
     (`Symmetric`, `Representation`), so that it can be stored without pickle.
+
+    A learner whose steps are made for rows of norm at most 1 may set the class attribute
+    `assumes_unit_ball = True`. `learn` then gives a notice if a row is longer.
     """
 
     @property

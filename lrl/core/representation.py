@@ -12,6 +12,7 @@ from lrl.core.errors import InputError
 
 # A d×d array of this side takes 2 GiB.
 _LARGEST_SQUARE = 16_384
+_ROUNDING = 1e-6
 
 
 def _columns(F: Any) -> Array:
@@ -39,7 +40,7 @@ class Representation:
 
     def __attrs_post_init__(self) -> None:
         trace = self.c * self.d + np.vdot(self.F, self.F)
-        if not (self.c >= 0 and abs(trace - 1) < 1e-6):
+        if not (self.c >= 0 and abs(trace - 1) < _ROUNDING):
             raise InputError(
                 f"c·I + FFᵀ needs c ≥ 0 and trace 1, but c is {self.c} and the trace {trace}. "
                 "Representation.from_factor rescales."
@@ -64,6 +65,32 @@ class Representation:
             raise InputError("M is zero, so it has no direction. Give it a non-zero entry.")
         M = M / np.abs(M).max()
         return cls(0.0, M / np.linalg.norm(M))
+
+    @classmethod
+    def from_matrix(cls, B: Any) -> Self:
+        """Return a symmetric, positive semidefinite d×d matrix, rescaled to trace 1.
+
+        Departures from either of up to 10⁻⁶ of its size are taken for rounding, and removed.
+
+        >>> Representation.from_matrix([[3, 0], [0, 1]]).matrix().round(2)
+        array([[0.75, 0.  ],
+               [0.  , 0.25]])
+        """
+        B = dense(finite_matrix(B, "B"))
+        if B.shape[0] != B.shape[1]:
+            raise InputError(f"B has shape {B.shape}. Make it square, or use from_factor for an M.")
+        if not B.any():
+            raise InputError("B is zero, so it has no direction. Give it a non-zero entry.")
+        B = B / np.abs(B).max()
+        if np.abs(B - B.T).max() > _ROUNDING:
+            raise InputError("B is not symmetric. Pass (B + B.T) / 2, or use from_factor for an M.")
+        values, vectors = np.linalg.eigh((B + B.T) / 2)
+        if values[0] < -_ROUNDING * values[-1]:
+            raise InputError(
+                "B has a negative eigenvalue, so it is not positive semidefinite. "
+                "Clip its eigenvalues at 0 first."
+            )
+        return cls.from_spectrum(values[::-1], vectors[:, ::-1])
 
     @classmethod
     def from_spectrum(

@@ -1,6 +1,7 @@
 """The frozen values that components and drivers hand back."""
 
 import enum
+import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import TypeAlias, overload
@@ -9,8 +10,10 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from lrl.core.arrays import Array, Indices
+from lrl.core.arrays import Array, Indices, positive
+from lrl.core.errors import InputError
 from lrl.core.representation import Representation
+from lrl.core.task import Task, checked
 
 
 class Status(enum.Enum):
@@ -66,6 +69,22 @@ class Solution:
     primal: float
     dual: float
     status: Status
+
+    def gradient_factor(self, task: Task, lam: float) -> Array:
+        """Return G = √(λ/2)·Xᵀα, d×1. The gradient in B is −GGᵀ, and a learner's `step` takes G.
+
+        Args:
+            task: The task that was solved. Its `weight` is not applied.
+            lam: The λ that it was solved with. Under `by_size` that is lam/m for m rows.
+        """
+        X = next(checked([task], len(self.coef))).X
+        if X.shape[0] != len(self.alpha):
+            raise InputError(
+                f"The task has {X.shape[0]} rows, and this solution {len(self.alpha)}. "
+                "Pass the task that was solved."
+            )
+        u: Array = self.alpha @ X
+        return math.sqrt(positive(lam, "lam") / 2) * u[:, None]
 
 
 @attrs.frozen(eq=False)

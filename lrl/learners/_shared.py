@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lrl.core.arrays import Array
+from lrl.core.arrays import Array, positive
 from lrl.core.errors import InputError
 from lrl.core.protocols import Setup
 from lrl.core.representation import Representation
@@ -10,12 +10,17 @@ from lrl.core.representation import Representation
 
 def horizon(setup: Setup) -> int:
     """Return T, which the paper's step sizes need."""
-    if setup.horizon is None:
+    if not setup.horizon:
         raise InputError(
             "The paper's learners set their step from the number of tasks, and this stream has no "
-            "length. Pass horizon=, or use the learner 'mmw' or 'ofw'."
+            "length. Pass horizon=, give the learner an eta, or use the learner 'mmw' or 'ofw'."
         )
     return setup.horizon
+
+
+def step_size(eta: float | None) -> float | None:
+    """Return the η that a caller chose, or None for the paper's."""
+    return None if eta is None else positive(eta, "eta")
 
 
 def corner(d: int) -> Representation:

@@ -6,10 +6,10 @@ from typing import ClassVar
 import attrs
 
 from lrl.core.arrays import Array
-from lrl.core.protocols import Setup
+from lrl.core.protocols import ADDED_FIELD, Setup
 from lrl.core.representation import Representation
 from lrl.core.symmetric import Symmetric
-from lrl.learners._shared import exponential, horizon
+from lrl.learners._shared import exponential, horizon, step_size
 
 
 @attrs.frozen(eq=False)
@@ -21,12 +21,21 @@ class _State:
 
 @attrs.frozen
 class PaperMMW:
-    """B ∝ exp(ηS) with η = (λ/2)·√(log d / T). Its regret is at most 4√(T log d)/λ."""
+    """B ∝ exp(ηS).
 
+    With the default η, a 1-Lipschitz loss and rows in the unit ball, its regret over T ≥ log d
+    tasks is at most 4√(T log d)/λ.
+
+    Attributes:
+        eta: η. By default (λ/2)·√(log d / T).
+    """
+
+    eta: float | None = attrs.field(default=None, converter=step_size, metadata=ADDED_FIELD)
     batched: ClassVar = False
+    assumes_unit_ball: ClassVar = True
 
     def start(self, setup: Setup) -> _State:
-        eta = setup.lam / 2 * math.sqrt(math.log(setup.d) / horizon(setup))
+        eta = self.eta or setup.lam / 2 * math.sqrt(math.log(setup.d) / horizon(setup))
         return _State(Representation.identity(setup.d), Symmetric.zero(setup.d), eta)
 
     def step(self, state: _State, G: Array, setup: Setup) -> _State:

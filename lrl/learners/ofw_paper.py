@@ -7,10 +7,10 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array
-from lrl.core.protocols import Setup
+from lrl.core.protocols import ADDED_FIELD, Setup
 from lrl.core.representation import Representation
 from lrl.core.symmetric import Symmetric
-from lrl.learners._shared import corner, horizon
+from lrl.learners._shared import corner, horizon, step_size
 
 
 @attrs.frozen(eq=False)
@@ -23,12 +23,21 @@ class _State:
 
 @attrs.frozen
 class PaperOFW:
-    """A Frank-Wolfe step of length 1/t on F(B) = −ηS•B + 2/(λt^¼)·‖B − e₁e₁ᵀ‖², with η = 1/√T."""
+    """A Frank-Wolfe step of length 1/t on F(B) = −ηS•B + 2/(λt^¼)·‖B − e₁e₁ᵀ‖².
 
+    Its constants are made for a 1-Lipschitz loss and rows in the unit ball.
+
+    Attributes:
+        eta: η. By default 1/√T.
+    """
+
+    eta: float | None = attrs.field(default=None, converter=step_size, metadata=ADDED_FIELD)
     batched: ClassVar = False
+    assumes_unit_ball: ClassVar = True
 
     def start(self, setup: Setup) -> _State:
-        return _State(corner(setup.d), Symmetric.zero(setup.d), 1 / math.sqrt(horizon(setup)), 0)
+        eta = self.eta or 1 / math.sqrt(horizon(setup))
+        return _State(corner(setup.d), Symmetric.zero(setup.d), eta, 0)
 
     def step(self, state: _State, G: Array, setup: Setup) -> _State:
         t, S = state.t + 1, state.S + Symmetric.gram(G)

@@ -3,17 +3,18 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
+import attrs
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lrl.core.archive import Arrays
-from lrl.core.arrays import Array, dense, is_sparse, whole
+from lrl.core.arrays import Array, whole
 from lrl.core.errors import ComponentError, InputError
 from lrl.core.protocols import DualSolver, Loss
 from lrl.core.results import Reporter
-from lrl.models.contrasts import Contrasts, Principal
+from lrl.models.contrasts import Contrasts, EmbeddingChoice, Projection
 from lrl.registry.lookup import resolve_pair, title
 from lrl.tables.targets import labels
 from lrl.training.passes import threads
@@ -24,10 +25,12 @@ from lrl.training.shard import Objective
 class FewShotEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Learns from pairs of known classes which directions tell any two classes apart.
 
-    The whitening, λ and the shape of the spectrum are chosen on held-out classes.
+    The whitening, λ and the shape of the spectrum are chosen on held-out classes. Unless other
+    held-out classes clearly gain from the result, the features are left as they are.
 
     Args:
         n_components: The columns that `transform` returns; by default all that carry weight.
+            Where no map is learned, fewer columns than X has are its leading principal components.
         loss: A classification loss, as a registered name or an instance.
         solver: By default "newton" for a smooth loss and "sdca" for any other.
         n_tasks: The most two-class tasks to draw.
@@ -35,7 +38,9 @@ class FewShotEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         random_state: Seeds the tasks and the held-out classes.
 
     Attributes:
-        mean_: The mean row.
+        choice_: An `EmbeddingChoice`: whether the learned map is used, and the evidence. It is
+            None for a model whose file does not say.
+        mean_: The mean row, or zeros where the features are left as they are.
         components_: n_components × features; `transform` gives (X − mean_) @ components_.T.
     """
 
@@ -63,19 +68,12 @@ class FewShotEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         if wanted and wanted > X.shape[1]:
             raise InputError(f"n_components is {wanted}. Ask for at most {X.shape[1]}.")
         seed = int(check_random_state(self.random_state).randint(2**31))
+        objective, n_tasks = Objective(loss, solver, 1.0), whole(self.n_tasks, "n_tasks")
         with threads(self.n_jobs) as pool:
-            principal = Principal.of(X, wanted or 0, seed)
-            contrasts = Contrasts(
-                principal,
-                Objective(loss, solver, 1.0),
-                whole(self.n_tasks, "n_tasks"),
-                wanted,
-                seed,
-                pool,
-                progress,
-            )
-            W = principal.axes @ contrasts.learn(principal.scores[codes >= 0], codes[codes >= 0])
-        self.mean_ = principal.mean
+            contrasts = Contrasts(objective, n_tasks, wanted, seed, pool, progress)
+            projection, choice = contrasts.fit(X, codes)
+        self.choice_: EmbeddingChoice | None = choice
+        self.mean_, W = projection.mean, projection.W
         self.components_ = np.pad(W.T, [(0, (wanted or W.shape[1]) - W.shape[1]), (0, 0)])
         return self
 
@@ -83,8 +81,7 @@ class FewShotEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         """Return the rows in the learned space. Compare them by angle, or fit a linear model."""
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
-        W = self.components_.T
-        return dense(X @ W - self.mean_ @ W if is_sparse(X) else (X - self.mean_) @ W)
+        return Projection(self.mean_, self.components_.T)(X)
 
     @property
     def _n_features_out(self) -> int:
@@ -97,12 +94,14 @@ class FewShotEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         names = getattr(self, "feature_names_in_", None)
-        return {"features": names}, {"mean": self.mean_, "components": self.components_}
+        header = {"features": names, "choice": self.choice_ and attrs.asdict(self.choice_)}
+        return header, {"mean": self.mean_, "components": self.components_}
 
     def _restore(self, header: dict[str, Any], arrays: Arrays) -> None:
         self.mean_, self.components_ = arrays["mean"], arrays["components"]
         (self.n_features_in_,) = self.mean_.shape
         if self.components_.shape[1:] != self.mean_.shape:
             raise ValueError("the components do not fit the mean")
+        self.choice_ = EmbeddingChoice(**header["choice"]) if header.get("choice") else None
         if header["features"] is not None:
             self.feature_names_in_ = np.array(header["features"], dtype=object)

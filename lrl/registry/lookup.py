@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from lrl.core.errors import ComponentError
-from lrl.core.protocols import DualSolver, Loss
+from lrl.core.protocols import ADDED_FIELD, DualSolver, Loss
 from lrl.registry.discovery import find, plugins
 from lrl.registry.hooks import KINDS
 
@@ -101,7 +101,11 @@ def parameters(instance: Any) -> dict[str, Any]:
     """Return the arguments that `instance` was built from, as JSON values."""
     if attrs.has(type(instance)):
         fields = [field for field in attrs.fields(type(instance)) if field.init]
-        given = {field.alias: getattr(instance, field.name) for field in fields}
+        given = {
+            field.alias: getattr(instance, field.name)
+            for field in fields
+            if field.metadata != ADDED_FIELD or getattr(instance, field.name) != field.default
+        }
     else:
         given = getattr(instance, "__dict__", {})
     try:

@@ -1,4 +1,4 @@
-"""One HTML page about a fitted model, and each of its plots as a matplotlib figure."""
+"""One HTML page about a fitted model, and plots of models and results as matplotlib figures."""
 
 from lrl.report.page import html
 from lrl.report.plots import convergence, curves, directions, few_shot, spectrum, task_map

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,10 +11,14 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from lrl.api.regrets import Regret
+from lrl.core.arrays import Array
 from lrl.core.errors import InputError
+from lrl.core.results import Optimum
 from lrl.models.base import MetaEstimator
 from lrl.models.evaluation.results import Evaluation, Forecasts
-from lrl.report import dependence, facts
+from lrl.report import dependence, facts, subjects
+from lrl.training.online import Learned
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -24,42 +28,66 @@ _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_BARS = 20
 
 
-def few_shot(evaluation: Evaluation) -> Figure:
-    """Plot a new task's error against its labelled rows, and any forecasts' against the horizon."""
-    facts.check_evaluation(evaluation)
-    shots, ahead = evaluation.shots, evaluation.forecasts
+def few_shot(evaluation: Evaluation | subjects.HasScores) -> Figure:
+    """Plot a new task's error against its labelled rows, and any forecasts' against the horizon.
+
+    It takes what `evaluate`, `score` or `choose_lam` returns, or a dict from names to `Scores`.
+    """
+    ahead, higher_is_better = None, False
+    if isinstance(evaluation, Evaluation):
+        lines, metric = _lines(evaluation.shots, evaluation), evaluation.metric
+        ahead, higher_is_better = evaluation.forecasts, evaluation.higher_is_better
+    else:
+        named = subjects.named_scores(evaluation)
+        lines = [
+            _Line(facts.label(name, 22), scores.shots, scores.error, scores.standard_error)
+            for name, scores in named.items()
+        ]
+        metric = next(iter(named.values())).metric
+    shots = sorted({k for line in lines for k in line.places})
     figure, (axes, *others) = _figure(3.8, 2 if ahead else 1)
     if shots[0]:
         axes.set_xscale("log", base=2)
     else:
         axes.set_xscale("symlog", base=2, linthresh=1, linscale=0.5)
-    _draw_errors(axes, shots, evaluation)
+    _draw_errors(axes, lines)
     ticks = shots[:: 1 + len(shots) // 12]
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
     axes.set_xlabel("Labelled rows of a new task")
-    better = "higher" if evaluation.higher_is_better else "lower"
-    axes.set_ylabel(f"{facts.label(evaluation.metric)} ({better} is better)", **_PLAIN)
+    better = "higher" if higher_is_better else "lower"
+    axes.set_ylabel(f"{facts.label(metric)} ({better} is better)", **_PLAIN)
     if ahead:
-        _draw_errors(others[0], ahead.horizons, ahead)
+        _draw_errors(others[0], _lines(ahead.horizons, ahead))
         others[0].set_xlabel(f"A forecast's horizon, in {facts.label(ahead.unit)}", **_PLAIN)
     legend = _legend(
-        figure,
-        handles=axes.containers,
-        labels=["method"] * len(evaluation.error),
-        ncols=4 - (len(evaluation.error) > 4),
+        figure, handles=axes.containers, labels=["method"] * len(lines), ncols=4 - (len(lines) > 4)
     )
-    for text, name in zip(legend.get_texts(), evaluation.error, strict=True):
-        text.set(text=facts.method(name), **_PLAIN)
+    for text, line in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=line.name, **_PLAIN)
     return figure
 
 
-def _draw_errors(axes: Axes, places: Sequence[float], found: Evaluation | Forecasts) -> None:
+class _Line(NamedTuple):
+    name: str
+    places: Sequence[float]
+    error: Array
+    standard_error: Array
+
+
+def _lines(places: Sequence[float], found: Evaluation | Forecasts) -> list[_Line]:
+    return [
+        _Line(facts.method(name), places, errors, found.standard_error[name])
+        for name, errors in found.error.items()
+    ]
+
+
+def _draw_errors(axes: Axes, lines: list[_Line]) -> None:
     styles = zip(cycle((_BLUE, _RED, _GREY, *_COLOURS[2:])), cycle(("o-", "s--", "^:", "D-.")))
-    for (name, errors), (colour, style) in zip(found.error.items(), styles, strict=False):
-        look: dict[str, Any] = {"c": colour, "capsize": 3, "zorder": 2 + (name == "shared")}
+    for line, (colour, style) in zip(lines, styles, strict=False):
+        look: dict[str, Any] = {"c": colour, "capsize": 3, "zorder": 2 + (line is lines[0])}
         axes.errorbar(
-            places, errors, found.standard_error[name], fmt=style, label=facts.method(name), **look
+            line.places, line.error, line.standard_error, fmt=style, label=line.name, **look
         )
 
 
@@ -109,14 +137,15 @@ def _draw_curve(axes: Axes, curve: dependence.Curve) -> None:
         axes.plot(x, values, style, c=colour, lw=1.2, ms=4, zorder=4)
 
 
-def spectrum(model: MetaEstimator) -> Figure:
-    """Plot B's leading eigenvalues and, where B is not the certified optimum, that one's too."""
-    facts.check_model(model)
+def spectrum(model: subjects.HasRepresentation) -> Figure:
+    """Plot B's leading eigenvalues and, where an estimator's certified B differs, that one's too.
+
+    It takes an estimator, a `Representation`, or a result that has one.
+    """
+    B = subjects.representation(model)
+    optimum = model.optimum_.representation if isinstance(model, MetaEstimator) else B
     figure, (axes,) = _figure(3.0)
-    used, certified = (
-        facts.eigenvalues(B)[:_MOST_BARS]
-        for B in (model.representation_, model.optimum_.representation)
-    )
+    used, certified = (facts.eigenvalues(each)[:_MOST_BARS] for each in (B, optimum))
     ranks = np.arange(1, len(used) + 1)
     axes.bar(ranks, used, 0.7, color=_BLUE, label="In use")
     if not np.allclose(used, certified):
@@ -128,11 +157,13 @@ def spectrum(model: MetaEstimator) -> Figure:
     return figure
 
 
-def directions(model: MetaEstimator) -> Figure:
-    """Plot how the standardised features load on up to three leading directions."""
-    facts.check_model(model)
-    shares, vectors = facts.leading(model.representation_, 3)
-    names, rows = facts.loadings(model, vectors)
+def directions(model: subjects.HasRepresentation) -> Figure:
+    """Plot how the features, standardised for an estimator, load on up to three leading directions.
+
+    It takes what `spectrum` takes.
+    """
+    shares, vectors = facts.leading(subjects.representation(model), 3)
+    names, rows = subjects.loadings(model, vectors)
     figure, panels = _figure(1.1 + 0.26 * len(names), len(shares), grid="x")
     places, reach = np.arange(len(names)), 1.1 * np.abs(rows).max()
     for k, (axes, values) in enumerate(zip(panels, rows.T, strict=True)):
@@ -182,11 +213,26 @@ def task_map(model: MetaEstimator) -> Figure:
     return figure
 
 
-def convergence(model: MetaEstimator) -> Figure:
-    """Plot the certificate's bounds, and their gap, against passes over the tasks."""
-    facts.check_model(model)
+def convergence(model: MetaEstimator | Optimum | Learned | Regret) -> Figure:
+    """Plot the certificate's bounds, and their gap, against passes over the tasks.
+
+    For a `Learned` it plots the mean loss suffered, and for a `Regret` the regret, against tasks.
+    """
+    if isinstance(model, Optimum):
+        return _bounds(model, None)
+    if isinstance(model, Learned | Regret):
+        figure, (axes,) = _figure(3.2)
+        axes.plot(*zip(*model.history, strict=True), ".-", c=_BLUE, ms=3, lw=1)
+        axes.set(xlabel="Tasks seen", ylabel="Regret" if isinstance(model, Regret) else "Mean loss")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        return figure
+    model = subjects.fitted(model, "or what optimize, learn or regret returns")
+    return _bounds(model.optimum_, model.tol)
+
+
+def _bounds(optimum: Optimum, tol: float | None) -> Figure:
     figure, (bounds, gap) = _figure(3.2, 2)
-    passes, found = zip(*model.optimum_.history, strict=True)
+    passes, found = zip(*optimum.history, strict=True)
     upper, lower, gaps = np.array([(c.upper, c.lower, c.gap) for c in found]).T
     bounds.plot(passes, upper, "o-", c=_BLUE, ms=4, label="Upper bound")
     # No loss is negative, so 0 is a bound too, and the first ones can be far below it.
@@ -194,7 +240,8 @@ def convergence(model: MetaEstimator) -> Figure:
     bounds.set_ylabel("Objective")
     bounds.ticklabel_format(axis="y", useOffset=False)
     gap.semilogy(passes, np.clip(gaps, 1e-16, 1), "o-", c=_COLOURS[2], ms=4, label="Gap")
-    gap.axhline(model.tol, c=_GREY, ls="--", lw=1, label="Tolerance")
+    if tol is not None:
+        gap.axhline(tol, c=_GREY, ls="--", lw=1, label="Tolerance")
     gap.set_ylabel("Relative gap")
     for axes in (bounds, gap):
         axes.set(xlabel="Passes over the tasks", xlim=(0, 1.05 * passes[-1] + 1))

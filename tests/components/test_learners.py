@@ -29,17 +29,17 @@ def top_corner(matrix):
     return np.outer(v, v)
 
 
-def algorithm_1(d, T, lam):
+def algorithm_1(d, T, lam, eta=None):
     B = corner = np.diag(np.eye(d)[0])
-    eta, total = 1 / math.sqrt(T), 0
+    eta, total = eta or 1 / math.sqrt(T), 0
     for t in itertools.count(1):
         total = total + (yield B)
         gradient_of_F = eta * total + 4 / (lam * t**0.25) * (B - corner)
         B = (1 - 1 / t) * B + top_corner(-gradient_of_F) / t
 
 
-def algorithm_2(d, T, lam):
-    B, eta, total = np.eye(d) / d, lam / 2 * math.sqrt(math.log(d) / T), 0
+def algorithm_2(d, T, lam, eta=None):
+    B, eta, total = np.eye(d) / d, eta or lam / 2 * math.sqrt(math.log(d) / T), 0
     while True:
         total = total + (yield B)
         V = linalg.expm(-eta * total)
@@ -111,6 +111,28 @@ def test_a_learner_matches_its_dense_transcription(learner, d, T, oracle):
     travelled = np.abs(average - iterates[0]).max()
     np.testing.assert_allclose(learned.representation.matrix(), average, atol=1e-5 * travelled)
     np.testing.assert_allclose(learned.history, list(enumerate(losses, 1)), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["ofw-paper", "mmw-paper"])
+def test_the_papers_learners_take_an_eta_and_then_need_no_horizon(name):
+    tasks, rule = planted("squared", 20), RULES[name](6, None, LAM, eta=30.0)
+    iterates = [next(rule)]
+    for task in tasks:
+        iterates.append(rule.send(ridge_gradient(task, iterates[-1], LAM)[1]))
+    learner = lrl.component("learner", name, eta=30)
+    learned = lrl.learn(iter(tasks), loss="squared", lam=LAM, learner=learner, tol=1e-14)
+    np.testing.assert_allclose(learned.representation.matrix(), np.mean(iterates, 0), atol=1e-6)
+    with pytest.raises(lrl.InputError, match=r'"eta": 30\.0'):
+        lrl.learn(tasks, loss="squared", lam=LAM, learner=name, state=learned.state)
+    for eta in (0, -1, math.inf, math.nan, "big"):
+        with pytest.raises(lrl.ComponentError, match="eta is"):
+            lrl.component("learner", name, eta=eta)
+
+
+def test_only_the_papers_learners_assume_the_unit_ball():
+    learners = {name: lrl.component("learner", name) for name in LEARNERS}
+    assuming = {name for name, it in learners.items() if getattr(it, "assumes_unit_ball", False)}
+    assert assuming == {"ofw-paper", "mmw-paper"}
 
 
 @pytest.mark.parametrize("name", LEARNERS)

@@ -1,4 +1,4 @@
-"""The model file: the estimator's arguments and its `Fitted`, as JSON and arrays."""
+"""`save` and `load`: an estimator's arguments and its `Fitted`, or a bare `Representation`."""
 
 import os
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from lrl.core import archive
 from lrl.core.errors import InputError
+from lrl.core.representation import Representation
 from lrl.models.classifier import MetaClassifier
 from lrl.models.embedding import FewShotEmbedding
 from lrl.models.regressor import MetaRegressor
@@ -21,18 +22,27 @@ Model = MetaRegressor | MetaClassifier | FewShotEmbedding
 _CLASSES = {kind.__name__: kind for kind in (MetaRegressor, MetaClassifier, FewShotEmbedding)}
 
 
-def save(model: Model, path: str | os.PathLike[str], notes: Header | None = None) -> None:
-    """Write a fitted estimator to one file, atomically and without pickle.
+def save(
+    model: Model | Representation, path: str | os.PathLike[str], notes: Header | None = None
+) -> None:
+    """Write a fitted estimator or a representation to one file, atomically and without pickle.
 
     Args:
-        model: A `MetaRegressor`, `MetaClassifier` or `FewShotEmbedding`.
+        model: A `MetaRegressor`, `MetaClassifier`, `FewShotEmbedding` or `Representation`.
         path: Where to write. A file that is there stays whole until the new one is.
         notes: JSON values of your own, which `load` gives back as `model.notes_`. By default
-            the model's.
+            the model's. A representation takes none.
     """
+    if isinstance(model, Representation):
+        if notes is not None:
+            raise InputError("A Representation has no place for notes. Leave them out.")
+        arrays = archive.flatten(model, "B")
+        archive.write(path, "representation", {"mean": model.mean is not None}, arrays)
+        return
     if type(model) not in _CLASSES.values():
         raise InputError(
-            f"Cannot save a {type(model).__name__}. Pass one of {', '.join(_CLASSES)}."
+            f"Cannot save a {type(model).__name__}. Pass one of {', '.join(_CLASSES)}, "
+            "or a Representation, such as a result's .representation."
         )
     check_is_fitted(model)
     if isinstance(model, FewShotEmbedding):
@@ -45,8 +55,11 @@ def save(model: Model, path: str | os.PathLike[str], notes: Header | None = None
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Return the estimator that `save` wrote. Nothing in the file is run as code."""
-    with archive.read(path, "model") as (header, arrays):
+    """Return the estimator or representation that `save` wrote. Nothing in it is run as code."""
+    with archive.read(path, "model", "representation") as (header, arrays):
+        if header["kind"] == "representation":
+            mean = arrays["B.mean"] if header["mean"] else None
+            return Representation(arrays["B.c"].item(), arrays["B.F"], mean)
         arguments = header["arguments"]
         for kind in KINDS.keys() & arguments.keys():
             if isinstance(arguments[kind], dict):
