@@ -148,6 +148,8 @@ def load(path: str | Path) -> Model:
     """The regressor or the classifier in a file."""
     if isinstance(model := lrl.load(path), lrl.FewShotEmbedding):
         raise InputError(f"{path} is an embedding, which has no tasks. Give a fitted model.")
+    if isinstance(model, lrl.Representation):
+        raise InputError(f"{path} holds a representation. Give the path of a model.")
     model.notes_ = model.notes_ or {}
     return cast(Model, model)
 

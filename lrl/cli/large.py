@@ -45,7 +45,7 @@ def _resumed(checkpoint: Path, run: str) -> tuple[Model, int] | None:
     if not checkpoint.exists():
         return None
     model = lrl.load(checkpoint)
-    notes = model.notes_ or {}
+    notes = getattr(model, "notes_", None) or {}
     if notes.get("run") != run:
         raise InputError(
             f"{checkpoint} is not a checkpoint of this table with these options. "

@@ -11,12 +11,12 @@ from scipy import sparse
 from lrl.core.arrays import Array, Indices, Matrix, is_sparse, stack
 from lrl.core.batch import dots
 from lrl.core.compiled import vectorized
-from lrl.mixed.conditioning import Posterior, among_rivals
+from lrl.mixed.conditioning import Posterior, rivals_by_conditioning
 from lrl.mixed.design import Design
 from lrl.mixed.families import Family
 from lrl.mixed.posterior import Evidence, scaled_rows
 from lrl.mixed.priors import Prior
-from lrl.mixed.rivals import with_rivals
+from lrl.mixed.rivals import rivals_by_solver
 from lrl.mixed.time.drift import Track
 
 # The columns of a block's totals: a group's observations, their weight, and the latest's time.
@@ -69,16 +69,16 @@ class Block:
         gap = tol if family.smooth else max(tol, 1e-5)
         gap = _EXACT_GAP if family.quadratic and tol <= 1e-8 else gap
         coefs, found, short, shards = [], [], 0, design.shards()
-        offsets = with_rivals(design, family, prior, shards, tol)
-        for shard, own in zip(shards, offsets.T, strict=True):
-            shard.batch = attrs.evolve(shard.batch, offsets=own) if family.rivals else shard.batch
+        rivals = rivals_by_solver(design, family, prior, shards, tol)
+        for shard, offsets in zip(shards, (design.offsets + rivals.offsets).T, strict=True):
+            shard.batch = attrs.evolve(shard.batch, offsets=offsets)
             duals = shard.solve(objective, B, gap)
             # Targets have unit scale. Near an exact fit, a relative gap is only rounding.
             short += int(np.count_nonzero(~duals.converged & ~(duals.primal - duals.dual < 1e-9)))
             coefs.append(shard.coefficients(prior.strength, B))
             if evidence:
                 scores = shard.batch.offsets + dots(design.Z, design.starts, coefs[-1])
-                found.append(_evidence(design, family, scores, shard.batch.y))
+                found.append(_evidence(design, family, scores, shard.batch.y, rivals.stiffness))
         return cls(np.array(coefs), _totals(design), tuple(found), short=short)
 
     def updated(self, design: Design, family: Family, prior: Prior, tol: float = 1e-7) -> "Block":
@@ -86,8 +86,13 @@ class Block:
         design = design.in_time_order() if family.drift else design
         parts = itertools.zip_longest(self.coef, self.evidence, self.tracks)
         before = list(itertools.starmap(Posterior, parts))
-        design = among_rivals(before, design, family, prior, tol / 10)
-        heads = [p.given(design, k, family, prior, tol)[0] for k, p in enumerate(before)]
+        rivals = rivals_by_conditioning(before, design, family, prior, tol / 10)
+        if family.rivals:
+            design = attrs.evolve(design, offsets=design.offsets + rivals.offsets)
+        heads = [
+            p.given(design, k, family, prior, tol, rivals.stiffness)[0]
+            for k, p in enumerate(before)
+        ]
         totals = _totals(design)
         totals[:, :LATEST] += self.totals[:, :LATEST]
         totals[:, LATEST] = np.maximum(totals[:, LATEST], self.totals[:, LATEST])
@@ -180,12 +185,14 @@ def _totals(design: Design) -> Array:
     return totals
 
 
-def _evidence(design: Design, family: Family, scores: Array, y: Array) -> Evidence:
+def _evidence(
+    design: Design, family: Family, scores: Array, y: Array, stiffness: Array | float
+) -> Evidence:
     if family.smooth:
         curvature = vectorized(family.working_loss, "curvature", scores, y)
     else:
         curvature = family.expansion(scores, y)[1]
-    roots = np.sqrt(design.weights * curvature / family.free_share(design.heads))
+    roots = np.sqrt(design.weights * curvature * stiffness)
     residuals = family.quadratic * roots * (y - scores)
     return Evidence.of(scaled_rows(design.Z, roots), residuals, design.starts)
 

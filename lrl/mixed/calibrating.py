@@ -96,7 +96,7 @@ def of_means(
     """Like `of_intervals`, for a linked family, whose mean depends on the doubt too."""
     from scipy.optimize import minimize_scalar
 
-    parts = []
+    parts, offset = [], float(folds[0].train.offsets.mean())
     for fold, predictor in zip(folds, predictors, strict=True):
         support, query = map(plan.layout.arranged, (fold.episodes.support, fold.episodes.query))
         blank = Block.blank(family, predictor.prior, len(query), plan.layout.is_dense)
@@ -104,21 +104,24 @@ def of_means(
         for block in predictor.solved(support, 1e-4), blank:
             scores, found = _predicted(predictor, block, query)
             noise = predictor.shared.noise
-            parts[-1] += [scores, noise * found.borrowed, noise * found.total]
+            lifts = family.lifts(
+                scores - query.offsets[:, 0] + offset, noise * found.unobserved, noise * found.own
+            )
+            parts[-1] += [scores, lifts, noise * found.total]
     columns = np.hstack(parts)
     stride = -(-columns.shape[1] // _MOST_SCORED)
-    y, weights, scores, borrowed, total, unmoved, prior, _ = columns[:, ::stride]
+    y, weights, scores, lifts, total, unmoved, full_lifts, _ = columns[:, ::stride]
 
-    def averaging(scores: Array, variances: Array) -> float:
+    def best_share(scores: Array, lifts: Array) -> float:
         def cost(share: float) -> float:
-            averaged = family.averaged(scores, share * variances)[:, None]
+            averaged = (scores + share * lifts)[:, None]
             return float(weights @ family.losses(averaged, y[:, None], np.arange(len(y))))
 
-        return float(minimize_scalar(cost, bounds=(0, 1.25), options={"xatol": 0.02}).x)
+        return float(minimize_scalar(cost, bounds=(0, 1.0), options={"xatol": 0.02}).x)
 
-    spread = Spread(averaging(scores, borrowed), averaging(unmoved, prior))
+    spread = Spread(best_share(scores, lifts), best_share(unmoved, full_lifts), offset=offset)
     if isinstance(family, Counts):
-        scores = family.averaged(scores, spread.known * borrowed)
+        scores = scores + spread.known * lifts
         spread = _of_counts(family, spread, y, stride * weights, scores, total)
     return attrs.evolve(plan, spread=spread)
 

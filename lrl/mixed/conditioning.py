@@ -16,7 +16,7 @@ from lrl.mixed.design import Design
 from lrl.mixed.families import Classes, Family
 from lrl.mixed.posterior import Evidence, beside, scaled_rows
 from lrl.mixed.priors import Prior
-from lrl.mixed.rivals import rival_offsets
+from lrl.mixed.rivals import Rivals, solve_jointly
 from lrl.mixed.time.drift import Track
 
 _MOST_STEPS, _UNSETTLED = 100, 0.05
@@ -38,7 +38,13 @@ class Posterior:
         return cls(np.tile(mean, (tasks, 1)), Evidence.empty(tasks, len(mean), is_dense), track)
 
     def given(
-        self, design: Design, head: int, family: Family, prior: Prior, tol: float = 1e-7
+        self,
+        design: Design,
+        head: int,
+        family: Family,
+        prior: Prior,
+        tol: float = 1e-7,
+        stiffness: Array | float = 1.0,
     ) -> tuple["Posterior", Array]:
         """Return the posterior after these rows, which are in time order, and the rows' scores."""
         scores = before = design.offsets[:, head] + dots(design.Z, design.starts, self.coef)
@@ -47,7 +53,7 @@ class Posterior:
         for _ in range(_MOST_STEPS):
             at = family.logits(scores[:, None], design.sets)[:, 0] if family.has_sets else scores
             slopes, curvature = family.expansion(at, design.Y[:, head])
-            curvature /= family.free_share(design.heads)
+            curvature *= stiffness
             working = scores - slopes / curvature - before
             change, evidence, track, moves = self._least_squares(
                 design, family, prior, working, curvature
@@ -84,18 +90,24 @@ class Posterior:
         return change, evidence, track, moves
 
 
-def among_rivals(
+def rivals_by_conditioning(
     heads: Sequence[Posterior],
     design: Design,
     family: Family,
     prior: Prior,
     tol: float,
     departures: Array | None = None,
-) -> Design:
-    """Return the rows with the rivals' offsets too, if the heads are a softmax's."""
+) -> Rivals:
+    """Return those of further rows of these posteriors. Without a softmax there are none."""
     if not isinstance(family, Classes):
-        return design
-    start = design.offsets + np.column_stack([dots(design.Z, design.starts, p.coef) for p in heads])
+        return Rivals()
+    linear = design.offsets + np.column_stack(
+        [dots(design.Z, design.starts, p.coef) for p in heads]
+    )
+    start = linear.copy()
+    for own, before in zip(start.T, heads, strict=True):
+        if before.track and family.drift:
+            own += before.track.levels(family.drift, design.times, design.starts)
 
     def solve(scores: Array, rivals: Array) -> Array:
         found = np.empty((2, *scores.shape))
@@ -103,11 +115,11 @@ def among_rivals(
             slopes, curvature = family.expansion((scores + rivals)[:, head], design.Y[:, head])
             # A bounded working residual keeps the first steps from a far start within reach.
             curvature = np.maximum(curvature, np.abs(slopes) / 8)
-            targets = (scores - start)[:, head] - slopes / curvature
+            targets = (scores - linear)[:, head] - slopes / curvature
             moves = before._least_squares(design, family, prior, targets, curvature)[3]
             found[:, :, head] = moves, design.weights * curvature * (targets - moves)
+        found[0] -= start - linear
         return found
 
     departures = np.zeros_like(start) if departures is None else departures
-    rivals = rival_offsets(design, family, start, solve, tol, departures)
-    return attrs.evolve(design, offsets=design.offsets + rivals)
+    return solve_jointly(design, family, start, solve, tol, departures)

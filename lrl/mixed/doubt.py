@@ -7,7 +7,7 @@ import numpy as np
 
 from lrl.core.arrays import Array, Indices, Matrix, dense
 from lrl.mixed.block import COUNT, Block
-from lrl.mixed.families import Family, Linked
+from lrl.mixed.families import Family
 from lrl.mixed.layout import LEVELS
 from lrl.mixed.predictor import Predictor
 from lrl.mixed.priors import Prior
@@ -23,6 +23,8 @@ class Doubt:
         squares: The group's sum of squared residuals.
         freedom: Their degrees of freedom.
         shrinkage: The share of the squares that comes from the prior's pull, and not from noise.
+        unobserved: The part of `borrowed` that is spread between groups and levels, and not
+            ignorance of the shared coefficients.
     """
 
     own: Array
@@ -30,6 +32,7 @@ class Doubt:
     squares: Array
     freedom: Array
     shrinkage: Array
+    unobserved: Array
 
     @property
     def total(self) -> Array:
@@ -56,11 +59,10 @@ def of_scores(
             G *= layout.blocks[exact.columns] < LEVELS
             borrowed = borrowed + np.einsum("ij,ij->i", G @ exact.conditional[head], G)
         borrowed = borrowed * (1.0 if family.classifies else shared.caution)
-        if isinstance(family, Linked):
-            # Its mean grows with what is borrowed, and ignorance of the shared part is no reason to.
-            own, borrowed = doubt.own + borrowed - doubt.borrowed, doubt.borrowed
-            doubt = attrs.evolve(doubt, own=own)
-        found.append(attrs.evolve(doubt, borrowed=borrowed + levels[:, head]))
+        unobserved = doubt.unobserved + levels[:, head]
+        found.append(
+            attrs.evolve(doubt, borrowed=borrowed + levels[:, head], unobserved=unobserved)
+        )
     return found
 
 
@@ -87,11 +89,10 @@ def of_task_term(
             v.repeat(sizes) for v in (evidence.sums(evidence.residuals**2), freedom, shrinkage)
         )
         from_prior = np.maximum(found.variances - found.from_noise, 0.0)
-        if isinstance(family, Linked) and family.drift and family.drift.variance:
-            # The further a level has reverted, the more of its doubt is the prior's.
-            reverted = np.minimum(drifting**2 / family.drift.variance, drifting)
-            from_prior, drifting = from_prior + reverted, drifting - reverted
-        yield Doubt(found.from_noise + drifting, from_prior, *by_row), found.unexplained
+        # The further a level has reverted, the more of its doubt is the prior's.
+        stationary = (family.drift and family.drift.variance) or np.inf
+        unobserved = from_prior + np.minimum(drifting**2 / stationary, drifting)
+        yield Doubt(found.from_noise + drifting, from_prior, *by_row, unobserved), found.unexplained
 
 
 def of_coefficients(predictor: Predictor, block: Block, A: Array) -> list[Doubt]:

@@ -53,19 +53,27 @@ class NormalEquations:
 
         It stops once every residual has fallen by the factor `tol`. `by_head` leaves out any ties.
         """
-        x, product = self._preconditioned(rhs), (not by_head and self.coupled) or self.product
-        if len(self.exact) == rhs.shape[1] and product is self.product:
-            return x
+        coupled = None if by_head else self.coupled
+        if len(self.exact) == rhs.shape[1] and not coupled:
+            return self._preconditioned(rhs)
+
+        def preconditioned(V: Array) -> Array:
+            if not coupled:
+                return self._preconditioned(V)
+            # Moving all classes together changes no probability, so the search leaves that out.
+            V = self._preconditioned(V - V.mean(axis=0))
+            return V - V.mean(axis=0)  # type: ignore[no-any-return]
 
         def times(V: Array) -> Array:
-            return product(V) + self.penalty[:, :, None] * V
+            return (coupled or self.product)(V) + self.penalty[:, :, None] * V
 
         def dots(U: Array, V: Array) -> Array:
             each = np.einsum("hjk,hjk->hk", U, V)[:, None]
-            return each if product is self.product else each.sum(axis=0, keepdims=True)  # type: ignore[no-any-return]
+            return each.sum(axis=0, keepdims=True) if coupled else each  # type: ignore[no-any-return]
 
+        x = preconditioned(rhs)
         residual = rhs - times(x)
-        direction = self._preconditioned(residual)
+        direction = preconditioned(residual)
         size = dots(residual, direction)
         goal = np.maximum(tol**2 * np.minimum(size, dots(rhs, x)), 1e-20)
         for _ in range(_MOST_STEPS):
@@ -74,7 +82,7 @@ class NormalEquations:
             image = times(direction)
             length = active * size / np.maximum(dots(direction, image), 1e-300)
             x, residual = x + length * direction, residual - length * image
-            scaled = self._preconditioned(residual)
+            scaled = preconditioned(residual)
             before, size = size, dots(residual, scaled)
             direction = scaled + active * size / np.maximum(before, 1e-300) * direction
         return x

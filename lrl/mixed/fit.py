@@ -15,7 +15,7 @@ from lrl.mixed.choice import Choice
 from lrl.mixed.chunks import Chunk
 from lrl.mixed.design import Design
 from lrl.mixed.effects import check_size
-from lrl.mixed.families import Counts, Family
+from lrl.mixed.families import Counts, Family, Linked
 from lrl.mixed.families.linked import Spread
 from lrl.mixed.model import Model
 from lrl.mixed.plan import Plan
@@ -137,7 +137,9 @@ def _carried_out(planned: Planned, keys: Sequence[str], sample: Design, source: 
 def _spread(family: Family, plan: Plan, noise: float) -> Spread:
     if isinstance(family, Counts):
         return plan.spread or Spread(excess=family.overdispersion)
-    return attrs.evolve(plan.spread or Spread(), dispersion=noise)
+    if isinstance(family, Linked):
+        return attrs.evolve(plan.spread or Spread(), dispersion=noise)
+    return Spread()
 
 
 def _solved(plan: Plan, passes: Passes, predictor: Predictor, source: Source) -> list[Block]:

@@ -55,12 +55,12 @@ class Scores:
 
     Attributes:
         variances: Those of the targets about the scores, if they have one unit, else the scores'.
-        borrowed: The part of a score's that comes from the prior.
+        lifts: Those of a linked family, or else 0.
     """
 
     values: Array
     variances: Array
-    borrowed: Array
+    lifts: Array
 
 
 @attrs.frozen(eq=False)
@@ -188,27 +188,29 @@ class Model:
         X, lookup = predictor.layout.rebased(query.X), Lookup(predictor, self.effects)
         scores = predictor.shared.scores(X, codes) + query.offsets
         scores += lookup.own_scores(predictor.layout.Z(X), times, query.keys, query.owners)
-        variances, borrowed = np.full((2, *scores.shape), np.nan)
+        variances, lifts = np.full_like(scores, np.nan), np.zeros_like(scores)
         if not spread:
-            return Scores(scores, variances, borrowed)
+            return Scores(scores, variances, lifts)
+        typical = scores - query.offsets + self.spread.offset
         for block, rows, starts in lookup.rows(query.keys, query.owners, times, evidence=True):
             if block.evidence:
                 heads = doubt.of_scores(predictor, block, X[rows], codes[rows], times[rows], starts)
-                for head, found in enumerate(heads):
-                    variances[rows, head] = self._variances(found)
-                    borrowed[rows, head] = self.noise * found.borrowed
+                variances[rows] = np.column_stack([self._variances(head) for head in heads])
+                if isinstance(family := predictor.family, Linked):
+                    parts = self.noise * heads[0].unobserved, self.noise * heads[0].own
+                    lifts[rows, 0] = family.lifts(typical[rows, 0], *parts)
         if self.forecasting:
             latest = self.effects.totals(query.keys)[query.owners, LATEST]
             horizons = self.forecasting.horizons(times, latest)
             variances += self.forecasting.variances(horizons)[:, None]
-        return Scores(scores, variances, borrowed)
+        return Scores(scores, variances, lifts)
 
     def decisions(self, query: Query, scores: Scores) -> Array:
         """Return a classifier's or a linked family's scores, averaged over their doubt."""
         family, is_known = self.predictor.family, self.effects.has(query.keys)[query.owners, None]
         if isinstance(family, Linked):
             shares = np.where(is_known, self.spread.known, self.spread.unknown)
-            return family.averaged(scores.values, shares * scores.borrowed)
+            return scores.values + shares * scores.lifts
         known = unknown = family.moderated(scores.values, scores.variances)
         if self.pooled is not None:
             unknown = self.predictor.layout.rebased(query.X) @ self.pooled.T

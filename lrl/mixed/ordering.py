@@ -26,7 +26,7 @@ def sorted_design(
     keys += 1e-7 * np.sin(design.times)
     if sets is not None:
         totals = np.bincount(sets, keys**2).astype(np.float32)
-        keys[np.lexsort([keys, sets, totals[sets]])] = np.arange(len(keys))
+        keys[np.lexsort((keys, sets, totals[sets]))] = np.arange(len(keys))
     order, X = order_within(keys, rows, starts), design.X
     if sets is not None:
         design.copies[order[1:]] = np.diff(sets[order]) != 0

@@ -22,10 +22,23 @@ Conditional = Callable[[Array, Array], Array]
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
 
 
-def rival_offsets(
+@attrs.frozen(eq=False)
+class Rivals:
+    """What a head must know of the others, so that its own solution is the softmax's.
+
+    Attributes:
+        offsets: rows × heads, to add to the tasks' own.
+        stiffness: What each row's curvature is multiplied by in a head's evidence.
+    """
+
+    offsets: Array | float = 0.0
+    stiffness: Array | float = 1.0
+
+
+def solve_jointly(
     tasks: Design, family: Classes, start: Array, solve: Conditional, tol: float, departures: Array
-) -> Array:
-    """Return what to add to each head's offsets so that its own solution is the softmax's.
+) -> Rivals:
+    """Return the rivals at the solution of all heads.
 
     `start` has the scores of groups that have not moved. `departures` is a first guess at how far
     they will, and is overwritten with the answer.
@@ -62,30 +75,30 @@ def rival_offsets(
         chances, toward = family.chances(start + point[0], sets), target(start + point[0]) - point
         pull = w * ((tasks.Y > 0) - chances) - point[1]
         gain, rest = by_group(toward[0], pull), by_group(step[0], pull)
-        # A group that has settled stays put, so that its answer does not depend on the others.
-        if not (is_moving := is_moving & (gain > tol * value)).any():
-            break
         a, b, c = bend(toward, toward), bend(toward, step), bend(step, step)
+        # A group that has settled stays put, so that its answer does not depend on the others.
+        if not (is_moving := is_moving & (gain > tol * value) & (a > 0)).any():
+            break
         is_plane = a * c - b * b > 1e-8 * a * c
         b, c, rest = b * is_plane, np.where(is_plane, c, 1.0), rest * is_plane
         lengths = np.array([c * gain - b * rest, a * rest - b * gain])
         lengths = (is_moving * lengths / np.maximum(a * c - b * b, 1e-300))[:, owners, None]
         step, value = descended(lengths[0] * toward + lengths[1] * step)
-    departures[:] = point[0]
-    return family.logits(start + departures, sets) - start - departures
+    departures[:], scores = point[0], start + point[0]
+    return Rivals(family.logits(scores, sets) - scores, family.stiffness(scores))
 
 
-def with_rivals(
+def rivals_by_solver(
     tasks: Design,
     family: Family,
     prior: Prior,
     shards: Sequence[Shard],
     tol: float,
     departures: Array | None = None,
-) -> Array:
-    """Return the tasks' offsets, with the rivals' among them if the heads are a softmax's."""
+) -> Rivals:
+    """Return those of tasks whose heads are these shards. Without a softmax there are none."""
     if not isinstance(family, Classes):
-        return tasks.offsets
+        return Rivals()
     objective, B = family.objective(prior.strength), prior.representation
 
     def solve(scores: Array, rivals: Array) -> Array:
@@ -101,4 +114,4 @@ def with_rivals(
 
     start = tasks.offsets + tasks.Z @ prior.mean.T
     departures = np.zeros_like(start) if departures is None else departures
-    return tasks.offsets + rival_offsets(tasks, family, start, solve, tol, departures)
+    return solve_jointly(tasks, family, start, solve, tol, departures)

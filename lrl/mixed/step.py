@@ -44,8 +44,8 @@ class Step:
         change, left = damped(solved[:, :, 0], at), solved[:, :, 1:]
         used = 1 - (signs * roots * left).sum(axis=2) / max(count, 1)
         used[:, exact] = 1 - penalty[:, exact] * np.einsum("hjj->hj", equations.inverse)
+        used *= at.family.free_share(len(gradient))
         dof = np.bincount(at.shared.blocks, used.sum(axis=0), len(at.shared.variances))
-        dof *= at.family.free_share(len(gradient))
         gain = float(np.vdot(change, gradient))
         return cls(change, gain, np.maximum(dof, 0.0), left, signs / roots)
 
@@ -72,5 +72,7 @@ def damped(change: Array, at: Estimate) -> Array:
     if at.family.quadratic:
         return change
     lengths = np.linalg.norm(change[:, at.layout.exact], axis=1)
-    length = lengths.max() if at.family.rivals else np.linalg.norm(lengths)
-    return np.clip(change / max(float(length) / 2, 1.0), -2, 2)
+    if at.family.rivals != "classes":
+        return np.clip(change / max(float(np.linalg.norm(lengths)) / 2, 1.0), -2, 2)
+    change = np.clip(change / max(float(lengths.max()) / 2, 1.0), -2, 2)
+    return change - change.mean(axis=0)  # type: ignore[no-any-return]

@@ -8,11 +8,11 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.core.batch import dots
 from lrl.core.compiled import vectorized
-from lrl.mixed.conditioning import Posterior, among_rivals
+from lrl.mixed.conditioning import Posterior, rivals_by_conditioning
 from lrl.mixed.design import Design
 from lrl.mixed.families import Family
 from lrl.mixed.priors import Prior
-from lrl.mixed.rivals import with_rivals
+from lrl.mixed.rivals import rivals_by_solver
 from lrl.training.shard import Shard
 
 _GAP = 1e-4
@@ -77,7 +77,8 @@ class Solves:
         self, tasks: Design, family: Family, prior: Prior, start: Array, smoothing: float
     ) -> tuple[Array, Array, float]:
         objective, B, primal = family.objective(prior.strength), prior.representation, 0.0
-        offsets = with_rivals(tasks, family, prior, self.shards, _GAP, self.departures)
+        rivals = rivals_by_solver(tasks, family, prior, self.shards, _GAP, self.departures)
+        offsets = tasks.offsets + rivals.offsets
         scores, slopes = start.copy(), np.empty_like(start)
         for head, shard in enumerate(self.shards):
             shard.batch = attrs.evolve(shard.batch, offsets=offsets[:, head])
@@ -100,7 +101,7 @@ class Solves:
         """Solve tasks whose rows are tied by a drift or in sets, of which no `DualSolver` knows."""
         heads = [Posterior.blank(mean, len(tasks), family) for mean in np.atleast_2d(prior.mean)]
         if family.rivals == "classes":
-            among_rivals(heads, tasks, family, prior, _GAP, self.departures)
+            rivals_by_conditioning(heads, tasks, family, prior, _GAP, self.departures)
             scores = start + self.departures
         else:
             found = [p.given(tasks, k, family, prior, 1e-2)[1] for k, p in enumerate(heads)]

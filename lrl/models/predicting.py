@@ -11,6 +11,7 @@ from lrl.core.errors import ComponentError, InputError
 from lrl.mixed.calibration import probabilities
 from lrl.mixed.families import Linked
 from lrl.mixed.model import Query, Scores
+from lrl.mixed.schema import Mask
 from lrl.models import missing
 from lrl.models.fitted import Fitted
 from lrl.models.targets import Labels
@@ -39,7 +40,7 @@ def numbers(fitted: Fitted, table: Table, owner: str, spread: bool) -> tuple[Arr
         means, variances = family.means(scores), family.variances(scores, variances, model.spread)
     _refuse_far(~np.isfinite(means) | (spread & ~np.isfinite(variances)))
     is_exposed = fitted.reader.exposures(table) > 0
-    return is_exposed * means, is_exposed * np.sqrt(variances)
+    return means * is_exposed, np.sqrt(variances) * is_exposed
 
 
 def check_level(interval: float) -> None:
@@ -95,7 +96,7 @@ def _predicted(fitted: Fitted, query: Query, spread: bool) -> Scores:
     return found
 
 
-def _refuse_far(far: Array) -> None:
+def _refuse_far(far: Mask) -> None:
     if far.any():
         row = far.nonzero()[0][0]
         raise InputError(f"Row {row} is too far from the training values to predict. Check it.")

@@ -51,8 +51,8 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         For counts and other positive targets they are skewed, and never negative.
         """
         predicting.check_level(interval)
-        found = self._predicted(predicting.numbers, X, True)
-        return predicting.ends(self._fitted, *found, interval)
+        means, deviations = self._predicted(predicting.numbers, X, True)
+        return predicting.ends(self._fitted, means, deviations, interval)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² over the rows that have a target."""

@@ -109,7 +109,7 @@ def curves(model: MetaEstimator) -> Figure:
             axes.set_title(facts.label(model.classes_[curve.head]), size="medium", **_PLAIN)
     for axes in panels[len(found) :]:
         axes.set_axis_off()
-    target = "Score" if hasattr(model, "classes_") else model.target_name_ or "Prediction"
+    target = (facts.score_name(model) or "").capitalize() or model.target_name_ or "Prediction"
     figure.supylabel(facts.label(target), size="medium", **_PLAIN)
     if found:
         names = ["Shared", *(facts.task_name(model, key) or "All rows" for key in found[0].own)]

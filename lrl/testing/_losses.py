@@ -10,12 +10,13 @@ from scipy.integrate import quad
 from scipy.optimize import minimize_scalar
 
 from lrl.core.compiled import vectorized
-from lrl.core.protocols import CvxpyLoss, LikelihoodLoss, Loss, SmoothLoss
+from lrl.core.protocols import CvxpyLoss, LikelihoodLoss, LinkedLoss, Loss, SmoothLoss
 from lrl.testing._require import require, require_close
 
 # Sixteenths land on the usual kinks, and the far points stand for the asymptotes.
 _PREDICTIONS = np.concatenate([np.arange(-64, 65) / 16, [-50.0, -12.3, 12.3, 50.0]])
 _NEAR = st.integers(-64, 64).map(lambda i: i / 16)
+_TARGETS = np.append(np.arange(-16, 17) / 8, [3.0, 7.0, 40.0])
 _FARTHEST_SLOPE = 1e3
 _H = 1e-6
 
@@ -27,7 +28,9 @@ def promises(loss: Loss) -> Iterator[Callable[[Any, st.DrawFn], None]]:
         yield lipschitz_bounds_the_slope
     if isinstance(loss, SmoothLoss):
         yield from (derivative_matches_value, curvature_matches_derivative)
-    if isinstance(loss, LikelihoodLoss):
+    if isinstance(loss, LinkedLoss):
+        yield from (value_is_half_a_deviance, variance_matches_derivative)
+    elif isinstance(loss, LikelihoodLoss):
         yield likelihood_is_normalized
     if isinstance(loss, CvxpyLoss):
         yield expression_matches_value
@@ -41,11 +44,16 @@ def capabilities_are_whole(loss: Loss, draw: st.DrawFn) -> None:
     """Half a capability would be ignored in silence."""
     if any(hasattr(loss, name) for name in ("derivative", "curvature", "dispersed")):
         require(isinstance(loss, SmoothLoss), "A smooth loss needs derivative and curvature.")
+    if hasattr(loss, "inverse_link"):
+        problem = "A loss with an inverse_link needs accepts, variance, derivative and curvature."
+        require(isinstance(loss, LinkedLoss), problem)
 
 
 def value_is_convex(loss: Loss, draw: st.DrawFn) -> None:
     y = _target(loss, draw)
-    require(np.diff(_secants(loss, y)).min() >= -1e-9, f"value(·, {y}) is not convex.")
+    secants = _secants(loss, y)
+    rises = np.diff(secants) + 1e-9 * np.maximum(np.abs(secants[1:]), 1)
+    require(rises.min() >= 0, f"value(·, {y}) is not convex.")
 
 
 def lipschitz_bounds_the_slope(loss: Loss, draw: st.DrawFn) -> None:
@@ -125,6 +133,24 @@ def likelihood_is_normalized(loss: LikelihoodLoss, draw: st.DrawFn) -> None:
     require_close(total(a), total(0.0), 1e-5, f"The total of exp(−value({a}, y)/{phi}) over y")
 
 
+def value_is_half_a_deviance(loss: LinkedLoss, draw: st.DrawFn) -> None:
+    """So it is least, and 0, where the mean equals the target."""
+    a = draw(_NEAR)
+    mean, larger = loss.inverse_link(np.array([a, a + 1 / 16])).tolist()
+    require(mean < larger, f"inverse_link does not rise at {a}.")
+    require(loss.accepts(np.array([mean]))[0], f"accepts refuses inverse_link({a}), a mean.")
+    for name in ("value", "derivative"):
+        require_close(getattr(loss, name)(a, mean), 0.0, 1e-9, f"{name}({a}, inverse_link({a}))")
+
+
+def variance_matches_derivative(loss: LinkedLoss, draw: st.DrawFn) -> None:
+    """A deviance's slope is (mean − y)·mean′/variance (Wedderburn, 1974)."""
+    a, y = draw(_NEAR), _target(loss, draw)
+    below, mean, above = loss.inverse_link(a + np.array([-_H, 0.0, _H]))
+    slope = (mean - y) * (above - below) / (2 * _H) / loss.variance(np.array([mean]))[0]
+    require_close(slope, loss.derivative(a, y), 1e-5, f"At {a, y}, (mean − y)·mean′/variance")
+
+
 def expression_matches_value(loss: CvxpyLoss, draw: st.DrawFn) -> None:
     import cvxpy
 
@@ -136,7 +162,11 @@ def expression_matches_value(loss: CvxpyLoss, draw: st.DrawFn) -> None:
 
 
 def _target(loss: Loss, draw: st.DrawFn) -> float:
-    return draw(st.sampled_from(loss.labels) if loss.labels else _NEAR.map(lambda y: y / 2))
+    if loss.labels or not callable(accepts := getattr(loss, "accepts", None)):
+        return draw(st.sampled_from(loss.labels) if loss.labels else _NEAR.map(lambda y: y / 2))
+    accepted = _TARGETS[accepts(_TARGETS)].tolist()
+    require(accepted, "accepts refuses every target from −2 to 2, and 3, 7 and 40.")
+    return float(draw(st.sampled_from(accepted)))
 
 
 def _slope(loss: Loss, y: float, draw: st.DrawFn) -> float:

@@ -94,7 +94,7 @@ def test_the_dual_residual_is_the_gradient_of_the_tasks_own_objective(loss):
     objective, values = marginal(loss), np.random.default_rng(1).normal(size=(2, N))
 
     def cost(curve):
-        return settled(objective, np.vstack([curve, values[1:]]), 1.0).heads[0].primal
+        return settled(objective, np.vstack([curve, values[1:]]), 1.0).primal
 
     expected = differences(cost, values[:1], 0.02)
     gradient, curvature = settled(objective, values, 1.0).derivatives(values, 1.0)

@@ -12,6 +12,9 @@ RELEASED = json.loads(Path(__file__).with_name("interface.json").read_text())
 
 def accepts(now, released):
     """Whether every call of the released parameters binds to those of today in the same way."""
+    # A parameter that every call had to give may gain a default.
+    required = {name for name, _, default in released if default is None}
+    now = [[name, kind, None if name in required else default] for name, kind, default in now]
     by_position = [each for each in released if each[1] != "KEYWORD_ONLY"]
     added = [each for each in now if each not in released]
     kept = now[: len(by_position)] == by_position and all(each in now for each in released)
@@ -37,6 +40,7 @@ def test_every_released_flag_keeps_its_default():
     ("changed", "compatible"),
     [
         (lambda a, b=1, c=2, *, d=3: 0, True),
+        (lambda a=0, b=1: 0, True),
         (lambda a, c=2, b=1: 0, False),
         (lambda a, b=2: 0, False),
         (lambda a, *, b=1: 0, False),

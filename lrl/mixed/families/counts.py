@@ -42,7 +42,7 @@ class Counts(Linked):
         counts = nbinom(sizes, sizes / (sizes + means))
         found = counts.ppf(share)
         middles = counts.cdf(found) - counts.pmf(found) / 2
-        return found + (middles < share) if share < 0.5 else found - (middles > share)  # type: ignore[no-any-return]
+        return np.asarray(found + (middles < share) if share < 0.5 else found - (middles > share))
 
 
 def _sizes(means: Array, variances: Array) -> Array:

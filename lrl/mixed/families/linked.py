@@ -11,27 +11,29 @@ from lrl.mixed.families.base import Family
 
 # No score is further from 0, which under a log link allows means from 10⁻⁴³ to 10⁴³.
 _REACH = 100.0
-# Beyond this variance of a score, a mean would rest on the far tail of a normal distribution.
-_MOST_AVERAGED = 4.0
+# Beyond this, a mean would rest on the far tail of a normal distribution.
+_MOST_LIFT = 2.0
 _H = 1e-3
 
 
 @attrs.frozen
 class Spread:
-    """What held-out rows showed of a linked family's predictions.
+    """The calibration of a linked family's predictions.
 
     Attributes:
-        known: How much of the prior's variance a known group's mean is averaged over. It is below
-            1 where groups are so sparse that the fitted intercept has already taken in that much.
+        known: The multiple of `Linked.lifts` that a known group gets. It is below 1 where groups are
+            so sparse that the fitted intercept has already taken in that much.
         unknown: Likewise, for a group that has no rows.
         dispersion: The multiple of the variance function that is a target's variance.
         excess: The variance of a further shock to each row's score.
+        offset: That of a typical row. `lifts` are taken there, so that no exposure changes them.
     """
 
     known: float = 0.0
     unknown: float = 0.0
     dispersion: float = 1.0
     excess: float = 0.0
+    offset: float = 0.0
 
 
 @attrs.frozen
@@ -46,7 +48,7 @@ class Linked(Family):
     def means(self, scores: Array) -> Array:
         return cast(LinkedLoss, self.loss).inverse_link(scores)
 
-    def link(self, means: Array) -> Array:
+    def link(self, means: Array | float) -> Array:
         """Return the scores that have these means, by bisection."""
         scores = np.zeros(np.shape(means))
         for step in _REACH / 2.0 ** np.arange(1, 54):
@@ -61,11 +63,18 @@ class Linked(Family):
         # Newton's method needs the true curvature, or it may swing about a far target for ever.
         return self._slopes(scores, y), super().curvature(scores, y, 0.0)
 
-    def averaged(self, scores: Array, variances: Array) -> Array:
-        """Return the scores whose means are about those over normal scores of these variances."""
+    def lifts(self, scores: Array, unobserved: Array, own: Array) -> Array:
+        """Return what to add to modes so that their means are about the posterior's.
+
+        The variances are those of a `Doubt`. The prior's part is normal. The part that the group's
+        own rows leave is skewed as the loss is, which for Poisson's cancels its effect.
+        """
         below, at, above = (self.means(scores + h) for h in (-_H, 0.0, _H))
         bend = (above - 2 * at + below) / np.maximum(_H * (above - below) / 2, 1e-300)
-        return scores + bend * np.minimum(np.nan_to_num(variances), _MOST_AVERAGED) / 2
+        less, more = (self.expansion(scores + h, at)[1] for h in (-_H, _H))
+        skew = np.log(more / less) / (2 * _H)
+        lifts = np.nan_to_num(bend * unobserved + (bend - skew) * own) / 2
+        return lifts.clip(-_MOST_LIFT, _MOST_LIFT)
 
     def variances(self, scores: Array, doubt: Array, spread: Spread) -> Array:
         """Return the targets' variances, where the scores have the variances `doubt`."""

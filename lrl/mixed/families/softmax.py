@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from lrl.core.arrays import Array, Indices
+from lrl.core.arrays import Array, Indices, Matrix
 from lrl.mixed.design import Design
 from lrl.mixed.families.base import Family
 from lrl.mixed.posterior import scaled_rows
@@ -34,7 +34,7 @@ class Softmax(Family):
         leads = 1.0 * (behind == 0)
         odds = np.exp(behind) * (1 - leads)
         rivals = (self._totals(odds, sets) - odds) + (self._totals(leads, sets) - leads)
-        return behind - np.log(np.maximum(rivals, 1e-300))
+        return behind - np.log(np.maximum(rivals, 1e-300))  # type: ignore[no-any-return]
 
     def chances(self, scores: Array, sets: Indices) -> Array:
         """Return the probability of each class or option."""
@@ -67,6 +67,13 @@ class Classes(Softmax):
     def free_share(self, heads: int) -> float:
         return 1 - 1 / heads
 
+    def stiffness(self, scores: Array) -> Array:
+        """Return K/(K − 1) for each row, where K counts only the classes that compete in it."""
+        chances = self.chances(scores, np.zeros(0, np.int64))
+        bends = np.maximum(chances * (1 - chances), 1e-100)
+        concentration = (bends**2).sum(axis=1) / bends.sum(axis=1) ** 2
+        return 1 / (1 - np.minimum(concentration, 0.5))  # type: ignore[no-any-return]
+
     def moderated(self, scores: Array, variances: Array) -> Array:
         """Shrink all of a row's scores alike, by the doubt about its likely classes."""
         chances = self.chances(scores, np.zeros(0, np.int64))
@@ -93,7 +100,7 @@ class Options(Softmax):
         return False
 
     def _totals(self, values: Array, sets: Indices) -> Array:
-        return np.bincount(sets, values[:, 0])[sets, None]
+        return np.bincount(sets, values[:, 0])[sets, None]  # type: ignore[return-value]
 
     def _largest(self, values: Array, sets: Indices) -> Array:
         largest = np.full(sets.max() + 1, -np.inf)
@@ -136,12 +143,12 @@ class Centring(Whitening):
     shares: Array
     sets: Indices
 
-    def _sums(self, weights: Array, M: Array) -> Array:
-        n = len(weights)
-        return (sparse.csc_array((weights, self.sets, np.arange(n + 1))) @ M)[self.sets]  # type: ignore[no-any-return]
+    def _sums(self, weights: Array, M: Matrix) -> Matrix:
+        summing: Matrix = sparse.csc_array((weights, self.sets, np.arange(len(weights) + 1)))
+        return (summing.tocsr() @ M)[self.sets]
 
-    def __matmul__(self, M: Array) -> Array:
+    def __matmul__(self, M: Matrix) -> Matrix:
         return scaled_rows(M - self._sums(self.shares, M), self.roots)
 
-    def transposed_times(self, U: Array) -> Array:
+    def transposed_times(self, U: Array) -> Matrix:
         return self.roots[:, None] * U - self.shares[:, None] * self._sums(self.roots, U)

@@ -48,12 +48,15 @@ class Marginal:
         self.family, self.smoothing = attrs.evolve(fixed.family, drift=None), fixed.smoothing
         self.solves: Solves | None = None
         self.primal = 0.0
+        if self.family.quadratic:
+            # Its expansion is the same about any point.
+            self._solve_tasks(np.zeros(self.design.Y.T.shape), np.zeros((0, len(self.design.Y))))
 
     def settle(self, values: Array, noise: float) -> None:
         """Solve for the levels and the tasks, and expand the loss about their solutions."""
         G = values[len(self.heads) :] / np.sqrt(noise)
         has_levels = self.heads[0].A.nnz > 0
-        if self.solves is None and (has_levels or self.family.quadratic):
+        if self.solves is None and has_levels:
             self._solve_tasks(values, G)
         for head, curve in zip(self.heads * has_levels, values, strict=False):
             head.solve_levels(curve, G)

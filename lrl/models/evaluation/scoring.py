@@ -50,7 +50,10 @@ class Metric:
         if not self.function:
             return self
         classes, perfect, metric = self.data.classes, self.data.y[query.rows], self
-        if classes is not None:
+        if classes is None:
+            # A deviance refuses a prediction of 0.
+            perfect = 0.9 * perfect + 0.1 * perfect.mean()
+        else:
             perfect = 0.9 * np.eye(len(classes))[self._codes(query)] + 0.1 / len(classes)
             try:
                 self._own(query, perfect)
@@ -118,7 +121,7 @@ class Metric:
             found = float(self.function(self.data.y[query.rows], values, **weighing))
         except (TypeError, ValueError) as error:
             raise InputError(
-                f"The metric failed: {error}. It must take the targets and the predicted {given}"
+                f"The metric failed: {str(error).rstrip('.')}. It must take the targets and the predicted {given}"
                 f"{', and sample_weight=,' * bool(weighing)} and return one number."
             ) from error
         if np.isnan(found):

@@ -105,9 +105,9 @@ class Trial:
         for support in self.split.supports.values():
             adapted = model.adapt(*self.labelled(support)) if len(support.rows) else model
             if self.data.classes is None and model._smooth:
-                found = adapted.predict(self.query, return_std=True)
-                ends = predicting.ends(adapted._fitted, *found, 0.9)
-                yield Predictions(found[0], np.column_stack(ends))
+                means, deviations = adapted.predict(self.query, return_std=True)
+                ends = predicting.ends(adapted._fitted, means, deviations, 0.9)
+                yield Predictions(means, np.column_stack(ends))
             else:
                 yield self._predicted(adapted, self.query, model._smooth, "the estimator")
 

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from lrl.core import archive
 from lrl.core.errors import InputError
 from lrl.core.representation import Representation
+from lrl.models.choice import MetaChoice
 from lrl.models.classifier import MetaClassifier
 from lrl.models.embedding import FewShotEmbedding
 from lrl.models.regressor import MetaRegressor
@@ -19,7 +20,9 @@ from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import recipe
 
 Model = MetaRegressor | MetaClassifier | FewShotEmbedding
-_CLASSES = {kind.__name__: kind for kind in (MetaRegressor, MetaClassifier, FewShotEmbedding)}
+_CLASSES = {
+    kind.__name__: kind for kind in (MetaRegressor, MetaClassifier, MetaChoice, FewShotEmbedding)
+}
 
 
 def save(
@@ -28,7 +31,7 @@ def save(
     """Write a fitted estimator or a representation to one file, atomically and without pickle.
 
     Args:
-        model: A `MetaRegressor`, `MetaClassifier`, `FewShotEmbedding` or `Representation`.
+        model: One of lrl's estimators, or a `Representation`.
         path: Where to write. A file that is there stays whole until the new one is.
         notes: JSON values of your own, which `load` gives back as `model.notes_`. By default
             the model's. A representation takes none.
@@ -83,7 +86,7 @@ def _arguments(model: Model) -> Header:
     if arguments.get("types"):
         # As pairs, since JSON would turn a column's position into text.
         arguments["types"] = list(arguments["types"].items())
-    for name in {"task", "factors", "varying"} & arguments.keys():
+    for name in {"task", "factors", "varying", "choice_set"} & arguments.keys():
         arguments[name] = _listed(arguments[name])
     if isinstance(arguments["random_state"], np.random.RandomState):
         arguments["random_state"] = None

@@ -53,7 +53,7 @@ def upgraded(
         "unknown_calibration": old["choice"]["calibration"],
         "rivals": None,
         "is_linked": False,
-        "spread": {"known": 0.0, "unknown": 0.0, "dispersion": 1.0, "excess": 0.0},
+        "spread": {"known": 0.0, "unknown": 0.0, "dispersion": 1.0, "excess": 0.0, "offset": 0.0},
         "drift": None,
         "forecasting": None,
         "rows": rows,

@@ -51,7 +51,7 @@ _WEIGHTING = ("unit", "mean", "are_counts")
 _EXACT = ("columns", "conditional", "marginal")
 _DRIFT = ("variance", "timescale", "smoothness", "rate", "start", "unit")
 _FORECASTING = ("end", "constant", "rate")
-_SPREAD = ("known", "unknown", "dispersion", "excess")
+_SPREAD = ("known", "unknown", "dispersion", "excess", "offset")
 _BOUNDS = ("upper", "lower", "probabilistic")
 
 
@@ -159,8 +159,9 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
         unknown_calibration=header["unknown_calibration"],
         pooled=numbers(arrays, "pooled", (reader.target.heads, d)) if "pooled" in arrays else None,
         forecasting=ahead and Forecasting(**_measured(ahead, _FORECASTING)),
-        spread=Spread(**_measured(header["spread"], _SPREAD, above=-1e-300)),
+        spread=Spread(**_measured(header["spread"], _SPREAD)),
     )
+    require(model.spread.dispersion > 0 and model.spread.excess >= 0, "spread")
     require(by_group is None or 0 < by_group < np.inf, "group_noise")
     require(not ahead or min(ahead["constant"], ahead["rate"]) >= 0, "forecasting")
     early = _early(header["early"], reader, arrays) if "early" in header else None
