@@ -15,7 +15,7 @@ from lrl.core.protocols import DualSolver, Loss
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Reporter, Status
 from lrl.core.task import Task, checked
-from lrl.training import certificate, optimizer
+from lrl.training import certifying, optimizer
 from lrl.training.census import affordable_rank, census
 from lrl.training.cluster import cluster, deal
 from lrl.training.passes import Local, Passes, threads
@@ -32,6 +32,7 @@ def optimize(
     solver: str | DualSolver | None = None,
     tol: float = 1e-3,
     rank: int | None = None,
+    start: Representation | None = None,
     mean: bool = False,
     mean_ridge: float = 1e-6,
     by_size: bool = False,
@@ -52,6 +53,8 @@ def optimize(
         solver: As in `solve`.
         tol: The gap between the certificate's bounds to reach, relative to the objective.
         rank: The most columns of F. Memory is then O(d·rank) beyond the data.
+        start: A representation to start from, such as the result for a nearby `lam`. The result
+            is no worse, to within `tol`, unless `start` has more columns than `rank`.
         mean: Also learn coefficients μ that all tasks share.
         mean_ridge: γ in the penalty γ/2·‖μ‖².
         by_size: Use λₜ = lam/mₜ, and weigh each task by its mₜ rows.
@@ -64,18 +67,23 @@ def optimize(
     tol, max_passes = positive(tol, "tol"), whole(max_passes, "max_passes")
     rank = None if rank is None else whole(rank, "rank")
     check_progress(progress)
-    with _stored(tasks, None, objective.loss, by_size, n_jobs, client) as passes:
+    if start is not None and not isinstance(start, Representation):
+        raise InputError(f"start is a {type(start).__name__}. Pass a result's .representation.")
+    d = None if start is None else width(start)
+    if start is not None and start.mean is not None and not mean:
+        raise InputError("start has a mean. Pass mean=True to learn one, or start.with_mean(None).")
+    with _stored(tasks, d, objective.loss, by_size, n_jobs, client) as passes:
         count = census(passes)
-        start = Representation.identity(count.d).with_mean(np.zeros(count.d) if mean else None)
         optimum = optimizer.optimize(
             passes,
             count,
             objective,
-            start,
+            _with_mean(start or Representation.identity(count.d), mean),
             tol=tol,
             rank=affordable_rank(rank, count.d),
             max_passes=max_passes,
             progress=progress,
+            warm=start is not None,
         )
     if optimum.status not in (Status.CONVERGED, Status.RANK_LIMIT):
         message = f"The gap is {optimum.certificate.gap:.2g}, above tol. {optimum.status.value}"
@@ -103,15 +111,20 @@ def certify(
     `tol`. `mean` says whether the optimum may have a mean; by default, if `representation` has.
     """
     objective, tol = objective_of(loss, solver, lam, mean_ridge, mean), positive(tol, "tol")
-    d = width(representation)
-    if mean and representation.mean is None:
-        representation = representation.with_mean(np.zeros(d))
+    d, representation = width(representation), _with_mean(representation, mean)
     if mean is False and representation.mean is not None:
         raise InputError("The representation has a mean. Leave mean= out, or use .with_mean(None).")
     with _stored(tasks, d, objective.loss, by_size, n_jobs, client) as passes:
-        bounds, short = certificate.certify(passes, census(passes), objective, representation, tol)
+        bounds, short = certifying.certify(passes, census(passes), objective, representation, tol)
     warn_short(short if bounds.gap > tol else 0)
     return bounds
+
+
+def _with_mean(representation: Representation, mean: bool | None) -> Representation:
+    """Return `representation`, with a mean of 0 if one is asked for and it has none."""
+    if mean and representation.mean is None:
+        return representation.with_mean(np.zeros(representation.d))
+    return representation
 
 
 def _shards(tasks: Iterable[Any], d: int | None, loss: Loss, by_size: bool) -> list[Shard]:

@@ -1,27 +1,27 @@
 """Compiles a loss's plain Python methods, so that any loss runs in the same cached kernels.
 
-A kernel that takes a jitted function never hits numba's disk cache. So each method becomes a C
-function, and a kernel gets one integer: the address of a table that holds the functions'
-addresses and, after them, the loss's parameters, which the methods receive as `self`.
+Each method becomes a C function, and a kernel gets one integer: the address of the loss's table,
+which lrl/core/kernels.py describes.
 """
 
-import functools
 import inspect
-import math
 import os
+import re
 import threading
-from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core.ccallback import CFunc
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
-from numba.extending import register_jitable
+from numba.extending import overload
 
 from lrl.core.arrays import Array
+from lrl.core.caching import keep_on_disk
 from lrl.core.errors import ComponentError, InputError
-from lrl.core.kernels import METHODS, cached, evaluate
+from lrl.core.functions import dependencies, jittable
+from lrl.core.kernels import METHODS, evaluate
 from lrl.core.protocols import Loss
 
 
@@ -34,23 +34,29 @@ def hold_across_forks(lock: threading.Lock) -> None:
 
 _LOCK = threading.Lock()
 hold_across_forks(_LOCK)
+# Each parameter's name, NumPy type and value
 Parameters = tuple[tuple[str, str, Any], ...]
+# Kernels hold bare addresses, so neither a table nor a C function is ever dropped.
+_TABLES: dict[tuple[str, Parameters], Any] = {}
+_FUNCTIONS: dict[tuple[str, str, np.dtype[Any]], Any] = {}
 
 
 def address(loss: Loss) -> int:
     """Return the handle by which kernels call `loss`. It is valid until the process ends."""
-    methods = tuple(_function(loss, name) for name in METHODS)
-    functions = tuple(filter(None, methods))
+    methods = [_function(loss, name) for name in METHODS]
+    reads = dependencies(*methods)
     # A float that was typed as 2 must not get integer arithmetic, in which 2**-1 is 0.
     declared = {field.name: field.type for field in getattr(loss, "__attrs_attrs__", ())}
     parameters: Parameters = tuple(
         (name, "i8" if declared.get(name) in (int, "int") else "f8", value)
-        for name in _names(functions)
+        for name in reads.names
         if isinstance(value := getattr(loss, name, None), Real)
     )
-    constants = repr([scope.get(name) for scope, name in _constants(functions)])
+    key = reads.fingerprint, parameters
     with _LOCK:
-        return int(_table(methods, parameters, constants).ctypes.data)
+        if key not in _TABLES:
+            _TABLES[key] = _table(loss, methods, parameters)
+        return int(_TABLES[key].ctypes.data)
 
 
 def _function(loss: Loss, name: str) -> Any:
@@ -63,72 +69,89 @@ def _function(loss: Loss, name: str) -> Any:
     return method and method.__func__
 
 
-@functools.cache
-def _names(functions: tuple[Any, ...]) -> list[str]:
-    """Return every name that the methods mention; the attributes they read are among them."""
-    return sorted({name for function in functions for name in function.__code__.co_names})
-
-
-@functools.cache
-def _constants(functions: tuple[Any, ...]) -> list[tuple[dict[str, Any], str]]:
-    """Return where the methods read module-level values, which numba freezes into their code."""
-    return [
-        (function.__globals__, name)
-        for function in functions
-        for name, value in inspect.getclosurevars(function).globals.items()
-        if not (inspect.ismodule(value) or callable(value))
-    ]
-
-
-@functools.cache
-def _table(methods: tuple[Any, ...], parameters: Parameters, constants: str) -> Any:
+def _table(loss: Loss, methods: list[Any], parameters: Parameters) -> Any:
+    if numba.config.DISABLE_JIT:
+        raise ComponentError(
+            "NUMBA_DISABLE_JIT is set, but lrl's solvers can only call a compiled loss. Unset it. "
+            "To debug a loss, call its methods yourself: they are plain Python."
+        )
     # A record may not be empty.
     parameters = parameters or (("_", "f8", 0.0),)
     layout = np.dtype([(name, kind) for name, kind, _ in parameters], align=True)
     record = np.array([tuple(value for _, _, value in parameters)], dtype=layout)
-    addresses = [
-        0 if method is None else _compile(name, method, layout, constants).address
-        for name, method in zip(METHODS, methods, strict=True)
-    ]
+    addresses = []
+    for name, method in zip(METHODS, methods, strict=True):
+        try:
+            addresses.append(0 if method is None else _compile(name, method, layout).address)
+        except (NumbaError, UnsupportedBytecodeError, KeyError, TypeError) as error:
+            message = f"{method.__qualname__} cannot be compiled. {_explain(error, loss, name)}"
+            # numba's own report runs to dozens of lines. It stays in __context__.
+            raise ComponentError(f"The loss method {message}") from None
     return np.concatenate([np.array(addresses, dtype=np.uint64), record.view(np.uint64)])
 
 
-@functools.cache
-def _compile(name: str, method: Any, layout: np.dtype[Any], constants: str) -> Any:
-    """Compile one method. `constants` only tells apart the versions that are remembered."""
-    arity, results = METHODS[name]
-    result = numba.float64 if results == 1 else numba.types.UniTuple(numba.float64, results)
-    signature = result(numba.from_dtype(layout), *[numba.float64] * arity)
-    build = functools.partial(numba.cfunc, signature, error_model="numpy")
-    try:
-        self_contained = _admit_helpers(method, set())
-        return cached(build, method) if self_contained else build()(method)
-    except (NumbaError, UnsupportedBytecodeError, KeyError, TypeError) as error:
-        raise ComponentError(
-            f"The loss method {method.__qualname__} cannot be compiled. Write it as scalar Python "
-            "that uses only math, numeric attributes of self and plain functions, and no other "
-            f"method of the loss. numba said: {error}"
-        ) from error
+def _compile(name: str, method: Any, layout: np.dtype[Any]) -> Any:
+    """Return one method as a C function, whose `self` is a record of this layout."""
+    fingerprint = dependencies(method).fingerprint
+    key = name, fingerprint, layout
+    if key not in _FUNCTIONS:
+        arity, results = METHODS[name]
+        result = numba.float64 if results == 1 else numba.types.UniTuple(numba.float64, results)
+        signature = (numba.from_dtype(layout), *[numba.float64] * arity), result
+        # This is `numba.cfunc` in steps, so that the cache can be set before it compiles.
+        function = CFunc(
+            jittable(method, fingerprint[:16]), signature, {}, {"error_model": "numpy"}
+        )
+        keep_on_disk(function, method, fingerprint)
+        function.compile()
+        _FUNCTIONS[key] = function
+    return _FUNCTIONS[key]
 
 
-def _admit_helpers(function: Callable[..., Any], seen: set[Any]) -> bool:
-    """Let numba compile the plain functions that `function` calls.
+def _explain(error: Exception, loss: Loss, name: str) -> str:
+    """Return the cause and the remedy of a failure to compile the method `name`."""
+    if isinstance(error, KeyError):
+        # The record that stands for `self` lacks this field.
+        field = str(error.args[0])
+        if not hasattr(loss, field):
+            return f"It reads self.{field}, which the loss does not have. Define it as a number."
+        if callable(getattr(loss, field)):
+            return (
+                f"It calls self.{field}, but compiled code sees only the numbers in self. Move the "
+                "shared code to a plain function outside the class, which may take self."
+            )
+        return (
+            f"It reads self.{field}, a {type(getattr(loss, field)).__name__}, but compiled code "
+            "sees only the numbers in self. Give each number an attribute of its own."
+        )
+    report = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    if returned := re.search(r"No conversion from (.*) to .* for '\$\d*return_value", report):
+        wanted = "a float" if METHODS[name][1] == 1 else "a pair of floats"
+        hint = " For np.where, write `x if condition else z`." * ("0d" in returned[1])
+        return f"It returns {returned[1]}. Return {wanted} on every path.{hint}"
+    if call := re.search(r">>> (.*)", report):
+        cause = f"numba has no {call[1]}"
+    else:
+        lines = (line.strip() for line in report.splitlines() if "mode pipeline" not in line)
+        cause = f"numba said: {next(filter(None, lines), '').rstrip('.:')}"
+    return (
+        f"{cause}. Write scalar Python that uses only math, NumPy's ufuncs, the numbers in self "
+        "and plain functions."
+    )
 
-    Return whether the code depends on nothing but the text of its own file, which is all that the
-    disk cache watches. A constant may come from anywhere, such as the command line.
-    """
-    scope, contained = inspect.getclosurevars(function), True
-    for used in [*scope.globals.values(), *scope.nonlocals.values()]:
-        if not inspect.isfunction(used):
-            contained &= used is math or used is np
-        elif used not in seen:
-            seen.add(used)
-            _admit(used)
-            contained &= _admit_helpers(used, seen) and used.__globals__ is function.__globals__
-    return contained
+
+def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
+    """Give numba `np.clip` of a number. Its own takes only arrays."""
+    if not isinstance(a, numba.types.Number):
+        return None
+    if isinstance(a_min, numba.types.NoneType):
+        return lambda a, a_min, a_max: np.minimum(a, a_max)
+    if isinstance(a_max, numba.types.NoneType):
+        return lambda a, a_min, a_max: np.maximum(a, a_min)
+    return lambda a, a_min, a_max: np.minimum(np.maximum(a, a_min), a_max)
 
 
-_admit = functools.cache(register_jitable(error_model="numpy"))
+overload(np.clip, strict=False)(_clip)
 
 
 def vectorized(loss: Loss, method: str, x: Any, y: Any) -> Array:

@@ -2,9 +2,26 @@
 
 A batch's features come in two blocks, a dense Z and a sparse S, with K = ZZᵀ + SSᵀ. `S` is a
 tuple of CSR's three arrays and a scratch vector of length d, which is zero between uses.
+
+A kernel takes its loss as an integer, so it is compiled and cached once for all losses. (One that
+took a jitted function would be compiled again in every process.) The integer is the address of a
+table of 8-byte words, which `compiled.address` builds and never frees:
+
+    words 0 to 5   the address of each method's C function, in the order of METHODS
+    words 6 on     the loss's numeric attributes, as a NumPy record of float64 and int64
+
+Each C function takes a pointer to that record, which is its `self`, and then its floats. So
+`value(loss, (a, y))` in a kernel is what C would write as
+
+    ((double (*)(void *, double, double)) loss[0])(loss + 6, a, y)
+
+Nothing is checked at run time. A method that the loss lacks has the address 0, and calling it
+kills the process, so callers check first, as a solver does through its `needs`.
+
+To add a method, append it to METHODS, and name it in the line that follows `_method` and in
+`evaluate`.
 """
 
-import functools
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +33,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from lrl.core.arrays import Array, Indices
+from lrl.core.caching import keep_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Sparse: TypeAlias = tuple[Indices, Indices, Array, Array]
@@ -37,29 +55,23 @@ METHODS = {
     "derivative": (2, 1),
     "curvature": (2, 1),
 }
-_EDITION = zlib.crc32(Path(__file__).read_bytes())
-
-
-def cached(build: Callable[..., Any], function: Callable[..., Any]) -> Any:
-    """Compile with numba's disk cache, which raises where it has no file or no folder to use."""
-    try:
-        return build(cache=True)(function)
-    except RuntimeError:
-        return build()(function)
+# Kernels in other files compile these into themselves, so their code goes stale with this file.
+_EDITION = str(zlib.crc32(Path(__file__).read_bytes()))
 
 
 def kernel(function: Function, *, allocates: bool = True) -> Function:
     """Compile `function` on first use. It releases the GIL, and sums may be reordered."""
-    # numba's cache overlooks a change to a callee in another file; a new name does not.
-    function.__qualname__ += f"_{_EDITION:x}"
-    build = functools.partial(
-        numba.njit,
+    compiled = numba.njit(
+        function,
         nogil=True,
         error_model="numpy",
         fastmath={"reassoc", "contract"},
+        # This private option turns off numba's runtime, which allocates and counts references.
+        # Should numba drop it, leave it out: only speed depends on it.
         _nrt=allocates,
     )
-    return cast(Function, cached(build, function))
+    keep_on_disk(compiled, function, _EDITION)
+    return cast(Function, compiled)
 
 
 def tight(function: Function) -> Function:
@@ -76,6 +88,7 @@ def _method(name: str) -> Any:
     result = numba.float64 if results == 1 else numba.types.UniTuple(numba.float64, results)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        """Emit the LLVM code that loads the method's address and calls it."""
         word, pointer = ir.IntType(64), ir.IntType(8).as_pointer()
         kind = ir.FunctionType(
             context.get_value_type(result), [pointer, *[ir.DoubleType()] * arity]
@@ -87,6 +100,7 @@ def _method(name: str) -> Any:
         return builder.call(builder.inttoptr(target, kind.as_pointer()), [parameters, *floats])
 
     def call(context: Any, loss: Any, floats: Any) -> Any:
+        """Give numba the call's signature, and its generator."""
         return result(numba.int64, numba.types.UniTuple(numba.float64, arity)), generate
 
     return intrinsic(call)

@@ -11,10 +11,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import attrs
 import numpy as np
 import scipy.linalg
-import scipy.optimize
 
 from lrl.core.arrays import DENSE_LIMIT, Array, dense, stack
 from lrl.core.compiled import vectorized
@@ -146,59 +144,3 @@ def best_of(first: Certificate, second: Certificate) -> Certificate:
     lower = max(first, second, key=lambda certificate: certificate.lower)
     upper = min(first.upper, second.upper)
     return Certificate(upper, min(lower.lower, upper), lower.probabilistic)
-
-
-def certify(
-    passes: Passes, count: Census, objective: Objective, at: Representation, tol: float
-) -> tuple[Certificate, int]:
-    """Return the certificate of `at`, and the number of tasks on which the solver stopped short."""
-    _, short = passes.sum(solve_all, objective, at, 1e-3 * tol, 0.0)
-    best = bounds(passes, count, objective, at, tol)
-    first = first_smoothing(passes, objective, best.upper)
-    # Any duals give a lower bound, so look for better ones. `upper` stays that of `at`.
-    levels = [first / 10**k for k in range(5)] if first else [] if at.mean is None else [0.0]
-    source = at
-    for smoothing in levels:
-        if best.gap <= tol:
-            break
-        if at.mean is None:
-            passes.sum(solve_all, objective, at, 1e-3 * tol, smoothing)
-        else:
-            source = _recentred(passes, count, objective, source, smoothing, tol * abs(best.upper))
-        found = bounds(passes, count, objective, source, tol)
-        best = best_of(best, attrs.evolve(found, upper=best.upper))
-    return best, short
-
-
-def _recentred(
-    passes: Passes,
-    count: Census,
-    objective: Objective,
-    at: Representation,
-    smoothing: float,
-    slack: float,
-) -> Representation:
-    """Return `at` with the best mean for its B, and leave the shards with the duals there.
-
-    The bound loses ‖∇μ‖²/(2γ), and γ is small, so the duals of any other mean are of no use.
-    """
-    start, ridge = np.asarray(at.mean), objective.mean_ridge
-
-    def objective_at(flat: Array) -> tuple[float, Array]:
-        mean = flat.reshape(start.shape)
-        value, pull = passes.sum(_mean_terms, objective, at.with_mean(mean), smoothing)
-        gradient = ridge * mean - pull / count.weight
-        return value / count.weight + ridge / 2 * float(flat @ flat), gradient.ravel()
-
-    options: Any = {"gtol": math.sqrt(ridge * slack / (4 * start.size)), "ftol": 0.0, "maxfun": 100}
-    found = scipy.optimize.minimize(
-        objective_at, start.ravel(), jac=True, method="L-BFGS-B", options=options
-    )
-    objective_at(found.x)
-    return at.with_mean(found.x.reshape(start.shape))
-
-
-def _mean_terms(
-    shard: Shard, objective: Objective, at: Representation, smoothing: float
-) -> tuple[float, Array]:
-    return solve_all(shard, objective, at, 1e-12, smoothing)[0], shard.mean_pull(at.mean)

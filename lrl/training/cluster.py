@@ -24,7 +24,7 @@ class Cluster:
     """Partitions of shards as Dask futures.
 
     Dask rebuilds a lost partition from its loader. Its slopes then start cold, which costs time
-    and nothing else.
+    and nothing else. One that a worker spills to disk keeps them.
     """
 
     client: Any
@@ -73,7 +73,9 @@ class Cluster:
         for at, partition in zip(places, partitions, strict=True):
             home = min(holders.get(partition.key, ()), default=None)
             with _large_graphs():
-                job = self.client.submit(work, partition, key=_key("pass"), workers=home)
+                job = self.client.submit(
+                    _Pass(work, partition.key), partition, key=_key("pass"), workers=home
+                )
             yield at, (home, job)
 
 
@@ -117,6 +119,35 @@ class _Load:
 
     def __call__(self) -> Local:
         return _Partition(self.loader())
+
+
+@attrs.frozen(eq=False)
+class _Pass:
+    """Work on a partition, after which the worker stores the partition anew under its key.
+
+    A pass changes its partition, but Dask takes data to be constant. If the partition was spilled
+    before or during the pass, the worker would go back to the copy on disk, and its old slopes.
+    Returning a new partition instead would have the scheduler keep the arguments of every pass,
+    and replay them all when a worker dies.
+    """
+
+    work: Callable[[Local], Any]
+    key: str
+
+    def __call__(self, partition: Local) -> Any:
+        from distributed import get_worker
+        from distributed.utils import sync
+
+        result, worker = self.work(partition), get_worker()
+
+        async def store() -> None:
+            # The run may have been cancelled meanwhile, and its partitions released.
+            if self.key in worker.data:
+                worker.data[self.key] = partition
+
+        # Only the worker's event loop may touch its data.
+        sync(worker.loop, store)
+        return result
 
 
 class _Partition(Local):

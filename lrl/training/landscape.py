@@ -1,9 +1,7 @@
 """The objective as a function of a factor A, with B = AAᵀ/‖A‖², and of the mean."""
 
-from functools import cached_property
 from typing import Any
 
-import attrs
 import numpy as np
 from scipy.optimize import minimize_scalar
 
@@ -15,53 +13,13 @@ from lrl.training.census import Census
 from lrl.training.certificate import solve_all, times_S
 from lrl.training.curvature import Curvature
 from lrl.training.passes import Passes
+from lrl.training.point import Point
 from lrl.training.shard import Objective, Shard
 
-
-@attrs.frozen(eq=False)
-class Point:
-    """The smoothed objective at (A, mean), and what its gradient says of the distance left.
-
-    Attributes:
-        scale: The size of `value`, which a loss may make zero or negative.
-        gain: s = tr(SB). At the optimum it is λ_max(S).
-        error: How far `value` may be above the truth, from the tasks' duality gaps.
-        gradient: In A and then in the mean, as one vector.
-        estimate: The certificate's relative gap, but for smoothing. For a large d it is too low.
-        inside: The part of that gap that lies within the factor's own directions.
-        blur: Roughly what smoothing adds to the gap.
-        short: The number of tasks on which the solver stopped short.
-    """
-
-    A: Array
-    representation: Representation
-    value: float
-    scale: float
-    gain: float
-    error: float
-    gradient: Array
-    curvature: Curvature
-    estimate: float
-    inside: float
-    blur: float
-    short: int
-
-    @property
-    def mean(self) -> Array | None:
-        return self.representation.mean
-
-    def precondition(self, v: Array) -> Array:
-        """Multiply by a rough inverse of the Hessian, keeping clear of A's idle own direction."""
-        A, size = self.A, np.vdot(self.A, self.A)
-        V = v[: A.size].reshape(A.shape)
-        V = self.curvature.solve_factor(V - np.vdot(A, V) / size * A)
-        means = self.curvature.solve_mean(v[A.size :].reshape(-1, len(A)))
-        return np.append(size * V - np.vdot(A, V) * A, means)
-
-    @cached_property
-    def decrement(self) -> float:
-        """Roughly the share of `value` that moving to a stationary point would save."""
-        return float(self.gradient @ self.precondition(self.gradient)) / self.scale
+# Dropping columns pays in a factor of this many or more.
+_PRUNABLE = 16
+# A direction is dying if S's value there is below this share of the gain.
+_DYING = 0.6
 
 
 class Landscape:
@@ -70,7 +28,7 @@ class Landscape:
     def __init__(self, passes: Passes, count: Census, objective: Objective, columns: int) -> None:
         self.passes, self.count, self.objective, self.columns = passes, count, objective, columns
         self.smoothing, self.accuracy, self.evaluations = 0.0, 1e-4, 0
-        self.may_prune = True
+        self.may_prune, self.last_blur = True, np.inf
         self.rng = np.random.default_rng(0)
         # S and Σ are formed where they are small, or no larger than a few factors.
         self.square = count.d <= min(max(128, 4 * columns), DENSE_LIMIT)
@@ -81,22 +39,38 @@ class Landscape:
         inverses = 1 / (np.maximum(values, 0) + 1e-8 * (values.max() or 1.0))
         self.precision = inverses if vectors is None else vectors * inverses @ vectors.T
 
-    def first_factor(self, start: Representation) -> tuple[Array, float]:
-        """Return a factor to start from, with no dead column, and the objective at `start`."""
+    def solve(self, start: Representation) -> float:
+        """Solve all tasks at `start`, with no smoothing, and return their mean objective."""
         total, _ = self.passes.sum(solve_all, self.objective, start, self.accuracy, 0.0)
         self.evaluations += 1
-        return self._widened(start.F), total / self.count.weight
+        return total / self.count.weight
 
-    def _widened(self, F: Array) -> Array:
-        """Return a factor near F, or near S if F is empty, in which every column has weight."""
-        values, vectors = self._leading(self.columns, F)
-        if F.shape[1]:
-            weights = np.linalg.norm(F.T @ vectors, axis=0)
-            A = F @ (F.T @ vectors) / np.maximum(weights, 1e-8)
-            A += 0.03 / np.sqrt(self.columns) * vectors
-        else:
-            A = vectors * (np.maximum(values, 0) / max(values[0], 1e-300) + 0.03)
-        return A / np.linalg.norm(A)  # type: ignore[no-any-return]
+    def first_point(self, start: Representation) -> Point:
+        """Return the point to descend from, once the tasks are solved at `start`."""
+        if start.F.shape[1]:
+            return self.at(self._widened(start), start.mean)
+        values, vectors = self._leading(self.columns, start.F)
+        weights = np.maximum(values, 0) / max(values[0], 1e-300) + 0.03
+        A = vectors * weights / np.linalg.norm(weights)
+        # A thin pass is cheap, so where a few directions stand out, see whether they are enough.
+        drops = (weights[:-1] / weights[1:])[: self.columns // 3]
+        if self.square and self.columns >= _PRUNABLE and drops.max() > 3:
+            k = int(drops.argmax()) + 1
+            thin, rest = self.at(A[:, :k] / np.linalg.norm(A[:, :k]), start.mean), vectors[:, k:]
+            if np.linalg.eigvalsh(rest.T @ np.asarray(thin.S) @ rest)[-1] < _DYING * thin.gain:
+                return thin
+        return self.at(A, start.mean)
+
+    def _widened(self, B: Representation) -> Array:
+        """Return a factor near B, in which S's leading directions keep every column alive."""
+        values, leading = self._leading(self.columns, B.F)
+        gain = max(values @ (B.c + np.sum((B.F.T @ leading) ** 2, axis=0)), 1e-300)
+        # A light column grows slowly, so one on which S exceeds the gain starts with more weight.
+        wanted = np.clip(np.sqrt(np.maximum(values, 0) / gain) - 1, 1e-3, 1)
+        floor = np.sqrt(B.c + wanted / self.columns) * leading
+        vectors, roots, _ = np.linalg.svd(np.hstack([B.F, floor]), full_matrices=False)
+        A: Array = (vectors * roots)[:, : self.columns]
+        return A / float(np.linalg.norm(A))
 
     def at(self, A: Array, mean: Array | None) -> Point:
         """Solve all tasks at (A, mean)."""
@@ -126,7 +100,7 @@ class Landscape:
         # Where the mean explains nearly all, the gain is near 0, and B must not take huge steps.
         curvature = Curvature.of(M, held, S, max(gain, scale / 20), lam, ridge)
         shares = gap / scale, inside / scale, self.smoothing * kinks / scale
-        point = Point(A, at, value, scale, gain, error, gradient, curvature, *shares, short)
+        point = Point(A, at, value, scale, gain, error, gradient, curvature, *shares, S, short)
         self.refine(point.decrement)
         return point
 
@@ -148,12 +122,24 @@ class Landscape:
         self.accuracy = max(self.accuracy / 100, 1e-15)
         return self.at(point.A, point.mean)
 
+    def move_anchor(self, point: Point) -> Point:
+        """Return `point` with the smoothing pulling towards its slopes, which shrinks the blur.
+
+        This is the proximal point method on the duals, and converges at any fixed smoothing. Less
+        smoothing takes fewer moves, but makes the tasks harder for the solver.
+        """
+        self.passes.sum(Shard.move_anchor)
+        if point.blur > self.last_blur / 2 and not point.short:
+            self.smoothing /= 3
+        self.last_blur = point.blur
+        return self.at(point.A, point.mean)
+
     def prune(self, point: Point) -> Point | None:
         """Return a lower point without the columns that are dying, if most of them are.
 
         A pass costs in proportion to the columns, and the optimum often needs few.
         """
-        if not self.may_prune or point.A.shape[1] < 16:
+        if not self.may_prune or point.A.shape[1] < _PRUNABLE:
             return None
         R = point.curvature.R
         M, pull = (
@@ -163,7 +149,8 @@ class Landscape:
         weights = np.einsum("jk,jk->k", M, M)
         # A column's gradient along itself is 2(s − sₖ)·weight, where sₖ is S's value there.
         shortfall = np.einsum("jk,jk->k", M, pull) * np.linalg.norm(point.A) / 2
-        alive = (shortfall < 0.4 * point.gain * weights) | (weights * len(weights) > 1)
+        alive = shortfall < (1 - _DYING) * point.gain * weights
+        alive |= weights * len(weights) > 1
         if not 0 < 3 * alive.sum() <= len(alive):
             return None
         self.may_prune = False
@@ -177,7 +164,7 @@ class Landscape:
         """
         if point.A.shape[1] < self.columns:
             # Pruning took too much.
-            return self.at(self._widened(point.representation.F), point.mean)
+            return self.at(self._widened(point.representation), point.mean)
         vectors, roots, _ = np.linalg.svd(point.representation.F, full_matrices=False)
         leading = self._leading(min(4, self.count.d), vectors[:, :0], rounds=6)[1][:, 0]
         for share in (0.1, 0.01) if roots[-1] ** 2 < 0.01 / len(roots) else ():
@@ -261,9 +248,10 @@ def _sums(
 def _looseness(shard: Shard, objective: Objective) -> Array:
     """Return each row's duality gap under the true loss, per unit of smoothing.
 
-    Smoothing leaves a row at a kink s·|b| away from it, where the loss's slope is the end of the
-    domain rather than b.
+    Smoothing leaves a row at a kink s·|b − b̄| away from it, where the loss's slope is the end of
+    the domain rather than b.
     """
     b = shard.slopes
-    end = vectorized(objective.loss, "domain", 1e6 * b, shard.batch.y)
-    return np.where(end == 1e6 * b, b * b, b * (end - b))
+    pull = b if shard.anchor is None else b - shard.anchor
+    end = vectorized(objective.loss, "domain", np.copysign(np.inf, pull), shard.batch.y)
+    return pull * np.where(np.isinf(end), pull, end - b)

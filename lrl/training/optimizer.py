@@ -9,10 +9,11 @@ from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Progress, Reporter, Status
 from lrl.training.census import Census
 from lrl.training.certificate import best_of, bounds, first_smoothing
-from lrl.training.landscape import Landscape, Point
+from lrl.training.landscape import Landscape
 from lrl.training.lbfgs import Memory
 from lrl.training.passes import Passes
-from lrl.training.shard import Objective
+from lrl.training.point import Point
+from lrl.training.shard import Objective, Shard
 
 
 def optimize(
@@ -26,21 +27,33 @@ def optimize(
     max_passes: int = 1000,
     progress: Reporter | None = None,
     near: bool = False,
+    warm: bool = False,
 ) -> Optimum:
     """Minimise from `start`, over the mean too if `start` has one.
 
     `near` says that the loss is smooth and `start` almost optimal, so its factor is used as it is.
+    `warm` says that `start` may be good, so it is itself the answer unless a better one is found.
     """
     # The optimum lies in the span of the tasks' u, so its rank is at most their number.
     needed = min(count.d, count.tasks)
     columns = min(rank or needed, needed)
     landscape = Landscape(passes, count, objective, columns)
-    M = start.F
-    if not near:
-        M, value = landscape.first_factor(start)
+    record = _Record(start, progress)
+    if near:
+        point = landscape.at(start.F, start.mean)
+    else:
+        if warm:
+            landscape.refine(10 * tol)
+        value = landscape.solve(start)
+        if warm and start.F.shape[1] <= (rank or count.d):
+            record.add(1, start, bounds(passes, count, objective, start, tol, hasty=True))
+            if record.best.gap <= tol:
+                return record.close(Status.CONVERGED)
         landscape.smoothing = first_smoothing(passes, objective, value)
-    point = landscape.at(M, start.mean)
-    memory, record = Memory(20 if M.size < 2**18 else 6), _Record(point.representation, progress)
+        if warm:
+            passes.sum(Shard.move_anchor)
+        point = landscape.first_point(start)
+    memory = Memory(20 if count.d * columns < 2**18 else 6)
     # How far the estimate of the gap understated it last time, and when to look regardless.
     understated, next_look = 1.0, 12
     while True:
@@ -64,8 +77,7 @@ def optimize(
             # The gap is in directions that the factor lacks, and moving within it will not help.
             outside = point.inside < certificate.gap / 8 and point.decrement < goal / 100
             if blur > tol / 2 and (certificate.gap < 3 * blur or outside or not due):
-                landscape.smoothing /= 10
-                point, understated = landscape.at(point.A, point.mean), 1.0
+                point, understated = landscape.move_anchor(point), 1.0
                 continue
             if outside:
                 after = landscape.renew(point)

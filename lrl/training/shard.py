@@ -8,6 +8,7 @@ import numpy as np
 
 from lrl.core.arrays import Array, Matrix
 from lrl.core.batch import Batch
+from lrl.core.conjugacy import check_conjugate
 from lrl.core.errors import ComponentError, InputError
 from lrl.core.protocols import DualSolver, Loss
 from lrl.core.representation import Representation
@@ -36,12 +37,14 @@ class Shard:
         batch: The tasks. Its `lam` holds each task's multiple of the objective's.
         omega: Each task's weight, before the weights are scaled to sum to 1.
         head: The row of the mean that these tasks share, where it has one for each class.
+        anchor: The slopes b̄ towards which smoothing pulls, by s/2·(b − b̄)². None stands for 0.
     """
 
     batch: Batch
     omega: Array
     head: int = 0
     slopes: Array = attrs.field()
+    anchor: Array | None = None
 
     @slopes.default
     def _cold(self) -> Array:
@@ -70,6 +73,9 @@ class Shard:
         offsets = batch.offsets
         if mean is not None:
             offsets = offsets + batch.X @ np.atleast_2d(mean)[self.head]
+        if smoothing and self.anchor is not None:
+            # −s/2·(b − b̄)² is −s/2·b² + s·b̄·b and a constant, so any solver can take it.
+            offsets = offsets + smoothing * self.anchor
         warm = batch.alpha(self.slopes) / lam
         return attrs.evolve(
             batch, lam=lam * batch.lam, offsets=offsets, smoothing=smoothing, warm=warm
@@ -105,7 +111,18 @@ class Shard:
                     f"{objective.loss!r} "
                     f"or the answer of {objective.solver!r} is wrong. Test them with lrl.testing."
                 )
+        if not duals.converged.all():
+            # A conjugate that is too high leaves a gap that no solver can close.
+            check_conjugate(objective.loss, batch.y)
+        if smoothing and self.anchor is not None:
+            constant = smoothing / 2 * batch.per_task(batch.shares * self.anchor**2)
+            return attrs.evolve(duals, primal=duals.primal - constant, dual=duals.dual - constant)
         return duals
+
+    def move_anchor(self) -> tuple[()]:
+        """Have smoothing pull towards the present slopes. It is a pass with nothing to sum."""
+        self.anchor = self.slopes
+        return ()
 
     def directions(self, lam: float) -> Matrix:
         """Return each task's u = Xᵀα as the rows of T×d, which is sparse if X is."""

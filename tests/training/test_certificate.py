@@ -71,13 +71,11 @@ def test_optimize_brackets_the_optimum_however_it_stops(loss, data, mean, rank, 
 @given(data=st.data(), mean=st.booleans())
 def test_optimize_closes_the_gap(loss, data, mean):
     tasks, model = data.draw(problems(loss))
-    # A kink under a nearly free mean is the limit that docs/method.md states.
-    tol = 1e-2 if (loss, mean, model["mean_ridge"]) == ("hinge", True, 1e-6) else 1e-3
-    found = lrl.optimize(tasks, mean=mean, tol=tol, **model)
+    found = lrl.optimize(tasks, mean=mean, **model)
     assert found.status is lrl.Status.CONVERGED
     best = reference.optimum(tasks, mean=mean, **model)
     assert found.certificate.lower - SLACK <= best <= found.certificate.upper + SLACK
-    assert found.certificate.upper <= (1 + 1.1 * tol) * best + SLACK
+    assert found.certificate.upper <= 1.0011 * best + SLACK
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -152,6 +150,22 @@ def test_the_gap_closes_where_the_duals_of_hinge_are_not_unique(seed):
     assert found.certificate.gap <= 1e-3
     assert_brackets(found.certificate, tasks, found.representation, model)
     assert lrl.certify(tasks, found.representation, **model).gap < 0.01
+
+
+@pytest.mark.parametrize("lam", [1e-2, 1e-4])
+@pytest.mark.parametrize(("own", "flipped"), [(0.0, 0.0), (0.3, 0.0), (0.1, 0.02)])
+def test_the_gap_closes_on_hinge_tasks_that_their_mean_almost_separates(own, flipped, lam):
+    rng, tasks = np.random.default_rng(0), []
+    mean, shared = rng.standard_normal(6), rng.standard_normal((6, 2))
+    for _ in range(12):
+        X = rng.standard_normal((8, 6)) / np.sqrt(6)
+        y = np.sign(X @ (mean + own * shared @ rng.standard_normal(2)))
+        tasks.append(lrl.Task(X, np.where(rng.random(8) < flipped, -y, y)))
+    model = {"loss": "hinge", "lam": lam, "mean": True}
+    found = lrl.optimize(tasks, tol=1e-4, max_passes=300, **model)
+    assert found.status is lrl.Status.CONVERGED
+    # The optimum may be below SLACK itself.
+    assert found.certificate.upper == pytest.approx(reference.optimum(tasks, **model), rel=1e-3)
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -1,6 +1,7 @@
 """`optimize` and `certify` on a Dask cluster of processes on the loopback interface."""
 
 import contextlib
+import logging
 import os
 import signal
 from functools import partial
@@ -96,3 +97,45 @@ def test_a_worker_is_killed_between_two_passes(client):
         assert workers[0] in client.run(os.getpid).values()
         os.kill(workers[0], signal.SIGKILL)
         assert passes.sum(lambda shard: (shard.batch.y.tolist(),)) == (targets,)
+
+
+@pytest.fixture(scope="module")
+def spilling(tmp_path_factory):
+    """A client of one worker, which has room in memory for no partition."""
+    import dask
+    import distributed
+
+    shares = {"target": 1e-9, "spill": False, "pause": False, "terminate": False}
+    with (
+        dask.config.set({f"distributed.worker.memory.{k}": v for k, v in shares.items()}),
+        distributed.LocalCluster(
+            n_workers=1,
+            threads_per_worker=1,
+            memory_limit="1GB",
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+            worker_dashboard_address="127.0.0.1:0",
+            local_directory=str(tmp_path_factory.mktemp("dask")),
+            silence_logs=logging.CRITICAL,
+        ) as workers,
+        distributed.Client(workers, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.mark.parametrize("loss", ["logistic", "hinge"])
+def test_a_worker_that_spills_keeps_the_duals(spilling, loss):
+    def on_disk(dask_worker):
+        return sum(key.startswith("lrl-tasks") for key in dask_worker.data.slow)
+
+    spilled, tasks = [], list(Planted(8).tasks(30, classify=True))
+    model = {"loss": loss, "lam": 1e-2, "mean": True, "max_passes": 100}
+    there = lrl.optimize(
+        tasks,
+        client=spilling,
+        progress=lambda _: spilled.extend(spilling.run(on_disk).values()),
+        **model,
+    )
+    assert min(spilled) >= 1
+    assert there.history == lrl.optimize(tasks, **model).history

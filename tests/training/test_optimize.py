@@ -55,8 +55,7 @@ def assert_equivalent(first, second, **model):
 
 
 def assert_same_optimum(first, second, **model):
-    # docs/method.md says why hinge cannot be asked for as small a gap.
-    tol = 3e-3 if model["loss"] == "hinge" else 1e-4
+    tol = 1e-4
     model |= {"mean": True, "mean_ridge": 1e-2, "tol": tol}
     one, other = (lrl.optimize(t, **model) for t in (first, second))
     assert one.certificate.upper == pytest.approx(other.certificate.upper, rel=tol)
@@ -137,3 +136,66 @@ def test_a_faint_direction_is_found_though_early_passes_drop_it(lam):
     bounds = lrl.certify(tasks, found.representation, loss="squared", lam=lam)
     assert found.status is lrl.Status.CONVERGED
     assert bounds.gap < 2e-3
+
+
+@pytest.mark.parametrize(("lam", "columns"), [(1e-2, 2), (1e-4, 18)])
+def test_directions_that_stand_out_are_kept_alone_only_if_they_suffice(lam, columns):
+    tasks, model = list(lrl.datasets.Planted(18, 2).tasks(150)), {"loss": "squared", "lam": lam}
+    first = lrl.optimize(tasks, tol=1e3, max_passes=1, **model)
+    assert first.representation.F.shape[1] == columns
+    B = lrl.optimize(tasks, tol=1e-6, **model).representation
+    assert np.linalg.matrix_rank(B.matrix(), tol=1e-4) == columns
+
+
+@every_loss
+@pytest.mark.parametrize("mean", [False, True])
+def test_a_start_from_a_nearby_lam_reaches_the_optimum_in_fewer_passes(loss, mean):
+    tasks = [lrl.Task(t.X * np.geomspace(2, 0.3, 6), t.y) for t in planted(loss, 30)]
+    start = lrl.optimize(tasks, loss=loss, lam=1.05e-3, mean=mean).representation
+    cold = lrl.optimize(tasks, loss=loss, lam=1e-3, mean=mean)
+    warm = lrl.optimize(tasks, loss=loss, lam=1e-3, mean=mean, start=start)
+    best = reference.optimum(tasks, loss, 1e-3, mean=mean)
+    assert warm.certificate.upper == pytest.approx(best, rel=1.1e-3)
+    assert warm.history[-1][0] < cold.history[-1][0]
+
+
+@every_loss
+@pytest.mark.parametrize(
+    "start",
+    [
+        lrl.Representation.identity(6),
+        lrl.Representation.from_factor(np.eye(6, 1)),
+        lrl.Representation.from_factor(np.ones((6, 9))),
+        lrl.Representation(0.1, np.sqrt(0.4) * np.eye(6, 1)),
+    ],
+    ids=["identity", "one axis", "more columns than features", "with a floor"],
+)
+def test_a_poor_start_reaches_the_optimum_too(loss, start):
+    tasks, model = planted(loss, 10), {"loss": loss, "lam": 0.01, "mean": True}
+    found = lrl.optimize(tasks, start=start, **model)
+    assert found.certificate.upper == pytest.approx(reference.optimum(tasks, **model), rel=1.1e-3)
+
+
+def test_the_result_is_no_worse_than_its_start_but_keeps_to_the_rank():
+    tasks, model = planted("squared", 20), {"loss": "squared", "lam": 1e-3}
+    best = lrl.optimize(tasks, tol=1e-6, **model).representation
+    assert lrl.optimize(tasks, start=best, **model).history[-1][0] == 1
+    with pytest.warns(lrl.ConvergenceWarning):
+        assert (
+            lrl.optimize(tasks, start=best, tol=1e-12, max_passes=1, **model).representation is best
+        )
+    assert lrl.optimize(tasks, start=best, rank=1, **model).representation.F.shape[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [
+        (np.eye(6), "start is a ndarray"),
+        (lrl.Representation.identity(5), "6 features"),
+        (lrl.Representation.identity(6).with_mean(np.ones(6)), "has a mean. Pass mean=True"),
+        (lrl.Representation.identity(6).with_mean(np.ones((3, 6))), "a mean for each class"),
+    ],
+)
+def test_a_start_that_does_not_fit_is_refused(start, message):
+    with pytest.raises(lrl.InputError, match=message):
+        lrl.optimize(planted("squared", 3), loss="squared", lam=0.1, start=start)
