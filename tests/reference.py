@@ -5,26 +5,36 @@ import warnings
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
+from scipy.special import xlogy
 
 import lrl
 
-LOSSES = ["hinge", "logistic", "squared"]
+LOSSES = ["hinge", "logistic", "poisson", "squared"]
 SOLVERS = ["sdca", "cvxpy", "newton"]
 LEARNERS = ["ofw", "mmw", "ogd", "ofw-paper", "mmw-paper"]
 ORACLES = ["dense", "lanczos"]
 PAIRS = [(loss, s) for loss in LOSSES for s in SOLVERS if (loss, s) != ("hinge", "newton")]
-LABELS = {"hinge": (-1.0, 1.0), "logistic": (-1.0, 1.0), "squared": None}
+LABELS = {
+    "hinge": (-1.0, 1.0),
+    "logistic": (-1.0, 1.0),
+    "poisson": (0.0, 1.0, 4.0),
+    "squared": None,
+}
 
 _FORMS = {
     "hinge": lambda a, y: cp.pos(1 - cp.multiply(y, a)),
     "logistic": lambda a, y: cp.logistic(-cp.multiply(y, a)),
+    "poisson": lambda a, y: cp.exp(a) - cp.multiply(y, a) + xlogy(y, y) - y,
     "squared": lambda a, y: cp.square(a - y) / 2,
 }
 
 
 def planted(loss, count, rows=8, d=6, seed=0):
     """Tasks with two shared directions, and from half of `rows` to all of them."""
-    tasks = lrl.datasets.Planted(d, 2).tasks(count, rows, classify=loss != "squared", seed=seed)
+    classify = loss not in ("squared", "poisson")
+    tasks = lrl.datasets.Planted(d, 2).tasks(count, rows, classify=classify, seed=seed)
+    if loss == "poisson":
+        tasks = [lrl.Task(task.X, np.floor(np.exp(task.y.clip(max=3)))) for task in tasks]
     sizes = np.random.default_rng(seed).integers(max(rows // 2, 1), rows + 1, count)
     return [lrl.Task(task.X[:m], task.y[:m]) for task, m in zip(tasks, sizes, strict=True)]
 

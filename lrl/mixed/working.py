@@ -76,20 +76,17 @@ class Solves:
     def _by_solver(
         self, tasks: Design, family: Family, prior: Prior, start: Array, smoothing: float
     ) -> tuple[Array, Array, float]:
+        if family.rivals:
+            rivals_by_solver(tasks, family, prior, self.shards, _GAP, self.departures)
+            return (scores := start + self.departures), *_at_optimum(tasks, family, start, scores)
         objective, B, primal = family.objective(prior.strength), prior.representation, 0.0
-        rivals = rivals_by_solver(tasks, family, prior, self.shards, _GAP, self.departures)
-        offsets = tasks.offsets + rivals.offsets
         scores, slopes = start.copy(), np.empty_like(start)
         for head, shard in enumerate(self.shards):
-            shard.batch = attrs.evolve(shard.batch, offsets=offsets[:, head])
+            shard.batch = attrs.evolve(shard.batch, offsets=tasks.offsets[:, head])
             duals = shard.solve(objective, B, _GAP, 0.0 if family.smooth else smoothing)
-            scores[:, head] += dots(
-                tasks.Z, tasks.starts, B.times(shard.directions(prior.strength))
-            )
+            own = B.times(shard.directions(prior.strength))
+            scores[:, head] += dots(tasks.Z, tasks.starts, own)
             slopes[:, head], primal = shard.slopes, primal + float(shard.omega @ duals.primal)
-        if family.rivals:
-            scores = start + self.departures
-            return scores, *_at_optimum(tasks, family, start, scores)
         if family.smooth:
             flat = vectorized(family.working_loss, "derivative", scores.ravel(), tasks.Y.ravel())
             slopes = flat.reshape(scores.shape)

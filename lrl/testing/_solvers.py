@@ -1,4 +1,4 @@
-"""What a dual solver promises, on each built-in loss that it takes.
+"""What a dual solver promises, on the squared, hinge and logistic losses that it takes.
 
 The values are worked out again here with dense matrices. A small gap between them proves α
 optimal, so no second solver is needed.
