@@ -37,6 +37,7 @@ from .core.results import Progress as Progress
 from .core.results import Solution as Solution
 from .core.results import Solutions as Solutions
 from .core.results import Status as Status
+from .core.stacked import StackedTasks as StackedTasks
 from .core.symmetric import Symmetric as Symmetric
 from .core.task import Task as Task
 from .models.choice import MetaChoice as MetaChoice

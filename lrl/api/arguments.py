@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from lrl.core.arrays import positive
 from lrl.core.errors import ConvergenceWarning, InputError
 from lrl.core.representation import Representation
 from lrl.core.results import Status
+from lrl.core.stacked import StackedTasks
+from lrl.core.task import Task, checked
 from lrl.registry.lookup import resolve_pair
 from lrl.training.shard import Objective
 
@@ -37,16 +39,24 @@ def width(representation: Representation) -> int:
     return representation.d
 
 
-def check_progress(progress: object) -> None:
+def check_progress(progress: object, name: str = "progress") -> None:
     if progress is not None and not callable(progress):
-        raise InputError(f"progress is {progress!r}. Pass a function, such as print.")
+        raise InputError(f"{name} is {progress!r}. Pass a function, such as print.")
 
 
-def peek(items: Iterable[Any]) -> tuple[Any, Iterator[Any]]:
+def tasks_of(tasks: Iterable[Any], d: int | None) -> Iterable[Task]:
+    """Like `checked`, but stacked tasks stay stacked."""
+    if not isinstance(tasks, StackedTasks):
+        return checked(tasks, d)
+    next(checked(tasks, d))  # All are as wide as the first.
+    return tasks
+
+
+def peek(items: Iterable[Any]) -> tuple[Any, Iterable[Any]]:
     """Return the first item, and all of them."""
     stream = iter(items)
     for first in stream:
-        return first, itertools.chain([first], stream)
+        return first, items if isinstance(items, StackedTasks) else itertools.chain([first], stream)
     raise InputError(NO_TASKS)
 
 

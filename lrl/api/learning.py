@@ -9,17 +9,19 @@ from typing import Any
 import attrs
 import numpy as np
 
-from lrl.api.arguments import check_progress, objective_of, peek, warn_short
+from lrl.api.arguments import check_progress, objective_of, peek, tasks_of, warn_short
+from lrl.api.unit_ball import RowNorms
 from lrl.core.arrays import positive, whole
 from lrl.core.errors import InputError, LrlWarning
 from lrl.core.protocols import DualSolver, EigenOracle, Loss, OnlineLearner, Setup
 from lrl.core.results import Reporter
-from lrl.core.task import Task, checked
+from lrl.core.stacked import StackedTasks
+from lrl.core.task import Task
 from lrl.registry.lookup import describe, resolve, title
 from lrl.training.census import affordable_rank
 from lrl.training.online import Learned, Online, State
 from lrl.training.passes import threads
-from lrl.training.stream import Checkpoint, consume
+from lrl.training.stream import Callback, Checkpoint, consume
 
 
 def learn(
@@ -43,14 +45,17 @@ def learn(
     checkpoint_every: int = 10_000,
     n_jobs: int | None = None,
     progress: Reporter | None = None,
+    callback: Callback | None = None,
 ) -> Learned:
     """Learn a representation in one pass over a stream of tasks, in constant memory.
 
     Args:
-        tasks: Any iterable. The tasks may differ in their number of rows.
+        tasks: Any iterable, of which `StackedTasks` is the fastest. The tasks may differ in their
+            number of rows.
         loss: As in `solve`.
         lam: As in `solve`.
-        learner: The online rule.
+        learner: The online rule. If it has a true `assumes_unit_ball`, as the paper's have, rows
+            of norm above 1 get a notice at the end.
         solver: As in `solve`.
         oracle: What finds the learner's eigenvectors.
         rank: The most columns of F. Memory is then O(d·rank).
@@ -67,6 +72,9 @@ def learn(
         checkpoint_every: The tasks between two saves.
         n_jobs: Threads, or -1 for all cores. The result does not depend on it.
         progress: Called with a `Progress` after each mini-batch.
+        callback: Called as `callback(t, representation)` once with each iterate, and its mean,
+            just before it is played on a mini-batch. t counts the tasks of weight above 0 before
+            that mini-batch, those behind `state` or `checkpoint` included.
     """
     objective = objective_of(loss, solver, lam, mean_ridge, mean)
     rule, eigen = resolve("learner", learner), resolve("oracle", oracle)
@@ -79,8 +87,9 @@ def learn(
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise InputError(f"checkpoint is {checkpoint!r}. Pass the path of a file.")
     check_progress(progress)
+    check_progress(callback, "callback")
     length = _length(tasks)
-    first, stream = peek(checked(tasks, state.pending.rows.shape[1] if state else None))
+    first, stream = peek(tasks_of(tasks, state.pending.rows.shape[1] if state else None))
     d = first.X.shape[1]
     stated = None if horizon is None else whole(horizon, "horizon")
     horizon = (state.horizon or None) if state else stated or length
@@ -99,6 +108,11 @@ def learn(
         raise InputError(f"state was made with {state.settings}. Repeat those, not {settings}.")
     if stated is not None and length is None:
         stream = _watched(stream, stated - (state.tasks if state else 0))
+    if not (isinstance(stream, StackedTasks) and stream.weights.all()):
+        stream = _counted(stream)
+    norms = RowNorms()
+    if getattr(rule, "assumes_unit_ball", False):
+        stream = norms.watch(stream)
     short = state.short + state.pending.short if state else 0
     every = whole(checkpoint_every, "checkpoint_every")
     file = None
@@ -110,16 +124,19 @@ def learn(
         state = consume(
             online,
             state or online.start(np.zeros(d) if mean else None, settings),
-            _counted(stream),
+            stream,
+            stored=type(tasks) in (list, tuple, StackedTasks),
             by_size=by_size,
             threads=pool,
             checkpoint=file,
             progress=progress,
+            callback=callback,
             total=length or stated,
         )
         learned = online.result(state)
     if not learned.history:
         raise InputError("Every task has weight 0. Give at least one a weight above 0.")
+    norms.warn(title("learner", rule))
     warn_short(state.short + state.pending.short - short)
     return learned
 
@@ -132,7 +149,7 @@ def _length(tasks: Any) -> int | None:
         return None
 
 
-def _counted(tasks: Iterator[Task]) -> Iterator[Task]:
+def _counted(tasks: Iterable[Task]) -> Iterator[Task]:
     """Yield the tasks of weight above 0. Once one is left out, later ones bear their position."""
     shifted = False
     for position, task in enumerate(tasks):
@@ -141,10 +158,10 @@ def _counted(tasks: Iterator[Task]) -> Iterator[Task]:
             yield attrs.evolve(task, name=str(position)) if shifted and not task.name else task
 
 
-def _watched(tasks: Iterator[Task], horizon: int) -> Iterator[Task]:
+def _watched(tasks: Iterable[Task], horizon: int) -> Iterator[Task]:
     """Yield `tasks`, with a notice if they outlast `horizon`: they may never end."""
     for position, task in enumerate(tasks):
         if position == horizon:
             message = "The stream goes on past horizon. itertools.islice ends one."
-            warnings.warn(message, LrlWarning, stacklevel=6)
+            warnings.warn(message, LrlWarning, stacklevel=7)
         yield task

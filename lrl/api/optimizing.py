@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lrl.api.arguments import check_progress, objective_of, peek, warn_short, width
+from lrl.api.arguments import check_progress, objective_of, peek, tasks_of, warn_short, width
 from lrl.core.arrays import positive, whole
 from lrl.core.errors import ConvergenceWarning, InputError
 from lrl.core.protocols import DualSolver, Loss
@@ -18,8 +18,9 @@ from lrl.core.task import Task, checked
 from lrl.training import certifying, optimizer
 from lrl.training.census import affordable_rank, census
 from lrl.training.cluster import cluster, deal
+from lrl.training.packing import pack
 from lrl.training.passes import Local, Passes, threads
-from lrl.training.shard import Shard, pack
+from lrl.training.shard import Shard
 
 Partition = Callable[[], Iterable[Task]]
 
@@ -128,7 +129,7 @@ def _with_mean(representation: Representation, mean: bool | None) -> Representat
 
 
 def _shards(tasks: Iterable[Any], d: int | None, loss: Loss, by_size: bool) -> list[Shard]:
-    return list(pack(checked(tasks, d), loss, by_size))
+    return list(pack(tasks_of(tasks, d), loss, by_size))
 
 
 def _load(number: int, partition: Any, d: int | None, loss: Loss, by_size: bool) -> list[Shard]:

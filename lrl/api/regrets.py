@@ -17,7 +17,7 @@ from lrl.core.results import Optimum
 from lrl.core.task import Task, checked
 from lrl.registry.lookup import describe
 from lrl.training.online import Learned
-from lrl.training.shard import pack
+from lrl.training.packing import pack
 
 
 @attrs.frozen(eq=False)

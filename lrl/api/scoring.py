@@ -18,7 +18,7 @@ from lrl.core.protocols import DualSolver, Loss
 from lrl.core.representation import Representation
 from lrl.core.task import Task, checked
 from lrl.registry.lookup import resolve_pair, title
-from lrl.training.shard import pack
+from lrl.training.packing import pack
 
 
 @attrs.frozen(eq=False)

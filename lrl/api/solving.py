@@ -3,17 +3,20 @@
 from collections.abc import Iterable
 from typing import Any
 
+import attrs
 import numpy as np
 
-from lrl.api.arguments import NO_TASKS, objective_of, warn_short, width
+from lrl.api.arguments import NO_TASKS, objective_of, tasks_of, warn_short, width
 from lrl.core.arrays import positive
 from lrl.core.errors import InputError
 from lrl.core.protocols import DualSolver, Loss
 from lrl.core.representation import Representation
 from lrl.core.results import Solution, Solutions
-from lrl.core.task import Task, checked
+from lrl.core.stacked import stacked
+from lrl.core.task import Task
+from lrl.training.packing import Run, runs
 from lrl.training.passes import threads
-from lrl.training.shard import Objective, Shard, pack
+from lrl.training.shard import Objective
 
 
 def solve(
@@ -52,7 +55,10 @@ def solve_many(
     by_size: bool = False,
     n_jobs: int | None = None,
 ) -> Solutions:
-    """Like `solve` for each of `tasks`, and many times faster than a loop over it."""
+    """Like `solve` for each of `tasks`, and many times faster than a loop over it.
+
+    `StackedTasks` are faster again than a list.
+    """
     return _solve(tasks, representation, objective_of(loss, solver, lam), tol, by_size, n_jobs)
 
 
@@ -64,23 +70,24 @@ def _solve(
     by_size: bool,
     n_jobs: int | None,
 ) -> Solutions:
-    given, tol = list(checked(tasks, width(representation))), positive(tol, "tol")
+    # Every task is checked before the first is solved.
+    given, tol = list(runs(tasks_of(tasks, width(representation)))), positive(tol, "tol")
     if not given:
         raise InputError(NO_TASKS)
 
-    def solve_shard(shard: Shard) -> tuple[Any, ...]:
+    def solve_run(run: Run) -> tuple[Any, ...]:
+        rows = stacked(run.tasks)
+        shard = attrs.evolve(run, tasks=rows).shard(objective.loss, by_size)
         duals = shard.solve(objective, representation, tol)
-        coef = shard.coefficients(objective.lam, representation)
-        return coef, duals.primal, duals.dual, duals.converged, duals.alpha
+        coef, alpha = shard.coefficients(objective.lam, representation), duals.alpha
+        if rows.row_weights is not None:
+            # The solver never saw the rows of weight 0. Their α is 0.
+            alpha = np.zeros(len(rows.y))
+            alpha[rows.row_weights > 0] = duals.alpha
+        return coef, duals.primal, duals.dual, duals.converged, alpha, np.diff(rows.starts)
 
     with threads(n_jobs) as pool:
-        parts = pool.map(solve_shard, pack(given, objective.loss, by_size))
-        coef, primal, dual, converged, alpha = map(np.concatenate, zip(*parts, strict=True))
-    starts = np.cumsum([0] + [len(task.y) for task in given])
-    if starts[-1] > len(alpha):
-        # The solver never saw the rows of weight 0. Their α is 0.
-        weights = [np.ones(len(t.y)) if t.row_weights is None else t.row_weights for t in given]
-        seen, alpha = alpha, np.zeros(starts[-1])
-        alpha[np.concatenate(weights) > 0] = seen
+        parts = zip(*pool.map(solve_run, given), strict=True)
+        coef, primal, dual, converged, alpha, sizes = map(np.concatenate, parts)
     warn_short(int(np.count_nonzero(~converged)), depth=4)
-    return Solutions(coef, primal, dual, converged, alpha, starts)
+    return Solutions(coef, primal, dual, converged, alpha, np.append(0, sizes.cumsum()))

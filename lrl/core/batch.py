@@ -7,12 +7,14 @@ import attrs
 import numpy as np
 from scipy import sparse
 
-from lrl.core.arrays import Array, Indices, Matrix, is_sparse, stack
+from lrl.core.arrays import Array, Indices, Matrix, is_sparse
 from lrl.core.compiled import address, vectorized
-from lrl.core.kernels import Sparse, measure_batch, row_dots
+from lrl.core.errors import InputError
+from lrl.core.kernels import Sparse, kernel, measure_batch, row_dots
 from lrl.core.protocols import Loss
 from lrl.core.representation import Representation
 from lrl.core.results import Duals
+from lrl.core.stacked import stacked
 from lrl.core.task import Task
 
 # No task of more rows gets an m×m Gram matrix.
@@ -22,6 +24,18 @@ _GRAM_ROWS = 256
 def _vector(values: Any) -> Array:
     # One memory layout means one compiled version of each kernel.
     return np.require(values, np.float64, ["C", "W"])
+
+
+def _read_only(X: Array) -> Array:
+    """Like `_vector`, for rows that a kernel only reads. Stacked tasks then need no copy."""
+    view = np.ascontiguousarray(X, np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+def _sizes(starts: Indices) -> Indices:
+    # np.diff takes several times as long, and holds the GIL meanwhile.
+    return starts[1:] - starts[:-1]
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -58,16 +72,13 @@ class Batch:
     @classmethod
     def of(cls, tasks: Sequence[Task], lam: float) -> Self:
         """Pack `tasks`, without their rows of weight 0."""
-        X, y = stack([task.X for task in tasks]), np.concatenate([task.y for task in tasks])
-        starts = np.cumsum([0] + [len(task.y) for task in tasks])
-        weights = np.ones(len(y))
-        for task, start in zip(tasks, starts.tolist(), strict=False):
-            if task.row_weights is not None:
-                weights[start : start + len(task.y)] = task.row_weights
+        rows = stacked(tasks)
+        X, y, starts = rows.X, rows.y, np.array(rows.starts)
+        weights = np.ones(len(y)) if rows.row_weights is None else rows.row_weights
         if not weights.all():
             kept = np.flatnonzero(weights)
             X, y, weights, starts = X[kept], y[kept], weights[kept], np.searchsorted(kept, starts)
-        shares = weights / np.repeat(np.add.reduceat(weights, starts[:-1]), np.diff(starts))
+        shares = weights / np.add.reduceat(weights, starts[:-1]).repeat(_sizes(starts))
         return cls(X=X, y=y, starts=starts, shares=shares, lam=np.full(len(tasks), lam))
 
     def __len__(self) -> int:
@@ -86,7 +97,7 @@ class Batch:
 
     def per_row(self, values: Any) -> Any:
         """Repeat each task's value for each of its rows."""
-        return np.repeat(values, np.diff(self.starts), axis=0)
+        return np.asarray(values).repeat(_sizes(self.starts), axis=0)
 
     def per_task(self, values: Array) -> Array:
         """Sum the rows' values over each task."""
@@ -95,6 +106,10 @@ class Batch:
     def combine(self, alpha: Array) -> Matrix:
         """Return u = Xᵀα for each task as the rows of T×d, sparse if X is."""
         n = len(self.y)
+        if np.shape(alpha) != (n,):
+            raise InputError(f"alpha has shape {np.shape(alpha)}. Give one for each of {n} rows.")
+        if not is_sparse(self.X):
+            return _combine(_read_only(self.X), self.starts, _vector(alpha))
         return sparse.csr_array((alpha, np.arange(n), self.starts), shape=(len(self), n)) @ self.X
 
     def slopes(self, alpha: Array, loss: Loss) -> Array:
@@ -115,19 +130,23 @@ class Batch:
 
     def _run(
         self,
-        kernel: Callable[..., Any],
+        compiled: Callable[..., Any],
         representation: Representation,
         loss: Loss,
         tol: float,
         *limits: int,
     ) -> Duals:
         """Call one of the built-in kernels, which all take these arguments."""
+        lam = self.lam
         if representation.c and is_sparse(self.X):
             Z, S = self.X @ representation.F, self.X * np.sqrt(representation.c)
+        elif not representation.F.size:
+            # The slopes depend on B and λ only through B/λ, so B = cI needs no scaled copy of X.
+            Z, S, lam = self.X, None, lam / representation.c
         else:
             Z, S = self.features(representation), None
-        b, T, m = self.slopes(self.warm, loss), len(self), int(np.diff(self.starts).max())
-        tasks = (self.starts, self.y, self.shares, self.offsets, b, self.lam, self.smoothing)
+        b, T, m = self.slopes(self.warm, loss), len(self), int(_sizes(self.starts).max())
+        tasks = (self.starts, self.y, self.shares, self.offsets, b, lam, self.smoothing)
         side = min(m, _GRAM_ROWS)
         room = (
             np.empty((side, side)),
@@ -136,8 +155,8 @@ class Batch:
             np.empty(m, np.int64),
         )
         results = np.empty(T), np.empty(T), np.empty(T, np.bool_)
-        Z = np.ascontiguousarray(Z)
-        kernel(address(loss), Z, _unpack(S, len(b)), tasks, room, results, float(tol), *limits)
+        Z = _read_only(Z)
+        compiled(address(loss), Z, _unpack(S, len(b)), tasks, room, results, float(tol), *limits)
         return Duals(self.alpha(b), *results)
 
 
@@ -154,10 +173,22 @@ def dots(X: Matrix, starts: Indices, W: Array) -> Array:
         # NumPy does for one task, and spares a short process the loading of compiled code.
         if len(W) == 1:
             return np.einsum("ij,j->i", X, W[0])  # type: ignore[no-any-return]
-        return row_dots(_vector(X), starts, _vector(W))
-    owners = np.repeat(np.arange(len(W)), np.diff(starts))
+        return row_dots(_read_only(X), starts, _vector(W))
+    owners = np.repeat(np.arange(len(W)), _sizes(starts))
     rows = np.repeat(np.arange(len(owners)), np.diff(X.indptr))
     return np.bincount(rows, X.data * W[owners[rows], X.indices], len(owners)).astype(np.float64)
+
+
+@kernel
+def _combine(X: Array, starts: Indices, alpha: Array) -> Array:
+    U = np.zeros((len(starts) - 1, X.shape[1]))
+    for t in range(len(U)):
+        u = U[t]
+        for i in range(starts[t], starts[t + 1]):
+            scale, row = alpha[i], X[i]
+            for j in range(len(u)):
+                u[j] += scale * row[j]
+    return U
 
 
 def _unpack(S: Matrix | None, n: int) -> Sparse:

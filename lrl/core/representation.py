@@ -149,6 +149,12 @@ class Representation:
         values, vectors = np.linalg.eigh(self.matrix())
         return _columns((vectors * np.sqrt(np.maximum(values, 0.0)))[:, ::-1])
 
+    @cached_property
+    def _triangle(self) -> Array:
+        """A triangular factor of B, which takes a fraction of the time of its eigenvectors."""
+        tall = np.vstack([self.F.T, np.sqrt(self.c) * np.eye(self.d)])
+        return np.transpose(np.linalg.qr(tall, mode="r"))
+
     def truncate(self, k: int) -> Self:
         """Return B's top k directions, rescaled to trace 1, with c = 0."""
         k = min(whole(k, "k"), self.d)
@@ -174,7 +180,7 @@ class Representation:
             return sparse.hstack([X * np.sqrt(self.c), sparse.csr_array(X @ self.F)], format="csr")
         if 2 * self.F.shape[1] > self.d:
             # A square factor is then at most twice the size of F, and makes Z narrower.
-            return X @ self.factor()
+            return X @ self._triangle
         own = X * np.sqrt(self.c)
         return np.hstack([own, X @ self.F]) if self.F.size else own
 

@@ -95,7 +95,8 @@ def _from_pair(pair: Any, position: int) -> Task:
     if callable(pair):
         raise InputError(f"Task {position} is a function. Those load tasks only with a client=.")
     if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise InputError(f"Task {position} is a {type(pair).__name__}. Pass lrl.Task(X, y).")
+        whole = ", or lrl.StackedTasks(X, y) for all of them" * isinstance(pair, np.ndarray)
+        raise InputError(f"Task {position} is a {type(pair).__name__}. Pass lrl.Task(X, y){whole}.")
     try:
         return Task(*pair)
     except InputError as error:

@@ -61,7 +61,7 @@ class Block:
     def solve(
         cls, design: Design, family: Family, prior: Prior, *, evidence: bool, tol: float = 1e-8
     ) -> "Block":
-        """Fit each group under `prior`: through the family's solver, if its rows are independent."""
+        """Fit each group under `prior`: by the family's solver, if its rows are independent."""
         if family.drift or family.has_sets:
             blank = cls.blank(family, prior, len(design), not is_sparse(design.Z))
             return blank.updated(design, family, prior, 10 * tol)

@@ -13,6 +13,7 @@ from lrl.mixed.calibration import calibrated, covering_noise, fit_calibration, l
 from lrl.mixed.design import Design
 from lrl.mixed.doubt import Doubt
 from lrl.mixed.families import Counts, Family, Linked
+from lrl.mixed.families.base import NO_SETS
 from lrl.mixed.families.linked import Spread
 from lrl.mixed.holdout import Fold
 from lrl.mixed.plan import Plan
@@ -115,7 +116,7 @@ def of_means(
     def best_share(scores: Array, lifts: Array) -> float:
         def cost(share: float) -> float:
             averaged = (scores + share * lifts)[:, None]
-            return float(weights @ family.losses(averaged, y[:, None], np.arange(len(y))))
+            return float(weights @ family.losses(averaged, y[:, None], NO_SETS))
 
         return float(minimize_scalar(cost, bounds=(0, 1.0), options={"xatol": 0.02}).x)
 

@@ -24,7 +24,7 @@ class Design:
         Y: One column, or with three classes or more one for each: the heads.
         weights: Each row's weight, above 0.
         copies: How many observations each row stands for: its weight if that is a count, else 1.
-            A choice set's rows follow each other and are one observation, so all but its first have 0.
+            A choice set's rows are adjacent and one observation, so all but its first have 0.
         codes: n×factors. Each is a position in `factors`, or −1 for a row with no level.
         factors: For each level of any factor, which factor it belongs to.
         offsets: n×heads scores from the parts of the model that are held fixed.

@@ -85,14 +85,14 @@ def of_task_term(
         found = evidence.leverage(prior, asked, starts, explain)
         freedom = np.maximum(block.totals[:, COUNT] - found.traces[:, 0], 0.0)
         shrinkage = np.clip(found.traces[:, 1] / np.maximum(freedom, 1e-300), 0.0, 1.0)
-        by_row = (
-            v.repeat(sizes) for v in (evidence.sums(evidence.residuals**2), freedom, shrinkage)
-        )
+        by_group = evidence.sums(evidence.residuals**2), freedom, shrinkage
+        squares, freedom, shrinkage = (v.repeat(sizes) for v in by_group)
         from_prior = np.maximum(found.variances - found.from_noise, 0.0)
         # The further a level has reverted, the more of its doubt is the prior's.
         stationary = (family.drift and family.drift.variance) or np.inf
         unobserved = from_prior + np.minimum(drifting**2 / stationary, drifting)
-        yield Doubt(found.from_noise + drifting, from_prior, *by_row, unobserved), found.unexplained
+        own = found.from_noise + drifting
+        yield Doubt(own, from_prior, squares, freedom, shrinkage, unobserved), found.unexplained
 
 
 def of_coefficients(predictor: Predictor, block: Block, A: Array) -> list[Doubt]:

@@ -102,7 +102,7 @@ class NormalEquations:
         return ExactBlock(self.exact, self.inverse, (found + found.mT) / 2)
 
     def _coupled_covariance(self, product: Callable[[Array], Array]) -> ExactBlock | None:
-        """Return that of each class's coefficients less their mean over the classes, if affordable."""
+        """Return that of each class's coefficients less the classes' mean, if it is affordable."""
         heads, count = len(self.diagonal), len(self.exact)
         if (size := heads * count) > MOST_MARGINAL:
             return None

@@ -1,4 +1,4 @@
-"""How much more than Poisson's the variance of counts is, once the groups' effects are allowed for."""
+"""How much more than Poisson's the variance of counts is, beyond the groups' effects."""
 
 import attrs
 import numpy as np

@@ -144,7 +144,7 @@ class Search:
         q = first.Z.shape[1]
         blank, trains, means = Representation.identity(q), [fold.train for fold in self.folds], []
         if settings.family.rivals:
-            # A softmax's mean comes from its likelihood, since the paper's problem holds rivals fixed.
+            # The paper's problem holds rivals fixed, so a softmax's mean is its likelihood's.
             means = [at.split(at.coef, self.layout)[1] for at in self.estimates if at]
             pairs = zip(trains, means, strict=True)
             trains = [rows.given(rows.Z @ np.atleast_2d(mean).T) for rows, mean in pairs]

@@ -62,7 +62,7 @@ class Stream:
         return Online(self.family.objective(strength, self.mean_ridge), self.learner, setup, 1e-4)
 
     def feed(self, groups: Design, mean: Array, threads: Threads) -> "Stream":
-        """Return the stream after `groups`, which it takes in random order. `mean` is the latest."""
+        """Return the stream after `groups`, taken in random order. `mean` is the latest one."""
         weight, heads = self.weight + groups.weights.sum(), groups.heads
         groups = self.family.independent(_without_drift(groups, self.family), mean)
         online = self.online(self.state.horizon if self.state else heads * len(groups))

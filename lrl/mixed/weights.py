@@ -31,8 +31,8 @@ class Weighting:
             return cls(min(mean, 1.0), mean, not has_sets)
         if not has_sets and is_frequency_table(design):
             return cls(_one_count(design.weights) or min(mean, 1.0), mean, True)
-        # A regression estimates its noise, so any unit would do. Classes and counts have none
-        # to estimate, so their weights are made to sum to the effective number of rows (Kish, 1965).
+        # Where the noise is estimated, any unit would do. Classes and counts have none to estimate,
+        # so their weights are made to sum to the effective number of rows (Kish, 1965).
         spread = float(np.mean((design.weights / mean) ** 2))
         return cls(mean if dispersed else mean * spread, mean, False)
 

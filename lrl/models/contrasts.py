@@ -17,8 +17,9 @@ from lrl.mixed.selection import descend
 from lrl.models.separation import Episodes, class_folds, margin
 from lrl.training import optimizer
 from lrl.training.census import census
+from lrl.training.packing import pack
 from lrl.training.passes import Local, Threads
-from lrl.training.shard import Objective, pack
+from lrl.training.shard import Objective
 
 # The principal axes kept, and the directions learned among them, unless more columns are asked for.
 _AXES, _RANK = 256, 64

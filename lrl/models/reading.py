@@ -16,7 +16,8 @@ from lrl.mixed.trees.forest import Inputs
 from lrl.mixed.weights import Weighting
 from lrl.models.sets import Sets
 from lrl.models.targets import Labels, Target, Unscaled
-from lrl.tables import frames, ids, targets
+from lrl.tables import exposures, frames, ids, targets
+from lrl.tables.cells import Cells
 from lrl.tables.encoder import Encoder, declared_kinds
 from lrl.tables.frames import Name, Table
 from lrl.tables.levels import Levels
@@ -91,7 +92,7 @@ class Reader:
         grouping = list(dict.fromkeys(sum(levels.columns, task + choice_set)))
         if len(exposure) > 1 or set(exposure) & set(grouping):
             raise InputError(
-                f"exposure is {roles.exposure!r}. Name one column of numbers that has no other role."
+                f"exposure is {roles.exposure!r}. Name one column that has no other role."
             )
         counted = weights * ~np.isnan(target.encode(y, len(weights))[:, 0])
         encoder = Encoder.fit(
@@ -170,27 +171,20 @@ class Reader:
             one := plain_number(table.only(column.name), column.kind)
         ):
             return np.array([one])
-        (name,) = frames.locate(table, self._names(table, [column.name]))
-        return self.clock.read(frames.cells(table, name), needed)
+        return self.clock.read(self._cells(table, column.name), needed)
 
     def exposures(self, table: Table, needed: Any = True) -> Array:
-        """Return each row's, which is 1 without that column. One that is not `needed` may be missing."""
+        """Return each row's, or 1 without that column. One that is not `needed` may be missing."""
         if self.exposure is None:
             return np.ones(table.shape[0])
-        column = frames.cells(table, *frames.locate(table, self._names(table, [self.exposure])))
-        remedy = "Give each row an exposure of 0 or more."
-        values = column.read("number", remedy).astype(np.float64)
-        column.refuse_any(
-            (values < 0) | (np.isnan(values) & needed), f"is missing or negative. {remedy}"
-        )
-        return np.nan_to_num(values, nan=1.0)
+        return exposures.read(self._cells(table, self.exposure), needed)
 
     def offsets(self, table: Table, needed: Any = True) -> Array | float:
         """Return what is added to each row's score: any link's center, and the exposure's log."""
         if not isinstance(self.target, Unscaled):
             return 0.0
-        exposures = self.exposures(table, needed)
-        return self.target.center + np.log(np.where(exposures > 0, exposures, 1.0))[:, None]
+        sizes = self.exposures(table, needed)
+        return self.target.center + np.log(np.where(sizes > 0, sizes, 1.0))[:, None]
 
     def sets(self, table: Table) -> Sets:
         return Sets.read(table, self._names(table, self.task), self._names(table, self.choice_set))
@@ -240,16 +234,11 @@ class Reader:
         return self if levels is self.levels else attrs.evolve(self, levels=levels), rows
 
     def _informative(self, table: Table, y: Array, weights: Array, sets: Indices | None) -> Array:
-        """Return the weights, with 0 for a row that had no exposure, and for a set's only option."""
+        """Return the weights, with 0 for a row with no exposure and for a set's only option."""
         if sets is not None:
             weights, needed = weights * (np.bincount(sets)[sets] > 1), "two options in its set"
         elif self.exposure is not None:
-            is_exposed = self.exposures(table, weights > 0) > 0
-            for row in np.flatnonzero(~is_exposed & (weights > 0) & (y != 0))[:1]:
-                raise InputError(
-                    f"Row {row} (counting from 0) has the target {y[row]:g}, but its exposure "
-                    f"{self.exposure!r} is 0. Correct one of them, or drop the row."
-                )
+            is_exposed = exposures.exposed(self._cells(table, self.exposure), y, weights > 0)
             weights, needed = weights * is_exposed, "an exposure above 0"
         else:
             return weights
@@ -280,6 +269,9 @@ class Reader:
             return self.levels, np.empty((table.shape[0], 0), np.int64)
         columns = [self._names(table, names) for names in self.levels.columns]
         return self.levels.read(table, columns, counted)
+
+    def _cells(self, table: Table, name: Name) -> Cells:
+        return frames.cells(table, *frames.locate(table, self._names(table, [name])))
 
     def _names(self, table: Table, wanted: Sequence[Name]) -> Sequence[Name]:
         """Return the table's own names for some columns: by name between frames, or by position."""

@@ -35,9 +35,10 @@ class Tally:
     reach: float = 0.0  # Σ ω‖Bu‖², which sets the length of the mean's steps
     short: int = 0
 
-    def __add__(self, other: "Tally") -> "Tally":
-        sums = zip(attrs.astuple(self)[1:], attrs.astuple(other)[1:], strict=True)
-        return Tally(np.vstack([self.rows, other.rows]), *(a + b for a, b in sums))
+    def plus(self, others: Iterable["Tally"]) -> "Tally":
+        rows, *terms = zip(*(attrs.astuple(t, recurse=False) for t in (self, *others)), strict=True)
+        sums: list[Any] = [sum(term) for term in terms]
+        return Tally(np.concatenate(rows), *sums)
 
 
 @attrs.frozen(eq=False)
@@ -131,22 +132,23 @@ class Online:
             history=np.zeros((0, 3)),
         )
 
-    def room(self, state: State) -> int:
-        """Return how many more tasks the mini-batch takes."""
-        # After t tasks, one more moves the iterate by about 1/t. So a mini-batch that is a fixed
-        # share of t costs little accuracy, and a stream needs few eigendecompositions.
-        largest = min(max(2**21 // self.setup.d, 16), 512)
-        grown = min(max(state.steps // 16, 1), largest) if self.learner.batched else 1
-        return (self.batch_size or grown) - len(state.pending.rows)
+    def room(self, state: State, after: int = 0) -> int:
+        """Return how many more tasks the mini-batch takes, now or `after` some that fit in it."""
+        left = self._batch_size(state.steps) - len(state.pending.rows) - after
+        return left or self._batch_size(state.tasks + after)
+
+    def played(self, state: State) -> Representation:
+        """Return the current iterate, with the current mean."""
+        B = self._iterate(state.learner)
+        return B.with_mean(state.mean.now) if state.mean.now.size else B
 
     def absorb(self, state: State, shards: Iterable[Shard], threads: Threads) -> State:
         """Play the current iterate on at most `room` tasks, and step if that fills the batch."""
-        played = self._iterate(state.learner)
-        if state.mean.now.size:
-            played = played.with_mean(state.mean.now)
+        played = self.played(state)
         tallies = threads.map(lambda shard: self._tally(shard, played), shards)
-        state = attrs.evolve(state, pending=sum(tallies, state.pending))
-        return state if self.room(state) > 0 else self._step(state)
+        state = attrs.evolve(state, pending=state.pending.plus(tallies))
+        full = len(state.pending.rows) >= self._batch_size(state.steps)
+        return self._step(state) if full else state
 
     def result(self, state: State) -> Learned:
         """Read the average out of `state`, counting a mini-batch that is not yet full."""
@@ -159,6 +161,13 @@ class Online:
         )
         status = Status.STOPPED_SHORT if last.short else Status.CONVERGED
         return Learned(representation, history, status, state)
+
+    def _batch_size(self, steps: int) -> int:
+        # After t tasks, one more moves the iterate by about 1/t. So a mini-batch that is a fixed
+        # share of t costs little accuracy, and a stream needs few eigendecompositions.
+        largest = min(max(2**21 // self.setup.d, 16), 512)
+        grown = min(max(steps // 16, 1), largest) if self.learner.batched else 1
+        return self.batch_size or grown
 
     def _tally(self, shard: Shard, played: Representation) -> Tally:
         lam, omega = self.objective.lam, shard.omega

@@ -1,8 +1,5 @@
 """A share of the stored tasks, and the objective that is summed over them."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
-
 import attrs
 import numpy as np
 
@@ -13,7 +10,6 @@ from lrl.core.errors import ComponentError, InputError
 from lrl.core.protocols import DualSolver, Loss
 from lrl.core.representation import Representation
 from lrl.core.results import Duals
-from lrl.core.task import Task
 
 # A shard's X stays in the processor's cache, yet Python's cost a shard is a few percent.
 _SHARD_ENTRIES = 2**19
@@ -49,19 +45,6 @@ class Shard:
     @slopes.default
     def _cold(self) -> Array:
         return np.zeros(len(self.batch.y))
-
-    @classmethod
-    def of(cls, tasks: Sequence[Task], loss: Loss, by_size: bool, first: int = 0) -> Self:
-        """Pack tasks, of which the first has position `first` in messages."""
-        batch, omega = Batch.of(tasks, 1.0), np.array([task.weight for task in tasks])
-        if loss.labels is not None and not np.isin(batch.y, loss.labels).all():
-            _refuse_labels(tasks, loss.labels, first)
-        if by_size:
-            m = np.array(
-                [len(t.y) if t.row_weights is None else t.row_weights.sum() for t in tasks]
-            )
-            batch, omega = attrs.evolve(batch, lam=1 / m), omega * m
-        return cls(batch, omega)
 
     @property
     def nbytes(self) -> int:
@@ -156,28 +139,3 @@ def entries(X: Matrix) -> int:
 def shard_entries(d: int) -> int:
     """Return the size of a shard. Each returns a d×r sum, so it must grow with d."""
     return max(_SHARD_ENTRIES, 8 * d)
-
-
-def pack(tasks: Iterable[Task], loss: Loss, by_size: bool) -> Iterator[Shard]:
-    """Pack tasks into shards. The cuts depend on the data alone, never on the threads."""
-    group: list[Task] = []
-    size = first = 0
-    for task in tasks:
-        group.append(task)
-        size += entries(task.X)
-        if size >= _SHARD_ENTRIES and size >= shard_entries(task.X.shape[1]):
-            yield Shard.of(group, loss, by_size, first)
-            group, size, first = [], 0, first + len(group)
-    if group:
-        yield Shard.of(group, loss, by_size, first)
-
-
-def _refuse_labels(tasks: Sequence[Task], labels: tuple[float, ...], first: int) -> None:
-    for position, task in enumerate(tasks, first):
-        counted = True if task.row_weights is None else task.row_weights > 0
-        for row in np.flatnonzero(~np.isin(task.y, labels) & counted)[:1]:
-            raise InputError(
-                f"{task._title(position)}: y[{row}] is {task.y[row]:g}, but this loss takes the "
-                f"labels {' and '.join(f'{label:+g}' for label in labels)}. Recode them (2*y - 1 "
-                "turns 0 and 1 into ±1), or use a regression loss such as 'squared'."
-            )

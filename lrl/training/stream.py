@@ -1,25 +1,32 @@
 """Feeds an iterable of tasks to the online loop, with progress and checkpoints."""
 
-import itertools
 import os
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
 from pathlib import Path
+from typing import TypeAlias
 
 import attrs
 import numpy as np
 
 from lrl.core import archive
 from lrl.core.errors import InputError
+from lrl.core.representation import Representation
 from lrl.core.results import Progress, Reporter
 from lrl.core.task import Task
 from lrl.training.online import Online, State
+from lrl.training.packing import Reader, Run
 from lrl.training.passes import Threads
-from lrl.training.shard import Shard, entries
+from lrl.training.shard import Shard
+
+Callback: TypeAlias = Callable[[int, Representation], object]
+# A mini-batch, or as much of one as is read at once: its pieces, and a shard for each.
+_Portion: TypeAlias = tuple[list[Run], Iterable[Shard]]
 
 # What one thread solves at a time, and what is read ahead of the solver, in entries of X.
-_PIECE, _READ_AHEAD = 2**17, 2**22
+_PIECE, _READ_AHEAD = 2**18, 2**22
 
 
 @attrs.define
@@ -33,7 +40,7 @@ class Checkpoint:
     checksum: int = 0
     _written: int = 0
 
-    def resume(self, state: State, tasks: Iterator[Task]) -> State:
+    def resume(self, state: State, reader: Reader) -> State:
         """Return the stored state, if there is one, after skipping the tasks that it has seen."""
         consumed = 0
         if Path(self.path).exists() and Path(self.path).stat().st_size:
@@ -48,8 +55,9 @@ class Checkpoint:
         remedy = "Repeat the first run's arguments and stream, or delete the file to start again."
         if stored is None:
             raise InputError(f"{self.path} was made with {header['run']}. {remedy}")
-        for task in itertools.islice(tasks, consumed):
-            self._count(task)
+        while self.consumed < consumed and (run := reader.read(_PIECE, consumed - self.consumed)):
+            for task in run.tasks:
+                self._count(task)
         if (self.consumed, self.checksum) != (consumed, checksum):
             raise InputError(
                 f"This stream does not begin with the {consumed} tasks behind {self.path}. {remedy}"
@@ -81,42 +89,62 @@ class Checkpoint:
 def consume(
     online: Online,
     state: State,
-    tasks: Iterator[Task],
+    tasks: Iterable[Task],
     *,
+    stored: bool,
     by_size: bool,
     threads: Threads,
     checkpoint: Checkpoint | None,
     progress: Reporter | None,
+    callback: Callback | None,
     total: int | None,
 ) -> State:
-    """Return the state after all of `tasks`, holding no more than a mini-batch of them at once."""
-    before, loss = state.tasks, online.objective.loss
+    """Return the state after all of `tasks`.
+
+    If they are `stored`, the pool packs the next mini-batch while this one is finished. Any other
+    stream is read by the caller's thread, and no further than the mini-batch in hand, since it
+    may block, be bound to that thread, or depend on what a callback has seen.
+    """
+    before, loss, reader = state.tasks, online.objective.loss, Reader(tasks)
+    ahead: list[Future[_Portion]] = []
+
+    def read(most: int) -> _Portion:
+        pieces = _pieces(reader.read(_READ_AHEAD, most))
+        return pieces, (piece.shard(loss, by_size) for piece in pieces)
+
+    def read_and_pack(most: int) -> _Portion:
+        pieces, shards = read(most)
+        return pieces, list(shards)
+
+    def then_pack(shards: Iterable[Shard], pool: Executor, most: int) -> Iterator[Shard]:
+        yield from shards
+        # Queued behind the solves, it takes a thread that would be idle while the learner steps.
+        ahead.append(pool.submit(read_and_pack, most))
+
     if checkpoint:
-        state = checkpoint.resume(state, tasks)
+        state = checkpoint.resume(state, reader)
     resumed, started = state.tasks, time.perf_counter()
-    while pieces := _read(tasks, online.room(state)):
-        firsts = itertools.accumulate(map(len, pieces), initial=state.tasks - before)
-        shards = (Shard.of(p, loss, by_size, at) for p, at in zip(pieces, firsts, strict=False))
-        state = online.absorb(state, shards, threads if len(pieces) > 1 else Threads())
+    pieces, shards = read(online.room(state))
+    while pieces:
+        # A single piece is done sooner than a thread is woken.
+        workers = threads if len(pieces) > 1 else Threads()
+        if stored and workers.pool:
+            count = sum(len(piece.tasks) for piece in pieces)
+            shards = then_pack(shards, workers.pool, online.room(state, after=count))
+        if callback is not None and state.tasks == state.steps:
+            callback(state.tasks, online.played(state))
+        state = online.absorb(state, shards, workers)
         if checkpoint:
-            checkpoint.advance(state, [task for piece in pieces for task in piece])
+            checkpoint.advance(state, [task for piece in pieces for task in piece.tasks])
         if progress:
             rate = (state.tasks - resumed) / (time.perf_counter() - started)
             progress(Progress("learning", state.tasks - before, total, rate=rate))
+        pieces, shards = ahead.pop().result() if ahead else read(online.room(state))
     if checkpoint:
         checkpoint.write(state)
     return state
 
 
-def _read(tasks: Iterator[Task], most: int) -> list[list[Task]]:
-    """Return up to `most` tasks, in pieces."""
-    pieces: list[list[Task]] = []
-    size = 0
-    for task in itertools.islice(tasks, most):
-        if size >= len(pieces) * _PIECE:
-            pieces.append([])
-        pieces[-1].append(task)
-        size += entries(task.X)
-        if size >= _READ_AHEAD:
-            break
-    return pieces
+def _pieces(run: Run | None) -> list[Run]:
+    """Cut a run into equal pieces. Their count is a power of 2, which most pools share evenly."""
+    return run.split(2 ** ((int(run.ends[-1]) - 1) // _PIECE).bit_length()) if run else []

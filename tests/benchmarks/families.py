@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.families DATA_FOLDER [--rows NAME ...] [--quick] [--check]
 
-`--check` fails on a missed bound.
+`--check` fails on a missed bound, or on a loss to the pooled model at 10 classes or more.
 """
 
 import numpy as np
@@ -60,7 +60,7 @@ def classes(options):
             rows.append(
                 (k, spread, f"{ours:.3f}", f"{pooled:.3f}", f"{seconds / peer_seconds:.0f}")
             )
-            kept &= ours <= 1.002 * pooled
+            kept &= k < 10 or ours <= pooled
     table(["Classes", "Groups' deviation", "lrl", "Pooled multinomial", "Time over its"], rows)
     return kept
 

@@ -5,7 +5,8 @@ python -m tests.benchmarks.speed [--rows NAME ...] [--quick]
 The clock is fair to the peer. Each side gets the loosest tolerance at which it reaches the same
 objective, and finding that tolerance is the warm-up. A time is the best of several turns. Outside
 the peer's clock are its data structures, CVXPY's compilation, the Lipschitz constant of proximal
-gradient, and every check of when to stop. lrl starts from a list of Task objects.
+gradient, and every check of when to stop. lrl starts from a list of Task objects, or from
+StackedTasks where a row says so. Either is built, and so checked, outside the clock.
 """
 
 import bisect
@@ -47,6 +48,14 @@ def hinge_tasks(count, rows=20, d=50):
     return list(itertools.islice((task for task in tasks if np.ptp(task.y)), count))
 
 
+def stacked(tasks):
+    return lrl.StackedTasks(*peers.stacked(tasks))
+
+
+def form(tasks):
+    return "stacked" if isinstance(tasks, lrl.StackedTasks) else "from a list"
+
+
 def alone(tasks, tol):
     return lrl.solve_many(tasks, lrl.Representation.identity(50), loss="hinge", lam=LAM, tol=tol)
 
@@ -63,7 +72,8 @@ def solving(tasks, against, run, coefficients, must, aim):
     their_tol, theirs = matched(tasks, lambda tol: coefficients(run(tol)))
     times = race(partial(alone, tasks, tol), partial(run, their_tol), repeats=7)
     check = f"{ours:.6f} at tol {tol:.0e}, {theirs:.6f} at {their_tol:.0e}"
-    return line(f"solving {len(tasks):,} hinge tasks", against, *times, must, aim, check)
+    work = f"solving {len(tasks):,} hinge tasks, {form(tasks)}"
+    return line(work, against, *times, must, aim, check)
 
 
 def svc(quick):
@@ -75,7 +85,8 @@ def svc(quick):
 def liblinear(quick):
     tasks = hinge_tasks(100 if quick else 2000)
     peer = peers.Liblinear(*peers.stacked(tasks), LAM)
-    yield solving(tasks, "liblinear's C `train`", peer.train, peer.coefficients, 2, 5)
+    for given in (tasks, stacked(tasks)):
+        yield solving(given, "liblinear's C `train`", peer.train, peer.coefficients, 2, 5)
 
 
 def learn(quick):
@@ -124,8 +135,8 @@ def conic(quick):
 
 def proximal(quick):
     tasks = list(Planted().tasks(200 if quick else 2000))
-    for lam in (1e-3, 1e-4):
-        yield from proximal_at(tasks, lam)
+    for given, lam in ((tasks, 1e-3), (stacked(tasks), 1e-3), (tasks, 1e-4)):
+        yield from proximal_at(given, lam)
 
 
 def proximal_at(tasks, lam):
@@ -152,18 +163,19 @@ def proximal_at(tasks, lam):
         for (way, options), seconds in zip(ways.items(), times, strict=True):
             ours = reached(**options)
             require(abs(ours / theirs - 1) <= 1.01 * OPTIMAL, f"{ours} is not {theirs}.")
-            work = f"`optimize`, squared, T = {len(tasks):,}, λ = {lam:g}, {way}"
+            work = f"`optimize`, squared, T = {len(tasks):,}, λ = {lam:g}, {form(tasks)}, {way}"
             against = f"accelerated proximal gradient, {steps} steps"
             yield line(work, against, seconds, peer, 1, 3, f"{ours:.6f}, {theirs:.6f}")
 
 
 def threads(quick):
     many = hinge_tasks(2000 if quick else 20_000)
-    for verb, tasks in ((lrl.optimize, many[: len(many) // 4]), (lrl.learn, many)):
+    streams = many, stacked(many), 5 * many
+    for verb, tasks in ((lrl.optimize, many[: len(many) // 4]), *((lrl.learn, s) for s in streams)):
         two, one = (partial(verb, tasks, loss="hinge", lam=LAM, n_jobs=n) for n in (2, 1))
         same = np.array_equal(two().representation.F, one().representation.F)
         require(same, "The result depends on the number of threads.")
-        work = f"`{verb.__name__}`, {len(tasks):,} hinge tasks, two threads"
+        work = f"`{verb.__name__}`, {len(tasks):,} hinge tasks, {form(tasks)}, two threads"
         yield line(work, "one thread", *race(two, one, repeats=3), 1.5, 1.9, "identical")
 
 

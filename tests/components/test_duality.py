@@ -55,6 +55,8 @@ def test_the_dual_value_is_the_primal_minimum(loss, solver, data, lam):
 
 @for_every_pair
 def test_the_gradient_is_bounded(loss, solver, data, lam):
+    if loss == "poisson":
+        pytest.skip("The bound is for a loss that is Lipschitz or squared.")
     task, solution = draw_solved(data, loss, solver, lam)
     norm = np.linalg.norm(gradient(task, solution, lam))
     tight = np.sum(task.X**2, axis=1).max() / (2 * lam)

@@ -38,7 +38,7 @@ def classes(k, groups=60, spread=0.7, slopes=0.0, d=4, seed=0):
 
 
 def choices(groups=60, spread=0.8, curve=0.0, seed=0):
-    """Sets of two to five options, numbered within each group. The mean tastes are 1, −1 and 0.5."""
+    """Sets of two to five options, numbered within each group. Mean tastes are 1, −1 and 0.5."""
     rng = np.random.default_rng(seed)
     W = [1.0, -1.0, 0.5] + spread * rng.normal(size=(groups, 3)) * [1, 0.7, 0]
 

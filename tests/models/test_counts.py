@@ -116,7 +116,7 @@ def test_no_exposure_means_no_events(model):
 @pytest.mark.parametrize(
     ("days", "y", "message"),
     [
-        (0, 2, "Row 5.*has the target 2, but its exposure 'days' is 0"),
+        (0, 2, "(?i)row 5.*is no exposure at all"),
         (-1, 2, "(?i)row 5.*is missing or negative"),
         (np.nan, 2, "(?i)row 5.*is missing or negative"),
         (1, -1, "(?i)row 5.*no possible target of Poisson"),

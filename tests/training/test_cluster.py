@@ -11,7 +11,7 @@ import pytest
 import lrl
 from lrl.datasets import Planted
 from lrl.training.cluster import cluster, deal
-from lrl.training.shard import Shard
+from lrl.training.packing import pack
 
 pytestmark = pytest.mark.slow
 
@@ -91,7 +91,7 @@ def test_a_worker_is_killed_in_the_middle_of_a_run(client, local, tmp_path):
 
 
 def test_a_worker_is_killed_between_two_passes(client):
-    shards = [Shard.of([task], lrl.component("loss", "hinge"), False) for task in TASKS[:4]]
+    shards = [next(pack([task], lrl.component("loss", "hinge"), False)) for task in TASKS[:4]]
     with cluster(client, deal(shards, client)) as passes:
         workers, targets = passes.sum(lambda shard: ([os.getpid()], shard.batch.y.tolist()))
         assert workers[0] in client.run(os.getpid).values()

@@ -78,6 +78,7 @@ def test_some_task_must_have_weight(verb):
         ("learn", "mean_ridge", 0),
         ("learn", "n_jobs", 0),
         ("learn", "progress", True),
+        ("learn", "callback", []),
         ("optimize", "rank", 1.5),
         ("optimize", "max_passes", 0),
         ("optimize", "n_jobs", "all"),
@@ -114,3 +115,12 @@ def test_the_callers_arrays_are_unchanged_and_still_writable(verb, form):
     for (X, y), (old_X, old_y) in zip(pairs, before, strict=True):
         assert abs(X - old_X).sum() == abs(y - old_y).sum() == 0
         X[0, 0] = y[0] = 1
+
+
+@every_verb
+@pytest.mark.parametrize("stack", [False, True])
+def test_a_target_that_the_loss_does_not_accept_is_refused_by_its_place(verb, stack):
+    X, y = np.stack([ROWS] * 3), np.array([[0, 1], [2, 3], [4, -1]])
+    tasks = lrl.StackedTasks(X, y) if stack else list(map(lrl.Task, X, y))
+    with pytest.raises(lrl.InputError, match=r"Task 2: y\[1\] is -1, which is no possible target"):
+        verb(tasks, loss="poisson", lam=0.1)

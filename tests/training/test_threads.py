@@ -12,7 +12,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import lrl
 from lrl.core import compiled
-from lrl.training import passes
+from lrl.training import passes, stream
+from lrl.training.packing import Run
 from tests.reference import assert_identical
 
 # Enough numbers for several shards, and for several pieces of a mini-batch.
@@ -46,6 +47,52 @@ def test_the_result_does_not_depend_on_the_threads(verb, options):
     for other in others:
         assert_identical(other.representation, one.representation)
         assert other.history == one.history
+
+
+@pytest.mark.parametrize("batch_size", [None, 50], ids=["growing", "fixed"])
+def test_packing_ahead_changes_no_mini_batch(monkeypatch, batch_size):
+    # Mini-batches are then read in several parts, each of several pieces.
+    monkeypatch.setattr(stream, "_PIECE", 200)
+    monkeypatch.setattr(stream, "_READ_AHEAD", 1000)
+    tasks = list(lrl.datasets.Planted(5).tasks(300, classify=True))
+    options = MODEL | {"batch_size": batch_size, "mean": True}
+    state = lrl.learn(tasks[:33], **options).state
+    one, two = (lrl.learn(tasks[33:], state=state, n_jobs=n, **options) for n in (1, 2))
+    assert_identical(two.representation, one.representation)
+    assert two.history == one.history
+
+
+def test_the_next_mini_batch_of_a_list_is_packed_before_this_one_is_done(monkeypatch):
+    packed, pack, waits = threading.Event(), Run.shard, []
+
+    def noting(run, *arguments):
+        if run.first >= 30:
+            packed.set()
+        return pack(run, *arguments)
+
+    monkeypatch.setattr(Run, "shard", noting)
+    options = MODEL | {"batch_size": 30, "n_jobs": 2}
+    lrl.learn(TASKS, progress=lambda _: waits.append(packed.wait(20)), **options)
+    assert waits == [True, True]
+
+
+def test_a_generator_is_read_in_the_callers_thread_and_never_ahead():
+    reports, reads = [], []
+
+    def tasks():
+        for task in TASKS:
+            reads.append((threading.current_thread(), len(reports)))
+            yield task
+
+    lrl.learn(tasks(), batch_size=20, n_jobs=2, progress=reports.append, **MODEL)
+    assert reads == [(threading.current_thread(), t // 20) for t in range(60)]
+
+
+def test_a_bad_task_that_is_read_ahead_fails_only_in_its_turn():
+    tasks, reports = [*TASKS, (np.ones((1, 3)), [1])], []
+    with pytest.raises(lrl.InputError, match="Task 60 has 3 features"):
+        lrl.learn(tasks, batch_size=30, n_jobs=2, progress=reports.append, **MODEL)
+    assert [report.done for report in reports] == [30, 60]
 
 
 def test_solutions_come_in_the_order_of_the_tasks():

@@ -14,6 +14,8 @@ from lrl.training.shard import Objective
 
 # Without a solver, a kink is rounded off over this distance on either side.
 _KINK = 0.1
+# What may stand for `sets` where rows are not options.
+NO_SETS: Indices = np.zeros(0, np.int64)
 
 
 @attrs.frozen
@@ -83,7 +85,7 @@ class Family:
         return scores
 
     def moderated(self, scores: Array, variances: Array) -> Array:
-        """Shrink logits so that their sigmoid is about its mean over the posterior (MacKay, 1992)."""
+        """Shrink logits so that their sigmoid is about its posterior mean (MacKay, 1992)."""
         if not self.classifies:
             return scores
         return scores / np.sqrt(1 + np.pi / 8 * np.nan_to_num(variances))

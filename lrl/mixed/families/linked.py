@@ -5,9 +5,9 @@ from typing import cast
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array, Indices
+from lrl.core.arrays import Array
 from lrl.core.protocols import LinkedLoss
-from lrl.mixed.families.base import Family
+from lrl.mixed.families.base import NO_SETS, Family
 
 # No score is further from 0, which under a log link allows means from 10⁻⁴³ to 10⁴³.
 _REACH = 100.0
@@ -21,8 +21,8 @@ class Spread:
     """The calibration of a linked family's predictions.
 
     Attributes:
-        known: The multiple of `Linked.lifts` that a known group gets. It is below 1 where groups are
-            so sparse that the fitted intercept has already taken in that much.
+        known: The multiple of `Linked.lifts` that a known group gets. It is below 1 where groups
+            are so sparse that the fitted intercept has already taken in that much.
         unknown: Likewise, for a group that has no rows.
         dispersion: The multiple of the variance function that is a target's variance.
         excess: The variance of a further shock to each row's score.
@@ -90,7 +90,7 @@ class Linked(Family):
     def interval(
         self, means: Array, variances: Array, level: float, spread: Spread
     ) -> tuple[Array, Array]:
-        """Return the ends of central intervals. They hold the mean, and stay in the link's range."""
+        """Return the ends of central intervals. They hold the mean, and lie in the link's range."""
         least, most = self.means(np.array([-_REACH, _REACH]))
         tail = (1 - level) / 2
         lower, upper = (self._quantiles(means, variances, p, spread) for p in (tail, 1 - tail))
@@ -109,13 +109,10 @@ class Linked(Family):
             # averaged here over a gamma distribution of the mean.
             noise = spread.dispersion * cast(LinkedLoss, self.loss).variance(means)
             doubt = np.maximum(variances - noise, 0.0) / means**2 / 4 + 1e-9
-            rates = self.losses(self.link(means)[:, None], zeros, _NO_SETS) / spread.dispersion
+            rates = self.losses(self.link(means)[:, None], zeros, NO_SETS) / spread.dispersion
             zeros[:, 0] = np.minimum(np.exp(-np.log1p(rates * doubt) / doubt), 1 - 1e-9)
         present = 1 - zeros[:, 0]
         centres = means / present
         scales = np.maximum((variances + means**2) / means - centres, 1e-9 * centres)
         shares = np.maximum(1 - (1 - share) / present, 0.0)
         return scales * gammaincinv(centres / scales, shares)  # type: ignore[no-any-return]
-
-
-_NO_SETS: Indices = np.zeros(0, np.int64)

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, Matrix
 from lrl.mixed.design import Design
-from lrl.mixed.families.base import Family
+from lrl.mixed.families.base import NO_SETS, Family
 from lrl.mixed.posterior import scaled_rows
 from lrl.mixed.time.drift import Whitening
 
@@ -69,14 +69,14 @@ class Classes(Softmax):
 
     def stiffness(self, scores: Array) -> Array:
         """Return K/(K − 1) for each row, where K counts only the classes that compete in it."""
-        chances = self.chances(scores, np.zeros(0, np.int64))
+        chances = self.chances(scores, NO_SETS)
         bends = np.maximum(chances * (1 - chances), 1e-100)
         concentration = (bends**2).sum(axis=1) / bends.sum(axis=1) ** 2
         return 1 / (1 - np.minimum(concentration, 0.5))  # type: ignore[no-any-return]
 
     def moderated(self, scores: Array, variances: Array) -> Array:
         """Shrink all of a row's scores alike, by the doubt about its likely classes."""
-        chances = self.chances(scores, np.zeros(0, np.int64))
+        chances = self.chances(scores, NO_SETS)
         doubt = (chances * np.nan_to_num(variances)).sum(axis=1, keepdims=True)
         return super().moderated(scores - scores.mean(axis=1, keepdims=True), doubt)
 

@@ -237,7 +237,7 @@ def _inputs(X: Matrix, codes: Any, sums: Array) -> Matrix:
 
 
 def _ridge(practice: Episodes, family: Family) -> Prior:
-    """Return the prior with the best ridge on the slopes. The intercept has one unless it is a mean."""
+    """Return the prior with the best ridge on the slopes, and under a link on the intercept."""
     mean = practice.query.zero_mean
 
     def prior(slopes: float, intercept: float) -> Prior:

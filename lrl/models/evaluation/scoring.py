@@ -10,6 +10,7 @@ import numpy as np
 from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
 from lrl.mixed.families import Family, Linked
+from lrl.mixed.families.base import NO_SETS
 from lrl.models.evaluation.splits import Sample
 from lrl.models.evaluation.trial import Data, Predictions
 from lrl.tables import targets
@@ -101,7 +102,7 @@ class Metric:
     def _losses(self, query: Sample, values: Array) -> Any:
         if isinstance(self.family, Linked):
             scores, y = self.family.link(values), self.data.y[query.rows]
-            return 2 * self.family.losses(scores[:, None], y[:, None], query.rows)
+            return 2 * self.family.losses(scores[:, None], y[:, None], NO_SETS)
         if self.data.classes is None:
             return (values - self.data.y[query.rows]) ** 2
         codes = self._codes(query)
@@ -121,7 +122,8 @@ class Metric:
             found = float(self.function(self.data.y[query.rows], values, **weighing))
         except (TypeError, ValueError) as error:
             raise InputError(
-                f"The metric failed: {str(error).rstrip('.')}. It must take the targets and the predicted {given}"
+                f"The metric failed: {str(error).rstrip('.')}. "
+                f"It must take the targets and the predicted {given}"
                 f"{', and sample_weight=,' * bool(weighing)} and return one number."
             ) from error
         if np.isnan(found):

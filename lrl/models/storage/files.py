@@ -14,8 +14,9 @@ from lrl.models.choice import MetaChoice
 from lrl.models.classifier import MetaClassifier
 from lrl.models.embedding import FewShotEmbedding
 from lrl.models.regressor import MetaRegressor
-from lrl.models.storage.format2 import Header, built, pack
+from lrl.models.storage.format2 import built, pack
 from lrl.models.storage.formats import unpack_any
+from lrl.models.storage.values import Header
 from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import recipe
 

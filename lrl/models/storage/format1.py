@@ -14,7 +14,8 @@ def upgraded(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the header and the arrays of the same estimator in format 2.
 
-    In format 1 every feature varies by group, there is no factor, and each class stands against the rest.
+    In format 1 every feature varies by group, there is no factor, and each class
+    stands against the rest.
     """
     task, target_name, whole_ids, backend, unit = old["reader"]
     rank, seed, base_weight, weight, costs = old["stream"]

@@ -29,25 +29,16 @@ from lrl.mixed.shared import ExactBlock, Shared
 from lrl.mixed.stream import Stream
 from lrl.mixed.time.drift import Drift
 from lrl.mixed.time.forecasts import Forecasting
-from lrl.mixed.weights import Weighting
 from lrl.models.fitted import Fitted
 from lrl.models.reading import Reader, Rows
-from lrl.models.storage import groups, trees, values
-from lrl.models.storage.values import indices, numbers, require
-from lrl.models.targets import Labels, Numbers, Target, Unscaled
+from lrl.models.storage import groups, readers, trees, values
+from lrl.models.storage.values import Header, fields, indices, measured, named, numbers, require
 from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import component, recipe
-from lrl.tables.columns import Column
-from lrl.tables.encoder import Encoder
-from lrl.tables.levels import Levels
-from lrl.tables.spelling import READERS
-from lrl.tables.times import Clock
 
-Header = dict[str, Any]
 _CHOICE = ("strength", "refinement", "training_strength", "mean_ridge", "calibration")
 _STAGE = ("name", "rounds", "gain")
 _STREAM = ("rank", "seed", "refined", "base_weight", "weight", "costs")
-_WEIGHTING = ("unit", "mean", "are_counts")
 _EXACT = ("columns", "conditional", "marginal")
 _DRIFT = ("variance", "timescale", "smoothness", "rate", "start", "unit")
 _FORECASTING = ("end", "constant", "rate")
@@ -62,17 +53,17 @@ def built(kind: str, made: Header) -> Any:
 
 def pack(fitted: Fitted) -> tuple[Header, Header]:
     """Return the JSON values and the arrays of a model file."""
-    header, arrays = _of_reader(fitted.reader)
+    header, arrays = readers.pack(fitted.reader)
     model, stream, blocks = fitted.model, fitted.model.stream, fitted.model.effects.current()
     layout, shared = model.predictor.layout, model.predictor.shared
     parts = (stream.family.loss, stream.family.solver, stream.learner, stream.oracle)
     header |= {
         "components": {kind: recipe(kind, part) for kind, part in zip(KINDS, parts, strict=True)},
-        "choice": _fields(model.choice, _CHOICE),
-        "stages": [_fields(stage, _STAGE) for stage in model.choice.trees],
+        "choice": fields(model.choice, _CHOICE),
+        "stages": [fields(stage, _STAGE) for stage in model.choice.trees],
         "status": model.optimum.status.name,
-        "history": [{"passes": n, **_fields(c, _BOUNDS)} for n, c in model.optimum.history],
-        "stream": _fields(stream, _STREAM),
+        "history": [{"passes": n, **fields(c, _BOUNDS)} for n, c in model.optimum.history],
+        "stream": fields(stream, _STREAM),
         "noise": model.noise,
         "group_noise": model.group_noise and model.group_noise.pooled,
         "freedom": min(shared.freedom, 1e300),
@@ -80,9 +71,9 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
         "rivals": stream.family.rivals,
         "is_linked": isinstance(stream.family, Linked),
         "overdispersion": getattr(stream.family, "overdispersion", 0.0),
-        "spread": _fields(model.spread, _SPREAD),
-        "drift": stream.family.drift and _fields(stream.family.drift, _DRIFT),
-        "forecasting": model.forecasting and _fields(model.forecasting, _FORECASTING),
+        "spread": fields(model.spread, _SPREAD),
+        "drift": stream.family.drift and fields(stream.family.drift, _DRIFT),
+        "forecasting": model.forecasting and fields(model.forecasting, _FORECASTING),
         "rows": fitted.rows,
         "skipped": fitted.skipped,
         "shared_noise": shared.noise,
@@ -123,7 +114,7 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
 def unpack(header: Header, arrays: Arrays) -> Fitted:
     """Undo `pack`."""
     loss, solver, learner, oracle = (built(kind, header["components"][kind]) for kind in KINDS)
-    reader = _reader(header, arrays, loss)
+    reader = readers.unpack(header, arrays, loss)
     grown, examples = (
         trees.unpack(header["forests"], reader, arrays) if "forests" in header else (None, None)
     )
@@ -133,12 +124,12 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
     stages = tuple(
         Stage(str(s["name"]), int(s["rounds"]), float(s["gain"])) for s in header["stages"]
     )
-    choice = Choice(**_named(header["choice"], _CHOICE), trees=stages)
+    choice = Choice(**named(header["choice"], _CHOICE), trees=stages)
     base = _prior("base", shape, arrays)
-    history = tuple((h["passes"], Certificate(**_named(h, _BOUNDS))) for h in header["history"])
+    history = tuple((h["passes"], Certificate(**named(h, _BOUNDS))) for h in header["history"])
     best = _representation("optimum", shape, arrays)
     optimum = Optimum(best, history[-1][1], Status[header["status"]], history)
-    stored = _named(header["stream"], _STREAM)
+    stored = named(header["stream"], _STREAM)
     stream = Stream(
         predictor.family, learner, oracle, mean_ridge=choice.mean_ridge, base=base, **stored
     )
@@ -158,8 +149,8 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
         and GroupNoise(by_group, numbers(arrays, "group_noise", GRID.shape, 0)),
         unknown_calibration=header["unknown_calibration"],
         pooled=numbers(arrays, "pooled", (reader.target.heads, d)) if "pooled" in arrays else None,
-        forecasting=ahead and Forecasting(**_measured(ahead, _FORECASTING)),
-        spread=Spread(**_measured(header["spread"], _SPREAD)),
+        forecasting=ahead and Forecasting(**measured(ahead, _FORECASTING)),
+        spread=Spread(**measured(header["spread"], _SPREAD)),
     )
     require(model.spread.dispersion > 0 and model.spread.excess >= 0, "spread")
     require(by_group is None or 0 < by_group < np.inf, "group_noise")
@@ -183,84 +174,11 @@ def _family(loss: Loss, solver: DualSolver, reader: Reader, header: Header) -> F
         family = attrs.evolve(family, overdispersion=header["overdispersion"])
     if not header["drift"]:
         return family
-    drift = Drift(**_measured(header["drift"], _DRIFT))
+    drift = Drift(**measured(header["drift"], _DRIFT))
     require(reader.clock and header["dense"], "the drift")
     require(min(drift.variance, drift.rate, drift.smoothness, 1 - drift.smoothness) >= 0, "drift")
     require(min(drift.timescale, drift.unit) > 0, "drift")
     return attrs.evolve(family, drift=drift)
-
-
-def _fields(value: object, names: tuple[str, ...]) -> Header:
-    return {name: getattr(value, name) for name in names}
-
-
-def _named(stored: Header, names: tuple[str, ...]) -> Header:
-    return {name: stored[name] for name in names}
-
-
-def _measured(stored: Header, names: tuple[str, ...], above: float = -np.inf) -> Header:
-    for name in names:
-        require(above < stored[name] < np.inf, name)
-    return {name: float(stored[name]) for name in names}
-
-
-def _of_reader(reader: Reader) -> tuple[Header, Header]:
-    names = ("task", "target_name", "whole_ids", "backend", "varying", "faint", "for_trees")
-    more: Header = {
-        "weighting": _fields(reader.weighting, _WEIGHTING),
-        "factors": reader.levels.columns,
-        "choice_set": reader.choice_set,
-        "exposure": reader.exposure,
-    }
-    more["time"] = reader.clock and [reader.clock.column.name, reader.clock.column.kind]
-    header = {"reader": _fields(reader, names) | more, "encoder": reader.encoder.to_json()}
-    arrays = {
-        "levels.keys": values.of_texts(reader.levels.keys),
-        "levels.factors": reader.levels.owners,
-    }
-    if isinstance(reader.target, Numbers):
-        return header | {"target": _fields(reader.target, ("center", "scale"))}, arrays
-    if isinstance(reader.target, Unscaled):
-        return header | {"unscaled": reader.target.center}, arrays
-    if reader.target.classes.dtype == object:
-        return header | {"classes": list(map(values.of_label, reader.target.classes))}, arrays
-    return header, arrays | {"classes": reader.target.classes}
-
-
-def _reader(header: Header, arrays: Arrays, loss: Loss) -> Reader:
-    stored, keys = header["reader"], values.texts(arrays, "levels.keys")
-    owners = indices(arrays, "levels.factors", len(stored["factors"]))
-    weighting = Weighting(**_named(stored["weighting"], _WEIGHTING))
-    target = _target(header, arrays, loss)
-    require(not stored["time"] or stored["time"][1] in READERS, "the time")
-    require(owners.shape == (len(keys),), "levels.factors")
-    require(weighting.unit > 0 and target.scale > 0, "a scale")
-    return Reader(
-        task=tuple(stored["task"]),
-        encoder=Encoder.from_json(header["encoder"]),
-        target=target,
-        target_name=stored["target_name"],
-        whole_ids=tuple(stored["whole_ids"]),
-        backend=stored["backend"],
-        weighting=weighting,
-        levels=Levels(tuple(map(tuple, stored["factors"])), keys, owners),
-        varying=None if stored["varying"] is None else tuple(stored["varying"]),
-        faint=tuple(stored["faint"]),
-        for_trees=bool(stored["for_trees"]),
-        clock=stored["time"] and Clock(Column(*stored["time"])),
-        choice_set=tuple(stored["choice_set"]),
-        exposure=stored["exposure"],
-    )
-
-
-def _target(header: Header, arrays: Arrays, loss: Loss) -> Target:
-    if "unscaled" in header:
-        return Unscaled(loss, _measured(header, ("unscaled",))["unscaled"])
-    if "target" in header:
-        return Numbers(header["target"]["center"], header["target"]["scale"])
-    if "classes" in arrays:
-        return Labels(arrays["classes"])
-    return Labels(np.fromiter(map(values.label, header["classes"]), object))
 
 
 def _predictor(family: Family, d: int, reader: Reader, header: Header, arrays: Arrays) -> Predictor:
@@ -275,7 +193,7 @@ def _predictor(family: Family, d: int, reader: Reader, header: Header, arrays: A
     coef = numbers(arrays, "shared.coef", shape)
     precision = numbers(arrays, "shared.precision", shape, 0)
     shared = Shared(coef, precision, blocks, variances, header["shared_noise"], header["smoothing"])
-    shared = attrs.evolve(shared, **_measured(header, ("freedom",), above=0))
+    shared = attrs.evolve(shared, **measured(header, ("freedom",), above=0))
     if "exact.columns" in arrays:
         columns = indices(arrays, "exact.columns", d)
         squares = (

@@ -7,7 +7,7 @@ from lrl.core.archive import Arrays
 from lrl.core.errors import InputError
 from lrl.models.fitted import Fitted
 from lrl.models.storage import format1, format2
-from lrl.models.storage.format2 import Header
+from lrl.models.storage.values import Header
 
 
 def unpack_any(header: Header, arrays: Arrays) -> Fitted:

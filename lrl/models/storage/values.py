@@ -15,6 +15,22 @@ from lrl.core.errors import InputError
 _DATES: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date}
 _SPARSE = ("data", "indices", "indptr")
 
+Header = dict[str, Any]
+
+
+def fields(value: object, names: tuple[str, ...]) -> Header:
+    return {name: getattr(value, name) for name in names}
+
+
+def named(stored: Header, names: tuple[str, ...]) -> Header:
+    return {name: stored[name] for name in names}
+
+
+def measured(stored: Header, names: tuple[str, ...], above: float = -np.inf) -> Header:
+    for name in names:
+        require(above < stored[name] < np.inf, name)
+    return {name: float(stored[name]) for name in names}
+
 
 def require(holds: Any, name: str) -> None:
     if not holds:

@@ -29,7 +29,7 @@ class Gamma:
         return -math.inf, 1.0
 
     def step(self, b: float, a: float, q: float, y: float) -> float:
-        # With β = 1 − t, the best t has log t + qt = goal. Newton's method finds its log from above.
+        # With β = 1 − t, the best t has log t + qt = goal. Newton's method falls to its log.
         goal = math.log(y) - a + q * (1.0 - b)
         z = min(goal, math.log(max(goal + math.log(q), 1.0) / q))
         for _ in range(30):
