@@ -54,3 +54,5 @@ from .registry.lookup import component as component
 from .tables.frames import stack_targets as stack_targets
 from .training.online import Learned as Learned
 from .training.online import State as State
+
+__version__: str

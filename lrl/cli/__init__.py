@@ -2,16 +2,18 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
+import lrl
 from lrl.cli import adapt, coefficients, demo, evaluate, fit, plugins, predict
 from lrl.cli.running import command
 
 app = typer.Typer(
-    help="Learn from many small tasks, so that a new task needs only a few examples.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -32,6 +34,22 @@ for function in (
     app.command()(command(function))
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"lrl {lrl.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Learn from many small tasks, so that a new task needs only a few examples."""
+
+
 def main() -> None:
     """Run the command line."""
     # An exception, unlike the default, lets temporary files be removed on the way out.
@@ -40,4 +58,9 @@ def main() -> None:
     # quarter of a short command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    app(prog_name="lrl")
+    # Data is written as UTF-8, so a redirected stream gets its tables and messages in that too.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # On Windows, typer would expand the * of `--missing *`. Only names of tables are expanded.
+    app(prog_name="lrl", windows_expand_args=False)

@@ -57,8 +57,8 @@ def _teach(
         inputs.for_fitted_model(
             model._fitted.reader, model.notes_, tables, roles, file, meter
         ) as data,
+        data.loaded() as (X, y, weights),
     ):
-        X, y, weights = data.load()
         taught = (model.update if adds else model.adapt)(X, y, weights)
         lrl.save(taught, output, model.notes_)
     assert y is not None

@@ -1,12 +1,14 @@
 """`lrl evaluate` and `lrl report`."""
 
+import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import lrl
-from lrl.cli.options import AsJson, FileOptions, Method, Roles
+from lrl.cli.options import AsJson, FileOptions, Method, Roles, expanded
 from lrl.cli.terminal import check_output, emit, emit_json, inert, metered, say, show
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ Inputs = Annotated[
     list[str],
     typer.Argument(
         metavar="[MODEL] TABLE...",
+        callback=expanded,
         help="A model and its table, or a table with --task and --target.",
     ),
 ]
@@ -39,12 +42,13 @@ def _evaluated(
 
     from lrl.cli import inputs, summary
 
-    with metered() as meter:
+    with metered() as meter, ExitStack() as stack:
         if (roles.task or len(paths) == 1) and not paths[0].endswith(".lrl"):
-            with inputs.for_new_model(paths, roles, method, file, meter) as (model, data):
-                summary.show_columns(data)
-                inputs.tell_unused(method)
-                X, y, weights = data.load()
+            reading = inputs.for_new_model(paths, roles, method, file, meter)
+            model, data = stack.enter_context(reading)
+            summary.show_columns(data)
+            inputs.tell_unused(method)
+            X, y, weights = stack.enter_context(data.loaded())
             varying, time = model.varying, model.time
             if fit:
                 model.fit(X, y, weights, progress=meter)
@@ -59,10 +63,10 @@ def _evaluated(
                 raise typer.BadParameter("give the table after the model.")
             model = inputs.load(paths[0])
             reader = model._fitted.reader
-            with inputs.for_fitted_model(
-                reader, model.notes_, paths[1:], roles, file, meter
-            ) as data:
-                X, y, weights = data.load()
+            data = stack.enter_context(
+                inputs.for_fitted_model(reader, model.notes_, paths[1:], roles, file, meter)
+            )
+            X, y, weights = stack.enter_context(data.loaded())
             varying = None if model.varying is None else inputs.column_names(model, model.varying)
             time = str(reader.clock.column.name) if reader.clock else None
         estimator = clone(model).set_params(**inputs.arguments(data), varying=varying, time=time)
@@ -125,6 +129,8 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML page that shows whether sharing helps, and what was learned."""
+    # The page needs no backend, and matplotlib refuses to load under Jupyter's if that is absent.
+    os.environ.pop("MPLBACKEND", None)
     from lrl.report import html
 
     if as_json and str(output) == "-":

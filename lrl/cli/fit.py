@@ -81,7 +81,9 @@ def fit(
             inputs.tell_unused(method)
         if scale.stream or client:
             progress = meter.rows("grouping", data.table.n_rows)
-            with grouped(data, method.seed, scale.chunk_rows, progress) as groups:
+            data.notice_lookalikes()
+            kept = checkpoint if scale.stream else None
+            with grouped(data, method.seed, scale.chunk_rows, progress, kept) as groups:
                 sample = groups.parts[0].n_rows
                 if client:
                     parts = groups.parts
@@ -92,7 +94,8 @@ def fit(
                     model = large.stream(model, groups, checkpoint, scale.checkpoint_every, meter)
         else:
             sample = data.table.n_rows
-            model.fit(*data.load(), progress=meter)
+            with data.loaded() as rows:
+                model.fit(*rows, progress=meter)
         lrl.save(model, output, inputs.notes(data))
     if scale.stream:
         checkpoint.unlink(missing_ok=True)

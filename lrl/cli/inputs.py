@@ -13,9 +13,9 @@ from lrl.cli.options import FileOptions, Method, Roles
 from lrl.cli.terminal import Meter, count, say
 from lrl.core.errors import InputError
 from lrl.files.dataset import Dataset
+from lrl.files.fields import Field
 from lrl.files.header import fold, listing, quote
 from lrl.files.options import MISSING, Reading
-from lrl.files.survey import Field
 from lrl.files.table import read_table
 from lrl.models.reading import Reader
 from lrl.models.targets import MOST_CLASSES

@@ -19,8 +19,8 @@ def stream(model: Model, data: Grouped, checkpoint: Path, seconds: float, meter:
     later = {"factors": None, "varying": None, "time": None, "trees": False, "exposure": None}
     unsaid = ["n_jobs", *(name for name, no in later.items() if getattr(model, name, no) is no)]
     settings = {name: value for name, value in model.get_params().items() if name not in unsaid}
-    run = f"{data.fingerprint} {type(model).__name__} {settings}"
-    model, start = _resumed(checkpoint, run) or (model, 0)
+    method = f"{type(model).__name__} {settings}"
+    model, start = _resumed(checkpoint, data, method) or (model, 0)
     sizes = [part.n_rows for part in data.parts]
     if start:
         say(f"Resuming from {checkpoint}, after {count(sum(sizes[:start]), 'row')}.")
@@ -36,17 +36,18 @@ def stream(model: Model, data: Grouped, checkpoint: Path, seconds: float, meter:
             "learning", part.start + part.n_rows, sum(sizes), count(model.n_tasks_, "task")
         )
         if done < len(sizes) and time.monotonic() >= saved + seconds:
-            lrl.save(model, checkpoint, {"run": run, "parts": done})
+            lrl.save(model, checkpoint, {"run": f"{data.fingerprint} {method}", "parts": done})
             saved = time.monotonic()
     return model
 
 
-def _resumed(checkpoint: Path, run: str) -> tuple[Model, int] | None:
+def _resumed(checkpoint: Path, data: Grouped, method: str) -> tuple[Model, int] | None:
     if not checkpoint.exists():
         return None
     model = lrl.load(checkpoint)
     notes = getattr(model, "notes_", None) or {}
-    if notes.get("run") != run:
+    table, _, stored = str(notes.get("run")).partition(" ")
+    if stored != method or (table != data.fingerprint and table != data.format1_fingerprint()):
         raise InputError(
             f"{checkpoint} is not a checkpoint of this table with these options. "
             "Delete it to start afresh, or name another file with --checkpoint."

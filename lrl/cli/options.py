@@ -1,5 +1,6 @@
 """The options that several commands take."""
 
+import glob
 import json
 import re
 from dataclasses import dataclass
@@ -11,10 +12,21 @@ import typer
 
 TYPES = ("number", "category", "date", "duration")
 
+
+def expanded(names: list[str]) -> list[str]:
+    """The files that patterns such as *.csv stand for, where the shell has left them alone."""
+    found = []
+    for name in names:
+        matches = [] if Path(name).exists() else glob.glob(name)  # noqa: PTH207
+        found += sorted(matches) or [name]
+    return found
+
+
 Tables = Annotated[
     list[str],
     typer.Argument(
         metavar="TABLE...",
+        callback=expanded,
         help="CSV, TSV, Parquet or xlsx files, a folder of Parquet files, or - for standard input.",
     ),
 ]

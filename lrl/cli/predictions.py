@@ -1,7 +1,6 @@
 """The columns that `lrl predict` adds, made a chunk at a time."""
 
 import functools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,24 +12,14 @@ from lrl.core.errors import InputError
 from lrl.files.dataset import Dataset
 from lrl.files.header import fold
 from lrl.files.sources import ROW
-from lrl.files.table import Table
 from lrl.models import predicting
 from lrl.models.fitted import Fitted
 from lrl.models.targets import Labels
+from lrl.tables.forms import as_written
 from lrl.tables.frames import Table as Features
 from lrl.tables.frames import as_table
 from lrl.tables.spelling import spell
 from lrl.training.passes import threads
-
-
-def _relocated(error: InputError, table: Table, rows: pl.Series) -> InputError:
-    """A model numbers the rows of the chunk that it was given. Name the file's row instead."""
-    place = r"\b[Rr]ow (\d+)(?: \(counting from 0\))?(?=,| has)"
-
-    def located(found: re.Match[str]) -> str:
-        return table.where(rows[int(found[1])]) if int(found[1]) < len(rows) else found[0]
-
-    return InputError(re.sub(place, located, str(error), count=1))
 
 
 @attrs.define
@@ -76,16 +65,13 @@ class Predictions:
                 if whole is None
                 else whole.slice(done, chunk.height)
             )
-            yield chunk.drop(ROW).hstack(added)
+            yield pl.DataFrame([*map(as_written, chunk.drop(ROW)), *added])
             progress(done := done + chunk.height)
 
     def _added(self, data: Dataset, typed: pl.DataFrame) -> pl.DataFrame:
         X = as_table(data.split(typed)[0])
-        try:
-            with threads(1):
-                added = {f"new{i}": values for i, values in enumerate(self._columns(X))}
-        except InputError as error:
-            raise _relocated(error, data.table, typed[ROW]) from None
+        with data.table.numbering(typed[ROW]), threads(1):
+            added = {f"new{i}": values for i, values in enumerate(self._columns(X))}
         self.n_unknown += int((~self.fitted.knows(X, "the model")).sum())
         return pl.DataFrame(added)
 

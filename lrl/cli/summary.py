@@ -7,8 +7,8 @@ import attrs
 from lrl.cli.inputs import Model
 from lrl.cli.terminal import count, say, show
 from lrl.files.dataset import Dataset
+from lrl.files.fields import Field
 from lrl.files.header import listing, quote
-from lrl.files.survey import Field
 from lrl.mixed.choice import Stage
 from lrl.mixed.trees.folds import MOST_ROWS
 from lrl.tables.spelling import spell

@@ -1,8 +1,10 @@
 """Data to standard output, messages and progress to standard error, and users' text as text."""
 
+import errno
 import json
 import re
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -58,12 +60,24 @@ def emit(pieces: Iterable[str], output: Path | None = None) -> None:
         for piece in pieces:
             rest = memoryview((inert(piece, "") if sys.stdout.isatty() else piece).encode())
             # Under PYTHONUNBUFFERED, a write that meets a full disk only comes back short.
-            while rest:
-                rest = rest[sys.stdout.buffer.write(rest) :]
-            sys.stdout.buffer.flush()
+            with _closed_pipes():
+                while rest:
+                    rest = rest[sys.stdout.buffer.write(rest) :]
+                sys.stdout.buffer.flush()
     else:
         with atomic(output) as file:
             file.writelines(piece.encode() for piece in pieces)
+
+
+@contextmanager
+def _closed_pipes() -> Iterator[None]:
+    """Windows reports a pipe whose reader has gone as an invalid argument."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.EINVAL and sys.platform == "win32":
+            raise BrokenPipeError from None
+        raise
 
 
 def emit_json(value: object) -> None:
@@ -77,6 +91,12 @@ def check_output(output: Path | None, inputs: Iterable[str]) -> None:
         return
     if output.is_dir() or not output.parent.is_dir():
         raise InputError(f"Cannot write {output}. Name a file in a folder that exists.")
+    try:
+        if output.is_file() or not output.exists():
+            tempfile.TemporaryFile(dir=output.resolve().parent).close()
+    except OSError as error:
+        problem = f"Cannot write in the folder of {output} ({error.strerror})"
+        raise InputError(f"{problem}. Name a file in another folder.") from None
     if output.is_file() and any(Path(name).exists() and output.samefile(name) for name in inputs):
         raise InputError(f"{output} is an input too, and would be lost. Give -o another name.")
 

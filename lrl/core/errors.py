@@ -9,6 +9,18 @@ class InputError(LrlError, ValueError):
     """Data, a file or an argument cannot be used as given."""
 
 
+class RowError(InputError):
+    """One row of a table is at fault. A caller who knows the row by another number can say so."""
+
+    def __init__(self, row: int, column: str | None, problem: str) -> None:
+        super().__init__(row, column, problem)
+        self.row, self.column, self.problem = row, column, problem
+
+    def __str__(self) -> str:
+        place = ", ".join(filter(None, [self.column, f"row {self.row} (counting from 0)"]))
+        return f"In {place}, {self.problem}"
+
+
 class ComponentError(LrlError, ValueError):
     """A component is unknown, does not fit another, or broke its protocol."""
 

@@ -1,5 +1,6 @@
-"""Tables in files: reading them, typing their cells, grouping them on disk, and writing CSV.
+"""Tables in files: from bytes to frames and back, and grouping on disk.
 
-There is one way in, whatever the size. `table` copies a file's cells to a spool, `survey` settles
-how each column is written, and `dataset` hands out typed rows: all at once, or through `grouping`.
+There is one way in, whatever the size. `table` copies the cells of `delimited`, `workbook` or
+`parquet` files to a spool, `fields` has `lrl.tables` settle how each column is written, and
+`dataset` hands out typed rows: all at once, or through `grouping`.
 """

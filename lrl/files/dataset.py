@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 import polars as pl
 
 from lrl.core.errors import InputError
-from lrl.files.cells import canonical, text
+from lrl.files.fields import Field, survey
 from lrl.files.header import HEAD_ROWS, fold, listing, quote
 from lrl.files.sources import ROW
-from lrl.files.survey import Field, survey
 from lrl.files.table import Table
+from lrl.tables import lookalikes, totals
+from lrl.tables.forms import canonical, text
 
 Rows: TypeAlias = tuple[pl.DataFrame, pl.Series | None, pl.Series | None]
 
@@ -26,6 +29,14 @@ def split(chunk: pl.DataFrame, names: Sequence[str], target: str) -> Rows:
     X = pl.DataFrame({name: chunk[f"x{i}"] for i, name in enumerate(names)})
     y = chunk[TARGET].alias(target) if TARGET in chunk else None
     return X, y, chunk.get_column(WEIGHT, default=None)
+
+
+def _says_total(labels: pl.Series) -> Any:
+    """Which labels have the word, or add one to the label above, as "S3 Ergebnis" does to "S3"."""
+    label, above = pl.col("label"), pl.col("label").shift()
+    extends = label.str.starts_with(above + " ") | label.str.ends_with(" " + above)
+    says = label.str.contains(r"(?i)\b(?:sub)?totals?\b|^sum:?$") | extends
+    return labels.to_frame("label").select(says.fill_null(False)).to_series().to_numpy()
 
 
 def _combination(table: Table, factor: str) -> list[int]:
@@ -119,13 +130,15 @@ class Dataset:
         empty = {f.position for f in self.features if f.kind is None} & {
             position for position, field in found.items() if field.kind == "empty"
         }
-        return attrs.evolve(
+        data = attrs.evolve(
             self,
             features=[found[f.position] for f in self.features if f.position not in empty],
             target=target,
             weight=self.weight and found[self.weight.position],
             ignored=self.ignored | dict.fromkeys(empty, "no values"),
         )
+        data._refuse_subtotals()
+        return data
 
     def with_classes(self, classify: bool | None, most: int) -> "Dataset":
         """Settle whether the target holds classes, which it then counts in `n_levels`.
@@ -209,9 +222,20 @@ class Dataset:
         """X, y and the weights of a typed chunk."""
         return split(chunk, self.names, self.target.name if self.target else "")
 
-    def load(self) -> Rows:
-        """X, y and the weights of all the rows, in memory."""
-        return self.split(pl.concat(self.chunks(), rechunk=True))
+    @contextmanager
+    def loaded(self) -> Iterator[Rows]:
+        """X, y and the weights of all the rows, in memory. Errors then name the file's rows."""
+        rows = pl.concat(self.chunks(), rechunk=True)
+        with self.table.numbering(rows[ROW]):
+            yield self.split(rows)
+
+    def notice_lookalikes(self) -> None:
+        """Give the notice of ids that look alike, for a model that will see only some at a time."""
+        for field in self.tasks + self.id_fields:
+            ids: set[str] = set()
+            for chunk in self.table.chunks():
+                ids.update(canonical(chunk[str(field.position)]).drop_nulls().unique())
+            lookalikes.notice(sorted(ids), f"column {field.name!r}")
 
     def refuse_gaps(self, field: Field, problem: str) -> None:
         """Refuse the first missing cell of a surveyed column, unless its row has no target."""
@@ -272,3 +296,21 @@ class Dataset:
                     "or move it up if it is data."
                 )
                 self.table.refuse(end[ROW][0], int(cells.name), problem)
+
+    def _refuse_subtotals(self) -> None:
+        """Refuse rows that are mostly empty or are labelled as totals, and that hold sums."""
+        target, missing, sums = self.target, self.table.reading.missing, totals.Totals()
+        if target is None or target.kind != "number":
+            return
+        labels = self.tasks + self.id_fields + [f for f in self.features if f.kind == "category"]
+        for chunk in self.table.chunks():
+            gaps = np.zeros(chunk.height, np.int64)
+            for field in (field for field in self.features if field.n_missing):
+                gaps += field.cells(chunk, missing, point=False).is_null().to_numpy()
+            suspect = totals.mostly_empty(gaps, len(self.features))
+            for field in labels:
+                suspect |= _says_total(text(chunk[str(field.position)]))
+            y = target.read(chunk, missing).cast(pl.Float64).to_numpy()
+            sums.see(chunk[ROW].to_numpy(), y, suspect)
+        if (row := sums.first()) is not None:
+            self.table.refuse(row, target.position, f"the cell {totals.PROBLEM}")

@@ -2,11 +2,14 @@
 
 import glob
 import hashlib
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from io import BytesIO
 from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 import attrs
 import duckdb
@@ -16,6 +19,7 @@ from numpy.typing import NDArray
 
 from lrl.core.errors import InputError
 from lrl.files.dataset import TARGET, WEIGHT, Dataset, Rows, split
+from lrl.files.options import writing_scratch
 from lrl.files.sources import ROW
 
 PART_ROWS, PART_CELLS = 200_000, 8_000_000
@@ -31,6 +35,7 @@ class Part:
     n_rows: int
     names: list[str]
     target: str
+    schema: pl.Schema
 
     def __call__(self) -> Rows:
         if not self.path.is_file():
@@ -40,6 +45,8 @@ class Part:
             )
         scan = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
         rows = scan.slice(self.start, self.n_rows).collect().sort(ROW)
+        # DuckDB gives a duration back as an integer.
+        rows = rows.cast(self.schema)
         return split(rows, self.names, self.target)
 
 
@@ -48,11 +55,13 @@ class Grouped:
     """A data set's tasks in a random order, cut into parts.
 
     The first part is a sample to fit on: it also holds every level, class and rare value.
-    `fingerprint` changes with the data, the seed and the parts' size.
+    `fingerprint` changes with the data, the seed and the parts' size. `format1_fingerprint`
+    computes the one in a checkpoint of format 1, which also changes with the version of Polars.
     """
 
     parts: list[Part]
     fingerprint: str
+    format1_fingerprint: Callable[[], str]
 
 
 @contextmanager
@@ -61,35 +70,59 @@ def grouped(
     seed: int,
     part_rows: int | None = None,
     progress: Callable[[int], None] = lambda rows: None,
+    checkpoint: Path | None = None,
 ) -> Iterator[Grouped]:
     """Sort the rows by a hash of their task, in a temporary folder that lasts for the block."""
     assert data.target is not None
     width = len(data.names) + 3
     part_rows = part_rows or min(PART_ROWS, PART_CELLS // width)
-    digest = hashlib.sha256(repr((seed, part_rows, data.names)).encode())
-    cover = _Cover(data)
-    with TemporaryDirectory(prefix="lrl-", dir=data.table.reading.scratch) as name:
+    settings = repr((seed, part_rows, data.names)).encode()
+    digest, cover, scratch = hashlib.sha256(settings), _Cover(data), data.table.reading.scratch
+    with _folder(scratch, checkpoint) as name:
         path = Path(name).absolute() / "sorted"
         done = 0
-        for i, chunk in enumerate(data.chunks()):
-            digest.update(chunk.hash_rows().to_numpy().tobytes())
-            marked = chunk.with_columns(covers=pl.col(ROW).is_in(cover.news(chunk)))
-            with path.with_name(f"{i}.parquet").open("wb") as file:
-                marked.write_parquet(file, compression="lz4", statistics=False)
-            progress(done := done + chunk.height)
-        try:
+        with writing_scratch(scratch, OSError, duckdb.IOException, duckdb.OutOfMemoryException):
+            for i, chunk in enumerate(data.chunks()):
+                for cells in chunk:
+                    digest.update(_stable_bytes(cells))
+                marked = chunk.with_columns(covers=pl.col(ROW).is_in(cover.news(chunk)))
+                marked.write_parquet(encoded := BytesIO(), compression="lz4", statistics=False)
+                path.with_name(f"{i}.parquet").write_bytes(encoded.getbuffer())
+                progress(done := done + chunk.height)
             sizes = _sort(path, len(data.tasks), seed, max(2048, 1_000_000 // width))
-        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-            raise InputError(
-                f"The rows could not be grouped in {path.parent.parent} ({error}). "
-                "Give --scratch a folder with room for four times the table."
-            ) from None
         # Each part ends with the task that takes it to its size; the cover comes on top.
         ends = np.cumsum(sizes)
         goals = np.arange(sizes[0] + part_rows, done, part_rows)
         cuts = np.unique([0, *ends[np.searchsorted(ends, goals)], done]).tolist()
-        parts = [Part(path, a, b - a, data.names, data.target.name) for a, b in pairwise(cuts)]
-        yield Grouped(parts, digest.hexdigest())
+        columns = data.names, data.target.name, chunk.schema
+        parts = [Part(path, a, b - a, *columns) for a, b in pairwise(cuts)]
+        yield Grouped(parts, digest.hexdigest(), partial(_format1_fingerprint, data, settings))
+
+
+def _folder(scratch: Path | None, checkpoint: Path | None) -> TemporaryDirectory[str]:
+    """A new folder. Any that a killed run with the same checkpoint left behind are removed."""
+    prefix = "lrl-"
+    if checkpoint:
+        prefix += hashlib.sha256(bytes(checkpoint.resolve())).hexdigest()[:16] + "-"
+        for left in Path(scratch or gettempdir()).glob(f"{prefix}*"):
+            shutil.rmtree(left, ignore_errors=True)
+    with writing_scratch(scratch):
+        return TemporaryDirectory(prefix=prefix, dir=scratch)
+
+
+def _stable_bytes(cells: pl.Series) -> bytes:
+    """A column's values, as bytes that no version of a library changes."""
+    if cells.dtype == pl.String:
+        return str(cells.fill_null("").str.join("\x1f").item()).encode()
+    numbers = cells.to_physical().cast(pl.Float64).fill_null(np.inf)
+    return numbers.to_numpy().astype("<f8").tobytes()
+
+
+def _format1_fingerprint(data: Dataset, settings: bytes) -> str:
+    digest = hashlib.sha256(settings)
+    for chunk in data.chunks():
+        digest.update(chunk.hash_rows().to_numpy().tobytes())
+    return digest.hexdigest()
 
 
 class _Cover:

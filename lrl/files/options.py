@@ -1,8 +1,13 @@
 """What a user can say about how a file is written, and the limits on any file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import gettempdir
 
 import attrs
+
+from lrl.core.errors import InputError
 
 MAX_COLUMNS = 10_000
 MAX_CELL_CHARACTERS = 100_000
@@ -22,3 +27,16 @@ class Reading:
     date_order: str | None = None  # "dmy", "mdy" or "ymd"
     missing: tuple[str, ...] = MISSING  # in any letter case; an empty cell is always missing
     scratch: Path | None = None  # the folder for temporary files
+
+
+@contextmanager
+def writing_scratch(folder: Path | None, *errors: type[Exception]) -> Iterator[None]:
+    """Explain a failure to write temporary files: one of `errors`, by default an OSError."""
+    failures = errors or (OSError,)
+    try:
+        yield
+    except failures as error:
+        raise InputError(
+            f"Temporary files cannot be written in {folder or gettempdir()} ({error}). "
+            "Give --scratch a folder with room for four times the table."
+        ) from None

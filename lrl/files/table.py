@@ -1,22 +1,19 @@
 """A table's untyped cells, read once and kept in a spool that can be passed over many times."""
 
-import shutil
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from tempfile import SpooledTemporaryFile, TemporaryDirectory
+from contextlib import closing, contextmanager
+from tempfile import SpooledTemporaryFile
 from typing import IO, NoReturn
-from urllib.parse import unquote
 
 import attrs
 import polars as pl
 
-from lrl.core.errors import InputError
+from lrl.core.errors import InputError, RowError
 from lrl.files.header import find, listing, quote
-from lrl.files.options import MAX_CELL_CHARACTERS, Reading
-from lrl.files.sources import ROW, Source, open_source
+from lrl.files.options import MAX_CELL_CHARACTERS, Reading, writing_scratch
+from lrl.files.paths import label_of, sources
+from lrl.files.sources import ROW, Source
 
 SPOOL_BYTES = 64 * 2**20  # beyond this the spool moves from memory to disk
 FILE_STRIDE = 2**40  # a row's number is its file's index times this, plus its row in that file
@@ -48,6 +45,15 @@ class Table:
     def refuse(self, row: int, position: int, problem: str) -> NoReturn:
         """Stop at a cell."""
         raise InputError(f"In {self.where(row)}, column {quote(self.names[position])}: {problem}")
+
+    @contextmanager
+    def numbering(self, rows: pl.Series) -> Iterator[None]:
+        """While a model reads these rows, have its errors name them as the file does."""
+        try:
+            yield
+        except RowError as error:
+            place = ", ".join(filter(None, [self.where(rows[error.row]), error.column]))
+            raise InputError(f"In {place}: {error.problem}") from None
 
     def chunks(self, start: int = 0) -> Iterator[pl.DataFrame]:
         """The chunks from `start` on, with ROW and then a column named by each position."""
@@ -86,7 +92,9 @@ class Table:
                 problem = f"the cell is over the limit of {MAX_CELL_CHARACTERS:,} characters."
                 self.refuse(chunk[ROW][long[0]], int(cells.name), f"{problem} Shorten it.")
         data = chunk.write_ipc(None, compression="lz4").getvalue()
-        self._extents.append((self._spool.tell(), self._spool.write(data)))
+        with writing_scratch(self.reading.scratch):
+            self._extents.append((self._spool.tell(), self._spool.write(data)))
+            self._spool.flush()
         self.n_rows += chunk.height
 
 
@@ -102,56 +110,11 @@ def read_table(
         raise InputError(f"--scratch {reading.scratch} is not a folder. Create it first.")
     folder = str(reading.scratch) if reading.scratch else None
     with SpooledTemporaryFile(SPOOL_BYTES, dir=folder) as spool:
-        table = Table(_label(paths[0]), reading, spool)
-        for name, constants in (file for path in paths for file in _files(path)):
-            with ExitStack() as stack:
-                path = _seekable(name, reading, stack)
-                source = open_source(path, _label(name), wanted, reading, stack)
-                for column in wanted if any(source.names) else ():
-                    find(column, [*source.names, *constants], _label(name))
-                table.add(_with_constants(source, constants), _label(name), progress)
+        table = Table(label_of(paths[0]), reading, spool)
+        with closing(sources(paths, wanted, reading)) as files:
+            for source, label in files:
+                table.add(source, label, progress)
         yield table
-
-
-def _label(name: str) -> str:
-    return "standard input" if name == "-" else name
-
-
-def _files(name: str) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each file, with the columns that Spark and others keep in folder names: year=2024/."""
-    if name == "-" or not Path(name).is_dir():
-        yield name, {}
-        return
-    found = sorted(path.relative_to(name) for path in Path(name).rglob("*.parquet"))
-    found = [p for p in found if not any(part.startswith((".", "_")) for part in p.parts)]
-    if not (found := [path for path in found if (name / path).is_file()]):
-        raise InputError(f"{name} is a folder with no .parquet files. Give a table's file name.")
-    for path in found:
-        pairs = (part.split("=", 1) for part in path.parent.parts if "=" in part)
-        yield (
-            str(name / path),
-            {unquote(k): "" if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs},
-        )
-
-
-def _with_constants(source: Source, constants: dict[str, str]) -> Source:
-    added = {name: value for name, value in constants.items() if name not in source.names}
-    columns = {str(i): pl.lit(v) for i, v in enumerate(added.values(), len(source.names))}
-    chunks = (chunk.with_columns(**columns) for chunk in source.chunks)
-    return attrs.evolve(source, names=[*source.names, *added], chunks=chunks)
-
-
-def _seekable(name: str, reading: Reading, stack: ExitStack) -> Path:
-    """The file itself, or a copy of what a pipe holds: Parquet and xlsx are read from the end."""
-    if name != "-" and Path(name).is_file():
-        return Path(name)
-    if name != "-" and not Path(name).exists():
-        raise InputError(f"There is no file {name}. Check the name and the folder.")
-    copy = Path(stack.enter_context(TemporaryDirectory(dir=reading.scratch))) / "input"
-    pipe = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))  # noqa: SIM115
-    with copy.open("wb") as file:
-        shutil.copyfileobj(pipe, file)
-    return copy
 
 
 def _without_empty_rows(chunk: pl.DataFrame) -> pl.DataFrame:

@@ -309,7 +309,10 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     ) -> tuple[Reader, Rows]:
         reader, family = reader or self._reader(X, y, sample_weight), self._family()
         dispersed = family.dispersed and not family.classifies
-        return reader.first_rows(as_table(X), y, sample_weight, type(self).__name__, dispersed)
+        table, owner = as_table(X), type(self).__name__
+        reader, rows = reader.first_rows(table, y, sample_weight, owner, dispersed)
+        notices.of_table(reader, table, y, rows)
+        return reader, rows
 
     def _settings(self, reader: Reader, progress: Reporter | None = None) -> Settings:
         """Check every argument, and build the components."""

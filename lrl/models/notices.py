@@ -1,17 +1,49 @@
 """What a model says, or refuses, when rows are not what the call is meant for."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 
-from lrl.core.errors import InputError, LrlWarning
+from lrl.core.errors import InputError, LrlWarning, RowError
 from lrl.mixed.block import COUNT, LATEST
 from lrl.mixed.families import Counts, Family
 from lrl.mixed.screening import same_within_sets
 from lrl.models.fitted import Fitted
 from lrl.models.reading import Reader, Rows
-from lrl.tables.frames import Table, listing
+from lrl.models.targets import Labels
+from lrl.tables import lookalikes, targets, totals
+from lrl.tables.frames import Table, cells, listing
 from lrl.tables.ids import split_key
+from lrl.tables.spelling import spell
+
+
+def of_table(reader: Reader, table: Table, y: Any, rows: Rows) -> None:
+    """Give a notice of ids and levels that look alike, and of rows that look like totals."""
+    for names, keys in [
+        (reader.task, rows.keys),
+        *((names, reader.levels.keys_of(k)) for k, names in enumerate(reader.levels.columns)),
+    ]:
+        parts = (
+            [keys]
+            if len(names) == 1
+            else zip(*(split_key(key, len(names)) for key in keys), strict=True)
+        )
+        for name, own in zip(names, parts, strict=False):
+            if name not in reader.whole_ids:
+                lookalikes.notice(own, f"column {name!r}")
+    for column in reader.encoder.columns:
+        lookalikes.notice(column.levels, f"column {column.name!r}")
+    if isinstance(reader.target, Labels):
+        lookalikes.notice(map(spell, reader.target.classes), "y")
+    elif reader.encoder.named and (columns := reader.encoder.columns):
+        gaps = sum(~cells(table, column.name).present() for column in columns)
+        if (suspect := totals.mostly_empty(np.asarray(gaps), len(columns))).any():
+            sums, numbers = totals.Totals(), targets.numbers(y, len(suspect))
+            sums.see(np.arange(len(suspect)), numbers, suspect)
+            if (row := sums.first()) is not None:
+                error = RowError(row, "y", f"{numbers[row]:g} {totals.PROBLEM}")
+                warnings.warn(str(error), LrlWarning, stacklevel=3)
 
 
 def of_first_rows(reader: Reader, rows: Rows, family: Family) -> None:

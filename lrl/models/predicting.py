@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices
-from lrl.core.errors import ComponentError, InputError
+from lrl.core.errors import ComponentError, InputError, RowError
 from lrl.mixed.calibration import probabilities
 from lrl.mixed.families import Linked
 from lrl.mixed.model import Query, Scores
@@ -28,10 +28,11 @@ def numbers(fitted: Fitted, table: Table, owner: str, spread: bool) -> tuple[Arr
     scores, variances = found.values[:, 0], found.variances[:, 0]
     if spread:
         for row in np.flatnonzero(np.isnan(variances))[:1]:
-            raise InputError(
-                f"Row {row} has no interval: its task came from a stream or a cluster after the "
-                "256 MiB kept for intervals were full. Adapt the model to that task's rows first."
+            problem = (
+                "the task has no interval: it came from a stream or a cluster after the 256 MiB "
+                "kept for intervals were full. Adapt the model to that task's rows first."
             )
+            raise RowError(int(row), None, problem)
         variances = variances + missing.variances(fitted, table, owner, query, scores)
     if not isinstance(family, Linked):
         return target.center + target.scale * scores, target.scale * np.sqrt(variances)
@@ -98,5 +99,5 @@ def _predicted(fitted: Fitted, query: Query, spread: bool) -> Scores:
 
 def _refuse_far(far: Mask) -> None:
     if far.any():
-        row = far.nonzero()[0][0]
-        raise InputError(f"Row {row} is too far from the training values to predict. Check it.")
+        problem = "the features are too far from the training values to predict. Check them."
+        raise RowError(int(far.nonzero()[0][0]), None, problem)

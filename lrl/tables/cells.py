@@ -13,8 +13,8 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from lrl.core.errors import InputError
-from lrl.tables.spelling import READERS, Quantity, spell
+from lrl.core.errors import InputError, RowError
+from lrl.tables.spelling import Quantity, spell
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
@@ -41,7 +41,7 @@ TOO_FAR = (
 )
 
 
-class CellTypeError(InputError, TypeError):
+class CellTypeError(RowError, TypeError):
     """A cell holds a container. scikit-learn expects a TypeError for that."""
 
 
@@ -120,7 +120,7 @@ class Cells:
     def present(self) -> NDArray[np.bool_]:
         """Whether each row has a value."""
         if self.quantity:
-            return self._spread(~np.isnan(_as_numbers(self.values)), False)
+            return self._spread(~np.isnan(as_numbers(self.values)), False)
         return self.levels()[1] >= 0
 
     def levels(self) -> tuple[list[str], Codes]:
@@ -141,56 +141,56 @@ class Cells:
             texts, codes = _spell_objects(self.values.tolist())
         return [*texts, ""], self._spread(codes, len(texts))
 
-    def read(self, quantity: Quantity, remedy: str) -> NDArray[Any]:
-        """The cells as real numbers, NaN where missing. It may be the caller's own array."""
-        if self.quantity == quantity:
-            values = self._spread(_as_numbers(self.values), np.nan)
-        else:
-            texts, codes = self.texts
-            read = [READERS[quantity](text) if text else np.nan for text in texts]
-            unread = np.array([value is None for value in read])[codes]
-            self.refuse_any(unread, f"is not a {quantity}. {remedy}")
-            values = np.array(read, dtype=np.float64)[codes]
+    def read(self, quantity: Quantity, advice: str, form: str | None = None) -> NDArray[Any]:
+        """The cells as real numbers, NaN where missing. It may be the caller's own array.
+
+        Text is read in the given form, or else in the one that it shows. `advice` ends a refusal.
+        """
+        if self.quantity != quantity:
+            from lrl.tables import text
+
+            return text.read(self, quantity, form, advice)
+        values = self._spread(as_numbers(self.values), np.nan)
         self.refuse_any(np.isinf(values), _INFINITE)
         return values
 
     def refuse_infinity(self) -> None:
         """Refuse infinity among numbers that are read as levels."""
         if self.quantity == "number":
-            self.refuse_any(self._spread(np.isinf(_as_numbers(self.values)), False), _INFINITE)
+            self.refuse_any(self._spread(np.isinf(as_numbers(self.values)), False), _INFINITE)
 
     def refuse_containers(self) -> None:
         """Refuse cells that are not single values, and so cannot be features."""
-        if self.values.dtype != object:
-            return
-        if self._types & {complex, np.complex64, np.complex128}:
+        if self.types & {complex, np.complex64, np.complex128}:
             found = np.array([np.iscomplexobj(value) for value in self.values])
             self.refuse_any(self._spread(found, False), "is complex. Complex data not supported.")
-        if kinds := self._types & {dict, list, set, np.ndarray}:
+        if kinds := self.types & {dict, list, set, np.ndarray}:
             found = np.array([type(value) in kinds for value in self.values])
-            raise CellTypeError(
-                f"{self._describe(int(self._spread(found, False).argmax()))} is not one value. "
-                "Each cell of the argument must be a string, a date or a number: "
+            problem = (
+                "is not one value. Each cell of the argument must be a string, a date or a number: "
                 "split the column or drop it."
             )
+            raise CellTypeError(*self.error(int(self._spread(found, False).argmax()), problem).args)
 
     def refuse_any(self, bad: NDArray[np.bool_], problem: str) -> None:
         if bad.any():
             self.refuse(int(bad.argmax()), problem)
 
     def refuse(self, row: int, problem: str) -> NoReturn:
-        raise InputError(f"{self._describe(row)} {problem}")
+        raise self.error(row, problem)
 
-    def _describe(self, row: int) -> str:
+    def error(self, row: int, problem: str) -> RowError:
+        """The error that shows a cell, and then says its `problem`."""
         missing = self.codes is not None and self.codes[row] < 0
         cell = None if missing else self.at(np.array([row]))[0]
         text = repr((spell(cell) if type(cell) is int else str(cell))[:60])
         shown = text if isinstance(cell, str) else text[1:-1]
-        return f"In {self.title}, row {row} (counting from 0), {shown}"
+        return RowError(row, self.title, f"{shown} {problem}")
 
     @cached_property
-    def _types(self) -> set[type]:
-        return set(map(type, self.values))
+    def types(self) -> set[type]:
+        """The types of the cells of a column of objects."""
+        return set(map(type, self.values)) if self.values.dtype == object else set()
 
     def _spread(self, per_value: NDArray[Any], missing: float) -> NDArray[Any]:
         return per_value if self.codes is None else np.append(per_value, missing)[self.codes]
@@ -228,7 +228,8 @@ def _positions(present: NDArray[np.bool_]) -> Codes | None:
     return None if present.all() else np.where(present, present.cumsum() - 1, -1)
 
 
-def _as_numbers(values: NDArray[Any]) -> NDArray[Any]:
+def as_numbers(values: NDArray[Any]) -> NDArray[Any]:
+    """Numbers as they are, and dates and durations in days."""
     if values.dtype.kind == "M":
         values = values - np.datetime64("1970-01-01")
     if values.dtype.kind == "m":

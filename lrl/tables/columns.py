@@ -1,60 +1,57 @@
 """What kind of feature a column is, and how its cells are read as that kind."""
 
-import re
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from lrl.core.errors import InputError
 from lrl.tables.cells import Cells, Codes, Floats
 from lrl.tables.frames import Name, listing
 from lrl.tables.moments import center_and_scale, frequencies
-from lrl.tables.spelling import READERS, Quantity
+from lrl.tables.spelling import QUANTITIES, Quantity
 
 Kind = Literal["number", "date", "duration", "category", "empty"]
-
-MAX_LEVELS = 10_000
-_PROBE = 2 * MAX_LEVELS
-# Neither is read, but neither may pass a column of numbers off as a category.
-_DECORATED_NUMBER = re.compile(r"[+-]?[$€£]?\d+([,.]\d+)*%?")
-_PLACEHOLDERS = frozenset({"", "-", "?", "#n/a", "n/a", "na", "nan", "none", "null"})
-
-
-def nearly_unique(levels: int, rows: int) -> bool:
-    """Whether text has a different value in nearly every row, of enough rows to tell."""
-    return rows >= 30 and levels > 0.9 * rows
 
 
 @attrs.frozen
 class Column:
-    """An input column. An "empty" one had no value in training, so its kind is unknown."""
+    """An input column. An "empty" one had no value in training, so its kind is unknown.
+
+    `form` is how the training text was written, if that showed. It settles later text such as
+    01/02/2024, which a single row could not.
+    """
 
     name: Name
     kind: Kind
     levels: tuple[str, ...] = ()
+    form: str | None = attrs.field(default=None, eq=False)
 
     @classmethod
     def fit(cls, name: Name, cells: Cells, weights: Floats, kind: Kind | None) -> "Column":
         """Describe the rows of positive weight, as the given kind or else an inferred one."""
-        chosen = kind or ("category" if cells.categorical else None)
-        if len(cells) > _PROBE and not cells.quantity:
-            # Free text shows in the first rows: refuse it before reading millions more.
-            head = cells.head(_PROBE)
-            if (chosen or infer(head, weights[:_PROBE])) == "category":
-                _levels(head, weights[:_PROBE])
-        cells.refuse_containers()
-        kind = chosen or infer(cells, weights)
-        if kind != "category":
+        kind, counted = kind or ("category" if cells.categorical else None), weights > 0
+        if cells.quantity and kind is None:
+            return cls(name, cells.quantity if (cells.present() & counted).any() else "empty")
+        if kind and kind == cells.quantity:
             return cls(name, kind)
-        levels, rows = _levels(cells, weights)
-        if not chosen and nearly_unique(len(levels), rows):
-            raise InputError(
-                f"The text in {cells.title} differs in nearly every row ({len(levels):,} values "
-                f"in {rows:,} rows), like an id or a comment. Drop it, or {_keep(name)}."
-            )
-        return cls(name, kind, tuple(sorted(levels)))
+        from lrl.tables import text
+
+        found, form = text.infer(cells, name, counted, kind)
+        if found != "category":
+            return cls(name, cast(Kind, found), form=form)
+        texts, codes = cells.texts
+        used = np.flatnonzero(np.bincount(codes[counted])).tolist()
+        return cls(name, "category", tuple(sorted({texts[k] for k in used} - {""})))
+
+    def to_json(self) -> list[Any]:
+        return [self.name, self.kind, list(self.levels), self.form]
+
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> "Column":
+        """The inverse of `to_json`. Format 1 has no form."""
+        column = cls(*stored)
+        return attrs.evolve(column, levels=tuple(column.levels))
 
     @property
     def width(self) -> int:
@@ -71,11 +68,11 @@ class Column:
     def numbers(self, cells: Cells) -> NDArray[Any]:
         """The cells of a column that is not a category, NaN where missing."""
         cells.refuse_containers()
-        quantity = self.kind if self.kind in READERS else cells.quantity
+        quantity = self.kind if self.kind in QUANTITIES else cells.quantity
         if quantity is None:
             return np.broadcast_to(np.nan, len(cells))
-        remedy = f"Correct it or make it a missing value, or fit and {_keep(self.name)}."
-        return cells.read(quantity, f"The column holds {quantity}s. {remedy}")
+        advice = f"If the column holds labels, fit with types={{{self.name!r}: 'category'}}."
+        return cells.read(quantity, advice, self.form)
 
     def codes(self, cells: Cells) -> Codes:
         """Each row's level in a category, -1 where it is missing or was never seen."""
@@ -95,46 +92,10 @@ class Column:
 
     def _retyped(self, texts: list[str], quantity: Quantity) -> NDArray[np.bool_]:
         """Which texts are no new level but a changed type: 7 for "007", or 2 among colours."""
-        read = READERS[quantity]
+        from lrl.tables import text
+
+        fitted = text.values(list(self.levels), quantity)
         known = {"", *self.levels}
-        values = set(map(read, self.levels)) - {None}
-        return np.array([t not in known and (not values or read(t) in values) for t in texts])
-
-
-def _keep(name: Name) -> str:
-    return f"keep it as a category with types={{{name!r}: 'category'}}"
-
-
-def _levels(cells: Cells, weights: Floats) -> tuple[set[str], int]:
-    """The texts in rows of positive weight, and how many such rows have one."""
-    texts, codes = cells.texts
-    counts = np.bincount(codes[weights > 0], minlength=len(texts)).tolist()
-    seen = [(text, count) for text, count in zip(texts, counts, strict=True) if text and count]
-    levels = {text for text, _ in seen}
-    if len(levels) > MAX_LEVELS:
-        raise InputError(
-            f"There are over {MAX_LEVELS:,} different values in {cells.title}, the limit for a "
-            "category. Name it in factors=, or drop it, or merge its rare values."
-        )
-    return levels, sum(count for _, count in seen)
-
-
-def infer(cells: Cells, weights: Floats) -> Kind:
-    """The kind of most of the cells. Reading the column then refuses the others."""
-    if quantity := cells.quantity:
-        return quantity if (cells.present() & (weights > 0)).any() else "empty"
-    texts, codes = cells.texts
-    mass = np.bincount(codes, weights, len(texts)).tolist()
-    seen = [(text, weight) for text, weight in zip(texts, mass, strict=True) if text and weight]
-    if not seen:
-        return "empty"
-    # Padded digits, such as postcodes, are codes: nobody writes a quantity as 007.
-    if all(t.isdigit() for t, _ in seen) and any(t[0] == "0" and t != "0" for t, _ in seen):
-        return "category"
-    votes = [(text, weight) for text, weight in seen if text.lower() not in _PLACEHOLDERS]
-    half = sum(weight for _, weight in votes) / 2
-    for quantity, read in READERS.items():
-        if sum(weight for text, weight in votes if read(text) is not None) > half:
-            return quantity
-    decorated = sum(weight for text, weight in votes if _DECORATED_NUMBER.fullmatch(text))
-    return "number" if decorated > half else "category"
+        is_new = np.array([own not in known for own in texts])
+        is_level = np.isin(text.values(texts, quantity), fitted)
+        return np.asarray(is_new & (is_level | np.isnan(fitted).all()))

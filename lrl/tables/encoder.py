@@ -308,7 +308,7 @@ class Encoder:
     def to_json(self) -> dict[str, Any]:
         """Plain JSON values, from which `from_json` rebuilds an equal encoder."""
         return {
-            "columns": [[c.name, c.kind, list(c.levels)] for c in self.columns],
+            "columns": [column.to_json() for column in self.columns],
             "inputs": list(self.inputs),
             "named": self.named,
             "center": self.center.tolist(),
@@ -321,7 +321,7 @@ class Encoder:
     def from_json(cls, data: Mapping[str, Any]) -> "Encoder":
         """The inverse of `to_json`."""
         encoder = cls(
-            tuple(Column(name, kind, tuple(levels)) for name, kind, levels in data["columns"]),
+            tuple(map(Column.from_json, data["columns"])),
             tuple(data["inputs"]),
             data["named"],
             np.array(data["center"], dtype=np.float64),

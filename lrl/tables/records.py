@@ -13,7 +13,10 @@ import attrs
 import numpy as np
 
 from lrl.core.errors import InputError
-from lrl.tables.spelling import READERS, spell
+from lrl.tables.dates import ISO, parse_date
+from lrl.tables.spelling import spell
+
+_EPOCH = datetime.datetime(1970, 1, 1)
 
 
 @attrs.frozen(eq=False)
@@ -50,12 +53,13 @@ def as_name(label: object) -> str | int:
 
 
 def plain_number(cell: Any, kind: str = "number") -> float | None:
-    """A number of moderate size, or a whole day that is given as a date or as text."""
+    """A number of moderate size, or in days a date that is typed or written as ISO 8601."""
     if kind == "number":
         is_plain = type(cell) in (float, int, np.float64, np.int64)
         return float(cell) if is_plain and -(2**53) < cell < 2**53 else None
-    if kind == "date" and type(cell) in (str, datetime.date) and len(text := str(cell)) == 10:
-        return READERS["date"](text)
+    if kind == "date" and isinstance(cell, str | datetime.date) and ISO.fullmatch(str(cell)):
+        moment = parse_date(str(cell), "ymd")
+        return None if moment is None else (moment - _EPOCH) / datetime.timedelta(days=1)
     return None
 
 

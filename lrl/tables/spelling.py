@@ -6,7 +6,6 @@ while "007", "1.10" and "1e5" stay themselves.
 
 import re
 import unicodedata
-from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Literal
@@ -14,6 +13,8 @@ from typing import Literal
 import numpy as np
 
 Quantity = Literal["number", "date", "duration"]
+QUANTITIES: tuple[Quantity, ...] = ("number", "date", "duration")
+MAX_LEVELS = 10_000
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:\.\d+)?"
 _WRITTEN = re.compile(
@@ -25,10 +26,6 @@ _WRITTEN = re.compile(
     rf"|(?P<clock>(?:-?\d+ days \+?)?{_CLOCK})",
     re.ASCII,
 )
-_NUMBER = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.ASCII | re.I)
-_DATE = re.compile(rf"\d{{4}}-\d\d-\d\d( {_CLOCK})?", re.ASCII)
-_DURATION = re.compile(r"(-?\d+) days|(?:(-?\d+) days )?(\d\d):(\d\d):(\d\d(?:\.\d+)?)", re.ASCII)
-_BOOLEANS = {"false": 0.0, "true": 1.0}
 # How None, the NaNs and the missing values of NumPy and pandas print.
 _MISSING = frozenset({"None", "nan", "NaN", "NaT", "<NA>"})
 _DAY = timedelta(days=1)
@@ -93,32 +90,3 @@ def _trim(text: str) -> str:
     if "." in text:
         text = text.rstrip("0").removesuffix(".")
     return text.removesuffix(" 00:00:00")
-
-
-def _read_number(text: str) -> float | None:
-    return float(text) if _NUMBER.fullmatch(text) else _BOOLEANS.get(text)
-
-
-def _read_date(text: str) -> float | None:
-    if not _DATE.fullmatch(text):
-        return None
-    try:
-        return (datetime.fromisoformat(text) - datetime(1970, 1, 1)) / _DAY
-    except ValueError:
-        return None
-
-
-def _read_duration(text: str) -> float | None:
-    parts = _DURATION.fullmatch(text)
-    if parts is None:
-        return None
-    whole_days, days, hours, minutes, seconds = map(float, parts.groups("0"))
-    return whole_days + days + (3600 * hours + 60 * minutes + seconds) / 86400
-
-
-# From canonical text to a float (days, for dates and durations), or None if it is no such thing.
-READERS: dict[Quantity, Callable[[str], float | None]] = {
-    "number": _read_number,
-    "date": _read_date,
-    "duration": _read_duration,
-}

@@ -24,7 +24,7 @@ def target_name(y: Any) -> str | None:
 
 def numbers(y: Any, n_rows: int) -> Floats:
     """Regression targets, NaN where a row has none."""
-    remedy = "Correct it or make it a missing value; if the targets are classes, use a classifier."
+    remedy = "If the targets are classes, use a classifier."
     return _target(y, n_rows).read("number", remedy).astype(np.float64)
 
 

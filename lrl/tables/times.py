@@ -6,9 +6,9 @@ from numpy.typing import NDArray
 
 from lrl.core.errors import InputError
 from lrl.tables.cells import Cells, Floats
-from lrl.tables.columns import Column, Kind, infer
+from lrl.tables.columns import Column, Kind
 from lrl.tables.frames import Name
-from lrl.tables.spelling import READERS, spell
+from lrl.tables.spelling import QUANTITIES, spell
 
 _EPOCH = np.datetime64("1970-01-01", "s")
 
@@ -21,13 +21,15 @@ class Clock:
 
     @classmethod
     def fit(cls, name: Name, cells: Cells, weights: Floats, kind: Kind | None) -> "Clock":
-        cells.refuse_containers()
-        if (kind := kind or infer(cells, weights)) not in READERS:
+        # The time is read for what it says, even if the frame holds it as a categorical.
+        plain = attrs.evolve(cells, categorical=False)
+        if (column := Column.fit(name, plain, weights, kind)).kind not in QUANTITIES:
+            held = "no value" if column.kind == "empty" else "text"
             raise InputError(
-                f"time names {cells.title}, which holds {'no value' if kind == 'empty' else 'text'}"
-                ". Give it numbers, or dates such as 2024-01-31."
+                f"time names {cells.title}, which holds {held}. "
+                "Give it numbers, or dates such as 2024-01-31."
             )
-        return cls(Column(name, kind))
+        return cls(column)
 
     @property
     def calendar_width(self) -> int:

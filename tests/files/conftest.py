@@ -15,10 +15,9 @@ def load(tmp_path):
             path = tmp_path / "table.csv"
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         with read_table([str(path)], ["store", "sales"], Reading(**options)) as table:
-            X, y, weights = (
-                Dataset.choose(table, ["store"], "sales", **roles or {}).surveyed().load()
-            )
-        columns = [*X, y] + ([] if weights is None else [weights])
+            data = Dataset.choose(table, ["store"], "sales", **roles or {}).surveyed()
+            with data.loaded() as (X, y, weights):
+                columns = [*X, y] + ([] if weights is None else [weights])
         return {column.name.lower(): column.to_list() for column in columns}
 
     return load

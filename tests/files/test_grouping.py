@@ -48,9 +48,8 @@ def group(frame, folder, seed=0):
 
 def test_the_parts_hold_whole_tasks_and_the_first_holds_every_value(frame, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "CHUNK_CELLS", 1)
-    with group(frame, tmp_path) as (data, result):
+    with group(frame, tmp_path) as (data, result), data.loaded() as (X, y, _):
         parts = [pickle.loads(pickle.dumps(part))() for part in result.parts]
-        X, y, _ = data.load()
     together = pl.concat([part.with_columns(labels) for part, labels, _ in parts])
     assert_frame_equal(together.sort("index"), X.with_columns(y))
     assert sum(part[TASK].n_unique() for part, _, _ in parts) == 100

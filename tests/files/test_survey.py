@@ -120,7 +120,7 @@ def test_text_that_differs_in_every_row_is_dropped_or_kept_by_name(load):
 
 
 def test_too_many_levels_are_refused_even_by_name(load):
-    with pytest.raises(InputError, match="more than 10,000 different values"):
+    with pytest.raises(InputError, match="over 10,000 different values"):
         load(column(*(f"v{i}" for i in range(10_001))), roles={"types": {"x": "category"}})
 
 

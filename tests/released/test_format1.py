@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -51,8 +50,8 @@ def test_a_checkpoint_of_learn_resumes_to_the_same_result(learner, tmp_path, mon
 def test_a_checkpoint_of_the_command_line_resumes(tmp_path, monkeypatch):
     stored = lrl.load(shutil.copy(FOLDER / "stream.lrl.checkpoint", tmp_path))
     # The table's fingerprint depends on the version of Polars. The rest of the note must match.
-    digest = SimpleNamespace(update=len, hexdigest=lambda: stored.notes_["run"].split()[0])
-    monkeypatch.setattr("lrl.files.grouping.hashlib", SimpleNamespace(sha256=lambda _: digest))
+    fingerprint = stored.notes_["run"].split()[0]
+    monkeypatch.setattr("lrl.files.grouping._format1_fingerprint", lambda *_: fingerprint)
     result = make.streamed(tmp_path)
     assert (result.exit_code, "Resuming" in result.stderr) == (0, True)
     assert lrl.load(tmp_path / "stream.lrl").n_tasks_ == 30 > stored.n_tasks_

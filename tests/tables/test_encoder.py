@@ -189,7 +189,7 @@ def test_any_column_may_become_all_null(source):
         ([1, 2], pd.to_datetime(["2020-01-02"]), "row 0 .*2020-01-02.* is not a number"),
         ([1, 2], [timedelta(1)], "row 0 .* is not a number"),
         (SHOP["day"], [np.nan, 5], "row 1 .*5.0 is not a date"),
-        (SHOP["day"], ["02/01/2020"], "row 0 .*'02/01/2020' is not a date"),
+        (SHOP["day"], ["02/01/2020"], "row 0 .*'02/01/2020' could be more than one date"),
         (["007", "123"], [123, 7], "row 1 .*7 is a number.*'007'"),
         (["red", "blue"], [0, 1], "row 0 .*0 is a number.*'blue'"),
         ([1, 2], [1, -np.inf], "row 1 .*infinite"),
@@ -209,7 +209,7 @@ def test_later_cells_that_do_not_fit(fitted, later, message):
         (["1", "2.5", "n/a"], "row 2 .*'n/a' is not a number"),
         ([1, "x", 2.5], "row 1 .*'x' is not a number"),
         (["1", "NA", "NA", "NA"], "row 1 .*'NA' is not a number"),
-        (["1,5", "2,5", "1,5"], "row 0 .*'1,5' is not a number"),
+        (["$5", "$6", "$5"], "row 0 .*'\\$5' is not a number"),
         (["2020-01-01", "2020-01-02", "soon"], "row 2 .*'soon' is not a date"),
         ([f"note {i}" for i in range(50)], "differs in nearly every row"),
     ],
@@ -260,7 +260,7 @@ def test_bad_options():
 
 
 def test_limits():
-    with pytest.raises(InputError, match="over 10,000 different values in column 'c'"):
+    with pytest.raises(InputError, match=r"column 'c'.*over 10,000 different values"):
         fit(column(np.arange(10_001)), types={"c": "category"})
     with pytest.raises(InputError, match="20,001 columns"):
         fit(pd.DataFrame(np.ones((1, 20_001))))

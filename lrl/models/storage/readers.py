@@ -12,7 +12,7 @@ from lrl.models.targets import Labels, Numbers, Target, Unscaled
 from lrl.tables.columns import Column
 from lrl.tables.encoder import Encoder
 from lrl.tables.levels import Levels
-from lrl.tables.spelling import READERS
+from lrl.tables.spelling import QUANTITIES
 from lrl.tables.times import Clock
 
 _WEIGHTING = ("unit", "mean", "are_counts")
@@ -26,7 +26,7 @@ def pack(reader: Reader) -> tuple[Header, Header]:
         "choice_set": reader.choice_set,
         "exposure": reader.exposure,
     }
-    more["time"] = reader.clock and [reader.clock.column.name, reader.clock.column.kind]
+    more["time"] = reader.clock and reader.clock.column.to_json()
     header = {"reader": fields(reader, names) | more, "encoder": reader.encoder.to_json()}
     arrays = {
         "levels.keys": values.of_texts(reader.levels.keys),
@@ -46,7 +46,7 @@ def unpack(header: Header, arrays: Arrays, loss: Loss) -> Reader:
     owners = indices(arrays, "levels.factors", len(stored["factors"]))
     weighting = Weighting(**named(stored["weighting"], _WEIGHTING))
     target = _target(header, arrays, loss)
-    require(not stored["time"] or stored["time"][1] in READERS, "the time")
+    require(not stored["time"] or stored["time"][1] in QUANTITIES, "the time")
     require(owners.shape == (len(keys),), "levels.factors")
     require(weighting.unit > 0 and target.scale > 0, "a scale")
     return Reader(
@@ -61,7 +61,7 @@ def unpack(header: Header, arrays: Arrays, loss: Loss) -> Reader:
         varying=None if stored["varying"] is None else tuple(stored["varying"]),
         faint=tuple(stored["faint"]),
         for_trees=bool(stored["for_trees"]),
-        clock=stored["time"] and Clock(Column(*stored["time"])),
+        clock=stored["time"] and Clock(Column.from_json(stored["time"])),
         choice_set=tuple(stored["choice_set"]),
         exposure=stored["exposure"],
     )

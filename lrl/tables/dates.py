@@ -1,0 +1,106 @@
+"""Dates and durations as people and programs write them. Each parser gives None for other text."""
+
+import re
+from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTHS.split(), 1)
+    for length in (3, 4 if name == "september" else 3, len(name))
+}
+_PARTS = {
+    "Y": r"(?P<year>\d{4})",
+    "y": r"(?P<year>\d{4}|\d\d)",
+    "M": r"(?P<month>[a-z]{3,9})",
+    "m": r"(?P<month>\d\d?)",
+    "n": r"(?P<month>\d\d)",
+    "d": r"(?P<day>\d\d?)(?:st|nd|rd|th)?",
+    "Q": r"q(?P<quarter>[1-4])",
+    "W": r"w(?P<week>\d\d)",
+    "_": r"(?:[-/., ]+)",
+}
+# Each letter stands for one of the parts above. A month, a quarter or a week means its first day.
+_CLEAR = ["Y_m_d", "Y_M_d", "d_?M_?y", "M_d_y", "Y[-/]n", "m/Y", "M_?Y", "M-y", "Y_M"]
+_CLEAR += ["Y_?Q", "Q_Y", "Y-W"]
+ORDERS = {"dmy": "d_m_y", "mdy": "m_d_y", "ymd": "y_m_d"}
+_LAYOUTS = {
+    order: [re.compile("".join(_PARTS.get(c, c) for c in text), re.A) for text in [*_CLEAR, own]]
+    for order, own in ORDERS.items()
+}
+ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[-+:.\dZ]*)?", re.A)
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +")
+_DAY_AND_TIME = re.compile(r"(?P<day>.*?\d)(?:[t, :]+(?P<time>\d\d?:\d\d.*))?|(?P<month>.*)", re.S)
+_TIME = re.compile(
+    r"(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d+)?)?)\s*(?:(?P<half>[ap])\.?m\.?)?"
+    r"\s*(?P<zone>z|utc|[-+]\d\d(?::?\d\d)?)?",
+    re.I,
+)
+_DURATION = re.compile(r"(?:(-?\d+) days?,? ?\+?)?(?:(\d+):([0-5]\d)(?::(\d\d(?:\.\d+)?))?)?", re.A)
+
+
+def parse_date(text: str, order: str) -> datetime | None:
+    """The moment, in UTC if it has a zone. `order` settles a date such as 01/02/03."""
+    try:
+        moment = datetime.fromisoformat(text) if ISO.fullmatch(text) else _written(text, order)
+        return moment.astimezone(UTC).replace(tzinfo=None) if moment and moment.tzinfo else moment
+    except (ValueError, OverflowError):
+        return None
+
+
+def _written(text: str, order: str) -> datetime | None:
+    if len(text) > 80 or not (parts := _DAY_AND_TIME.fullmatch(text.lower())):
+        return None
+    day = _day(parts["day"] or parts["month"], order)
+    clock = _time_of_day(parts["time"]) if parts["time"] else time()
+    return None if day is None or clock is None else datetime.combine(day, clock)
+
+
+@lru_cache(maxsize=2**14)
+def _day(text: str, order: str) -> date | None:
+    text = _WEEKDAY.sub("", text)
+    found = next(filter(None, (layout.fullmatch(text) for layout in _LAYOUTS[order])), None)
+    if found is None:
+        return None
+    parts = found.groupdict()
+    year, month = int(parts["year"]), parts.get("month", "")
+    if len(parts["year"]) == 2:
+        year = 1950 + (year + 50) % 100  # from 1950 to 2049, as on Windows
+    if "week" in parts:
+        return date.fromisocalendar(year, int(parts["week"]), 1)
+    if "quarter" in parts:
+        return date(year, 3 * int(parts["quarter"]) - 2, 1)
+    number = int(month) if month.isdigit() else _MONTH_NUMBERS.get(month, 0)
+    return date(year, number, int(parts.get("day", 1)))
+
+
+def _time_of_day(text: str) -> time | None:
+    parts = _TIME.fullmatch(text.lower())
+    if parts is None or (parts["half"] and int(parts["hour"]) > 12):
+        return None
+    hour = int(parts["hour"])
+    if parts["half"]:
+        hour = hour % 12 + 12 * (parts["half"] == "p")
+    zone = "Z" if parts["zone"] in ("z", "utc") else parts["zone"] or ""
+    return time.fromisoformat(f"{hour:02}{parts['rest']}{zone}")
+
+
+def parse_duration(text: str, seconds: bool) -> timedelta | None:
+    """A duration, or a time of day as the time since midnight.
+
+    Cells with `seconds` and cells without are read apart, because 20:30 beside 1:02:10 may be
+    minutes and seconds.
+    """
+    if text.count(":") not in (0, 1 + seconds):
+        return None
+    try:
+        if text.endswith(("m", "M", ".")) and (clock := _time_of_day(text)) is not None:
+            text = clock.isoformat()
+        if not text or not (parts := _DURATION.fullmatch(text)):
+            return None
+        days, hours, minutes, rest = map(float, parts.groups("0"))
+        length = timedelta(days, rest, minutes=minutes, hours=hours)
+    except (ValueError, OverflowError):
+        return None
+    return length if abs(length.days) <= 10**7 else None
