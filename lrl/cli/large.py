@@ -13,41 +13,41 @@ from lrl.core.errors import InputError
 from lrl.files.grouping import Grouped
 
 
-def stream(model: Model, data: Grouped, checkpoint: Path, seconds: float, meter: Meter) -> Model:
+def stream(model: Model, groups: Grouped, checkpoint: Path, seconds: float, meter: Meter) -> Model:
     """Fit on the first part and learn online from the others, going on from a checkpoint."""
     # Checkpoints of format 1 know nothing of these arguments, so they count only where given.
     later = {"factors": None, "varying": None, "time": None, "trees": False, "exposure": None}
     unsaid = ["n_jobs", *(name for name, no in later.items() if getattr(model, name, no) is no)]
     settings = {name: value for name, value in model.get_params().items() if name not in unsaid}
     method = f"{type(model).__name__} {settings}"
-    model, start = _resumed(checkpoint, data, method) or (model, 0)
-    sizes = [part.n_rows for part in data.parts]
+    model, start = _resumed(checkpoint, groups, method) or (model, 0)
+    sizes = [part.n_rows for part in groups.parts]
     if start:
         say(f"Resuming from {checkpoint}, after {count(sum(sizes[:start]), 'row')}.")
     saved = -float("inf")
-    for done, part in enumerate(data.parts[start:], start + 1):
-        X, y, weights = part()
-        assert y is not None
-        if done == 1:
-            model.fit(X, y, weights, progress=meter)
-        elif (y.is_not_null() & (True if weights is None else weights > 0)).any():
-            model.partial_fit(X, y, sample_weight=weights)
+    for done, part in enumerate(groups.parts[start:], start + 1):
+        with groups.data.loaded(part.typed()) as (X, y, weights):
+            assert y is not None
+            if done == 1:
+                model.fit(X, y, weights, progress=meter)
+            elif (y.is_not_null() & (True if weights is None else weights > 0)).any():
+                model.partial_fit(X, y, sample_weight=weights)
         meter.update(
             "learning", part.start + part.n_rows, sum(sizes), count(model.n_tasks_, "task")
         )
         if done < len(sizes) and time.monotonic() >= saved + seconds:
-            lrl.save(model, checkpoint, {"run": f"{data.fingerprint} {method}", "parts": done})
+            lrl.save(model, checkpoint, {"run": f"{groups.fingerprint} {method}", "parts": done})
             saved = time.monotonic()
     return model
 
 
-def _resumed(checkpoint: Path, data: Grouped, method: str) -> tuple[Model, int] | None:
+def _resumed(checkpoint: Path, groups: Grouped, method: str) -> tuple[Model, int] | None:
     if not checkpoint.exists():
         return None
     model = lrl.load(checkpoint)
     notes = getattr(model, "notes_", None) or {}
     table, _, stored = str(notes.get("run")).partition(" ")
-    if stored != method or (table != data.fingerprint and table != data.format1_fingerprint()):
+    if stored != method or (table != groups.fingerprint and table != groups.format1_fingerprint()):
         raise InputError(
             f"{checkpoint} is not a checkpoint of this table with these options. "
             "Delete it to start afresh, or name another file with --checkpoint."

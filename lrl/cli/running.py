@@ -1,6 +1,7 @@
 """What every command shares: groups of options, and errors as a sentence and an exit code."""
 
 import dataclasses
+import functools
 import inspect
 import os
 import sys
@@ -44,7 +45,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 @contextmanager
 def _plain_errors() -> Iterator[None]:
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        # A command may fit many times, and each fit would give the same notice.
+        once = functools.cache(say)
+        warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
         try:
             yield
         except BrokenPipeError:

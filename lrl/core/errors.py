@@ -14,7 +14,7 @@ class RowError(InputError):
 
     def __init__(self, row: int, column: str | None, problem: str) -> None:
         super().__init__(row, column, problem)
-        self.row, self.column, self.problem = row, column, problem
+        self.row, self.column, self.problem = int(row), column, problem
 
     def __str__(self) -> str:
         place = ", ".join(filter(None, [self.column, f"row {self.row} (counting from 0)"]))

@@ -223,9 +223,9 @@ class Dataset:
         return split(chunk, self.names, self.target.name if self.target else "")
 
     @contextmanager
-    def loaded(self) -> Iterator[Rows]:
-        """X, y and the weights of all the rows, in memory. Errors then name the file's rows."""
-        rows = pl.concat(self.chunks(), rechunk=True)
+    def loaded(self, typed: pl.DataFrame | None = None) -> Iterator[Rows]:
+        """X, y and the weights of a typed chunk, or of all rows. Errors name the file's rows."""
+        rows = pl.concat(self.chunks(), rechunk=True) if typed is None else typed
         with self.table.numbering(rows[ROW]):
             yield self.split(rows)
 

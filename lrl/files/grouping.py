@@ -38,6 +38,10 @@ class Part:
     schema: pl.Schema
 
     def __call__(self) -> Rows:
+        return split(self.typed(), self.names, self.target)
+
+    def typed(self) -> pl.DataFrame:
+        """The rows as a typed chunk, in the file's order."""
         if not self.path.is_file():
             raise InputError(
                 f"A worker cannot see {self.path.parent}. "
@@ -46,8 +50,7 @@ class Part:
         scan = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
         rows = scan.slice(self.start, self.n_rows).collect().sort(ROW)
         # DuckDB gives a duration back as an integer.
-        rows = rows.cast(self.schema)
-        return split(rows, self.names, self.target)
+        return rows.cast(self.schema)
 
 
 @attrs.frozen
@@ -59,6 +62,7 @@ class Grouped:
     computes the one in a checkpoint of format 1, which also changes with the version of Polars.
     """
 
+    data: Dataset
     parts: list[Part]
     fingerprint: str
     format1_fingerprint: Callable[[], str]
@@ -96,7 +100,9 @@ def grouped(
         cuts = np.unique([0, *ends[np.searchsorted(ends, goals)], done]).tolist()
         columns = data.names, data.target.name, chunk.schema
         parts = [Part(path, a, b - a, *columns) for a, b in pairwise(cuts)]
-        yield Grouped(parts, digest.hexdigest(), partial(_format1_fingerprint, data, settings))
+        yield Grouped(
+            data, parts, digest.hexdigest(), partial(_format1_fingerprint, data, settings)
+        )
 
 
 def _folder(scratch: Path | None, checkpoint: Path | None) -> TemporaryDirectory[str]:

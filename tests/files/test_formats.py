@@ -1,9 +1,8 @@
 """A file as people save it gives the numbers of a clean one."""
 
 import codecs
-from datetime import date, datetime, timedelta
+from datetime import datetime
 
-import openpyxl
 import polars as pl
 import pytest
 
@@ -29,6 +28,7 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "byte-order mark": codecs.BOM_UTF8 + CLEAN.encode(),
+    "all quoted": "".join('"' + row.replace(",", '","') + '"\n' for row in CLEAN.splitlines()),
     "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2).rstrip(),
@@ -115,70 +115,11 @@ def test_a_broken_file_is_refused_with_its_cause(load, content, message):
         load(content)
 
 
-def test_parquet_keeps_its_types(load, tmp_path):
-    path = tmp_path / "odd [1] name"
-    frame = pl.DataFrame(
-        {
-            "store": [7.0, 12.0],
-            "day": [date(2024, 1, 2), None],
-            "moment": pl.Series([datetime(2024, 1, 2, 3)] * 2).dt.replace_time_zone("Etc/GMT-2"),
-            "wait": [timedelta(days=1, hours=6), timedelta(0)],
-            "code": pl.Series(["1", "2"], dtype=pl.Categorical),
-            "^x.*$": [True, False],
-            "__index_level_0__": [4, 9],
-            "sales": [0.1 + 0.2, float("nan")],
-        }
-    )
-    frame.write_parquet(path)
-    assert load(path) == {
-        "store": ["7", "12"],
-        "day": [datetime(2024, 1, 2), None],
-        "moment": [datetime(2024, 1, 2, 1)] * 2,
-        "wait": [timedelta(days=1, hours=6), timedelta(0)],
-        "code": ["1", "2"],
-        "^x.*$": [True, False],
-        "sales": [0.1 + 0.2, None],
-    }
+def test_a_first_column_called_par1_is_no_parquet(load):
+    assert load("PAR1,store,sales\n1,a,2\n")["par1"] == [1]
 
 
-def test_a_folder_of_parquet_files_is_one_table(load, tmp_path):
-    parts = {"store=007": {"x": [1], "sales": [2.5]}, "store=a%2Fb": {"sales": [3], "x": ["4"]}}
-    for name, columns in parts.items():
-        (tmp_path / name).mkdir()
-        pl.DataFrame(columns).write_parquet(tmp_path / name / "part.parquet")
-    assert load(tmp_path) == {"store": ["007", "a/b"], "x": [1, 4], "sales": [2.5, 3]}
-    pl.DataFrame({"x": ["5", "?"], "sales": 1}).write_parquet(tmp_path / name / "z.parquet")
-    with pytest.raises(InputError, match=r"z\.parquet, row 2, column 'x'"):
-        load(tmp_path)
-
-
-def workbook(path, **sheets):
-    book = openpyxl.Workbook()
-    for title, rows in sheets.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    book.save(path)
-    return path
-
-
-def test_a_workbook_is_read_from_the_sheet_with_the_columns(load, tmp_path):
-    rows = [list(COLUMNS), *zip(*COLUMNS.values(), strict=True)]
-    offset = [["Sales"], [], *([None, *row] for row in rows)]
-    assert load(workbook(tmp_path / "a.xlsx", Notes=[["store"]], Data=offset)) == COLUMNS
-    both = workbook(tmp_path / "b.xlsx", Old=rows, New=[["store", "sales"], [7, 1.23456789e-12]])
-    with pytest.raises(InputError, match=r"'Old', 'New' all have the columns.*--sheet"):
-        load(both)
-    assert load(both, sheet="new") == {"store": ["7"], "sales": [1.23456789e-12]}
-
-
-def test_a_workbook_keeps_its_durations(load, tmp_path):
-    waits = [timedelta(hours=1.5), timedelta(hours=30)]
-    rows = [["store", "wait", "sales"], *(["a", wait, 1] for wait in waits)]
-    assert load(workbook(tmp_path / "a.xlsx", Data=rows))["wait"] == waits
-
-
-def test_an_error_cell_in_a_workbook_is_not_taken_for_an_empty_one(load, tmp_path):
-    rows = [[], ["store", "sales"], ["a", 1], ["a", "#DIV/0!"], ["b", 3]]
-    with pytest.raises(InputError, match="row 4, column 'sales': '#DIV/0!'"):
-        load(workbook(tmp_path / "a.xlsx", Data=rows))
+def test_quoted_cells_read_alike_whichever_reader_gets_them(load):
+    stores = ['say "a"', "b, c", "d;e", "\ufefff", "#g"]
+    regular = pl.DataFrame({"store": stores, "x": "", "sales": 1}).write_csv(quote_style="always")
+    assert load(regular) == load(regular + "\n") == {"store": stores, "sales": [1] * 5}

@@ -1,5 +1,6 @@
 """Grouping on disk loses no row, splits no task, and leaves nothing behind."""
 
+import hashlib
 import pickle
 from contextlib import contextmanager
 
@@ -59,6 +60,21 @@ def test_the_parts_hold_whole_tasks_and_the_first_holds_every_value(frame, tmp_p
     assert set(labels.drop_nulls()) == {"a", "b", "odd"}
     with pytest.raises(InputError, match="--scratch"):
         result.parts[0]()
+
+
+def test_a_part_has_the_types_of_the_table(frame, tmp_path):
+    timed = frame.with_columns(wait=pl.lit("1:30:00"), day=pl.lit("2024-01-31"))
+    with group(timed, tmp_path) as (data, result), data.loaded() as (X, _, _):
+        part = result.parts[0]()[0]
+    assert_frame_equal(part.select("wait", "day").head(1), X.select("wait", "day").head(1))
+
+
+def test_the_fingerprint_is_the_same_under_every_version_of_polars(tmp_path):
+    frame = pl.DataFrame({TASK: ["a", "b"], "x": [0.5, None], "label": ["u", "v"]})
+    rows, x = np.array([2.0, 3.0], "<f8").tobytes(), np.array([0.5, np.inf], "<f8").tobytes()
+    content = repr((0, 200, [TASK, "x"])).encode() + rows + b"a\x1fb" + x + b"u\x1fv"
+    with group(frame, tmp_path) as (_, result):
+        assert result.fingerprint == hashlib.sha256(content).hexdigest()
 
 
 def test_the_fingerprint_follows_the_data_and_the_seed(frame, tmp_path):

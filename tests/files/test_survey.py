@@ -2,9 +2,13 @@
 
 from datetime import datetime, timedelta
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from lrl.core.errors import InputError
+from lrl.core.errors import InputError, LrlWarning
+from lrl.tables.encoder import Encoder
+from lrl.tables.frames import as_table
 
 
 def column(*cells, separator="\t"):
@@ -41,10 +45,43 @@ JANUARY_31, MARCH_2 = datetime(2024, 1, 31), datetime(2024, 3, 2)
         (["1/31/2024 2:30\u202fPM"], [datetime(2024, 1, 31, 14, 30)]),
         (["2024-01-31T01:00:00+01:00", "2024-03-02 12:00 AM"], [JANUARY_31, MARCH_2]),
         (["2024-01-31 14:30:05.5Z"], [datetime(2024, 1, 31, 14, 30, 5, 500_000)]),
+        *(
+            (months, [datetime(2024, 1, 1), datetime(2023, 10, 1)])
+            for months in (
+                ["2024-01", "2023-10"],
+                ["Jan-24", "OCT-23"],
+                ["January 2024", "Oct 2023"],
+                ["01/2024", "10/2023"],
+                ["2024Q1", "Q4 2023"],
+            )
+        ),
+        (["2024-W05", "2020-W53"], [datetime(2024, 1, 29), datetime(2020, 12, 28)]),
+        (["31JAN2024", "02MAR24:00:00:00"], [JANUARY_31, MARCH_2]),
+        (["9:30", "14:05", "2:05 PM"], [timedelta(minutes=m) for m in (570, 845, 845)]),
+        (["2010-11", "2011-12", "2012-13"], ["2010-11", "2011-12", "2012-13"]),
+        (["2010-11", "2011-12"], ["2010-11", "2011-12"]),
+        (["May", "June", "Q1"], ["May", "June", "Q1"]),
     ],
 )
-def test_cells_are_read_as_their_column_shows(load, cells, values):
+def test_cells_are_read_as_their_column_shows_in_a_file_and_in_a_frame(load, cells, values):
     assert load(column(*cells))["x"] == values
+    text, typed = (as_table(pd.DataFrame({"x": own})) for own in (cells, values))
+    if "NA" not in cells:
+        found, expected = Encoder.fit(text), Encoder.fit(typed)
+        assert found.columns == expected.columns
+        np.testing.assert_allclose(found.center, expected.center, rtol=1e-14)
+        np.testing.assert_allclose(found.transform(text), expected.transform(typed))
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [(["01/02/2024", "01/03/2024"], "more than one date"), (["5 mg", "10 mg"], "with no units")],
+)
+def test_what_might_be_labels_stops_a_file_and_gets_a_notice_in_a_frame(load, cells, cause):
+    with pytest.raises(InputError, match=cause):
+        load(column(*cells))
+    with pytest.warns(LrlWarning, match=f"column 'x', row 0.*{cause}.*read as a category"):
+        assert Encoder.fit(as_table({"x": cells})).columns[0].levels == tuple(sorted(cells))
 
 
 @pytest.mark.parametrize(
@@ -97,6 +134,7 @@ def test_commas_between_cells_settle_the_decimal_mark(load):
         (["1.5", "-nan", "2"], 3),
         (["1.5", "#VALUE!", "#VALUE!", "#REF!"], 3),
         (["5 kg", "6.5kg"], 2),
+        (["1:02:10", "1:30:00", "20:30"], 4),
         (["2024-01-31", "2024-02-30", "2024-03-01"], 3),
         ([*map(str, range(12)), *["unknown"] * 20], 14),
     ],

@@ -220,6 +220,31 @@ def test_doubtful_text_is_refused_unless_named(values, message):
     assert fit(column(values), types={"c": "category"}).width == len(set(values)) + 1
 
 
+@pytest.mark.parametrize(
+    ("fitted", "later", "typed"),
+    [
+        (["01/31/2024", "01/01/2024"], "02/03/2024", date(2024, 2, 3)),
+        (["31/01/2024", "01/01/2024"], "02/03/2024", date(2024, 3, 2)),
+        (["2,5", "0,5"], "1.234", 1234),
+        (["2,5", "0,5"], Decimal("1.234"), 1.234),
+    ],
+)
+def test_later_text_is_read_in_the_stored_form(fitted, later, typed):
+    encoder = Encoder.from_json(fit(column(fitted)).to_json())
+    assert_allclose(encode(encoder, {"c": later}), encode(encoder, column([typed])))
+
+
+def test_a_typed_number_among_text_has_no_locale():
+    assert_allclose(fit(column([1.659, "2,341"] * 2 + ["0,5", 3.5])).center, [2])
+
+
+def test_a_stored_category_of_dates_stays_one():
+    days = column(["01/31/2024", "02/29/2024"])
+    stored = fit(days, types={"c": "category"}).to_json()
+    stored["columns"] = [own[:3] for own in stored["columns"]]  # as format 1 has them
+    assert encode(Encoder.from_json(stored), days).tolist() == [[0.5, -0.5, 1], [-0.5, 0.5, 1]]
+
+
 def test_codes_are_categories():
     assert fit(column(["02134", "10001"])).names == ["c=02134", "c=10001"]
     assert fit(column(pd.Categorical([1, 2], categories=[1, 2, 3]))).names == ["c=1", "c=2"]

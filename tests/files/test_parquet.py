@@ -1,0 +1,122 @@
+"""Parquet, as pandas, Polars, DuckDB, Spark and Dask write it, gives what a CSV of it would."""
+
+import uuid
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from pyarrow.parquet import write_table
+
+from lrl.core.errors import InputError
+
+ID = uuid.UUID("cc4b3b2a-5ee2-4d46-a3f8-f9d2cbb36e96")
+
+
+def test_parquet_keeps_its_types(load, tmp_path):
+    path = tmp_path / "odd [1] name"
+    frame = pl.DataFrame(
+        {
+            "store": [7.0, 12.0],
+            "day": [date(2024, 1, 2), None],
+            "moment": pl.Series([datetime(2024, 1, 2, 3)] * 2).dt.replace_time_zone("Etc/GMT-2"),
+            "wait": [timedelta(days=1, hours=6), timedelta(0)],
+            "code": pl.Series(["1", "2"], dtype=pl.Categorical),
+            "^x.*$": [True, False],
+            "__index_level_0__": [4, 9],
+            "sales": [0.1 + 0.2, float("nan")],
+        }
+    )
+    frame.write_parquet(path)
+    assert load(path) == {
+        "store": ["7", "12"],
+        "day": [datetime(2024, 1, 2), None],
+        "moment": [datetime(2024, 1, 2, 1)] * 2,
+        "wait": [timedelta(days=1, hours=6), timedelta(0)],
+        "code": ["1", "2"],
+        "^x.*$": [True, False],
+        "sales": [0.1 + 0.2, None],
+    }
+
+
+def test_a_folder_of_parquet_files_is_one_table(load, tmp_path):
+    parts = {"store=007": {"x": [1], "sales": [2.5]}, "store=a%2Fb": {"sales": [3], "x": ["4"]}}
+    for name, columns in parts.items():
+        (tmp_path / name).mkdir()
+        pl.DataFrame(columns).write_parquet(tmp_path / name / "part.parquet")
+    assert load(tmp_path) == {"store": ["007", "a/b"], "x": [1, 4], "sales": [2.5, 3]}
+    pl.DataFrame({"x": ["5", "?"], "sales": 1}).write_parquet(tmp_path / name / "z.parquet")
+    with pytest.raises(InputError, match=r"z\.parquet, row 2, column 'x'"):
+        load(tmp_path)
+
+
+def periods(first, frequency):
+    return pa.Table.from_pandas(pd.DataFrame({"x": [pd.Period(first, frequency)]}))["x"]
+
+
+UNUSUAL = {
+    "month": (periods("2024-03", "M"), datetime(2024, 3, 1)),
+    "quarter": (periods("2024-04", "Q"), datetime(2024, 4, 1)),
+    "day": (periods("2024-03-05", "D"), datetime(2024, 3, 5)),
+    "year": (periods("2024", "Y"), 2024),
+    "offset": (pa.array([0], pa.timestamp("ms", "+05:30")), datetime(1970, 1, 1)),
+    "nanoseconds": (pa.array([1_000_001], pa.duration("ns")), timedelta(milliseconds=1)),
+    "decimal": (pa.array([Decimal("1.659")]), 1.659),
+    "tiny decimal": (pa.array([Decimal("0.000000012")]), 1.2e-8),
+    "wide decimal": (pa.array([Decimal("1.659")], pa.decimal256(50, 3)), 1.659),
+    "uuid": (pa.array([ID.bytes], pa.uuid()), str(ID)),
+}
+
+
+@pytest.mark.parametrize(("column", "value"), UNUSUAL.values(), ids=UNUSUAL)
+def test_an_unusual_column_is_read_for_what_it_is(load, tmp_path, column, value):
+    write_table(pa.table({"store": ["a"], "x": column, "sales": ["2,5"]}), tmp_path / "a")
+    assert load(tmp_path / "a") == {"store": ["a"], "x": [value], "sales": [2.5]}
+
+
+def test_duckdb_writes_uuids_and_intervals(load, tmp_path):
+    query = f"SELECT '{ID}'::UUID store, INTERVAL '3 days 6 hours' x, 1 sales"
+    duckdb.sql(query).write_parquet(str(tmp_path / "a"))
+    assert load(tmp_path / "a") == {"store": [str(ID)], "x": [timedelta(3.25)], "sales": [1]}
+
+
+def test_polars_writes_integers_of_128_bits(load, tmp_path):
+    frame = pl.DataFrame({"store": pl.Series([10**30 + 1], dtype=pl.Int128), "sales": 1})
+    frame.write_parquet(tmp_path / "a")
+    assert load(tmp_path / "a")["store"] == [str(10**30 + 1)]
+
+
+def test_the_code_for_missing_is_found_in_single_precision(load, tmp_path):
+    x = pl.Series([-999.9, 0.5], dtype=pl.Float32)
+    pl.DataFrame({"store": "a", "x": x, "sales": 1}).write_parquet(tmp_path / "a")
+    assert load(tmp_path / "a", missing=("-999.9",))["x"] == [None, 0.5]
+
+
+def test_every_part_of_a_folder_is_read_once(load, tmp_path):
+    table, elsewhere = tmp_path / "table", tmp_path / "elsewhere"
+    for sales, path in enumerate([table / "store=a" / "000000_0", elsewhere / "0.parquet"]):
+        path.parent.mkdir(parents=True)
+        pl.DataFrame({"__null_dask_index__": [5], "sales": sales}).write_parquet(path)
+    (table / "README").write_text("Not a part.")
+    (table / "store=b").symlink_to(elsewhere)
+    (table / "latest").symlink_to(table / "store=a")
+    (elsewhere / "up").symlink_to(table)
+    assert load(table) == {"store": ["a", "b"], "sales": [0, 1]}
+    (table / "store=c").symlink_to(tmp_path / "gone")
+    with pytest.raises(InputError, match="store=c is a link to nothing"):
+        load(table)
+
+
+@pytest.mark.parametrize(
+    ("log", "name"),
+    [("_delta_log/0.json", "Delta"), (".hoodie/x", "Hudi"), ("metadata/v1.metadata.json", "Ice")],
+)
+def test_a_folder_with_a_log_of_versions_is_refused(load, tmp_path, log, name):
+    pl.DataFrame({"store": ["a"], "sales": 1}).write_parquet(tmp_path / "0.parquet")
+    (tmp_path / log).parent.mkdir()
+    (tmp_path / log).touch()
+    with pytest.raises(InputError, match=f"{name}.* table.*Export its current version"):
+        load(tmp_path)

@@ -1,0 +1,45 @@
+"""Rows of totals are found by their sums, and rows that only lack features are not."""
+
+import numpy as np
+import pytest
+
+from lrl.core.errors import InputError
+from lrl.files import sources
+
+SALES = np.random.default_rng(0).uniform(5, 30, (60, 9)).round(2)
+
+
+def report(total, above=False, digits=2):
+    lines = ["store,colour,price,sales"]
+    for k, sales in enumerate(SALES):
+        rows = [f"S{k},{'ab'[i % 2]},{i},{value}" for i, value in enumerate(sales)]
+        summed = [f"{total.format(k=k)},{sales.sum():.{digits}f}"]
+        lines += summed + rows if above else rows + summed
+    # The grand total was deleted, and with it the last store's.
+    return "\n".join(lines[: None if above else -1])
+
+
+@pytest.mark.parametrize(
+    "total", ["S{k} Total,,", "Total,,", "合計,,", "S{k},,", "S{k},Summe,", "S{k} Ergebnis,a,36"]
+)
+def test_totals_below_their_rows_are_refused(load, total, monkeypatch):
+    monkeypatch.setattr(sources, "CHUNK_CELLS", 1)
+    for digits in (2, 0):
+        with pytest.raises(InputError, match=r"row 11, column 'sales'.*looks like a total"):
+            load(report(total, digits=digits))
+
+
+def test_totals_above_their_rows_are_refused(load):
+    with pytest.raises(InputError, match=r"row 2, column 'sales'.*looks like a total"):
+        load(report("S{k},,", above=True))
+
+
+@pytest.mark.parametrize("share", [0.01, 0.1, 0.3, 0.6])
+def test_small_counts_with_holes_are_no_totals(load, share):
+    rng = np.random.default_rng(0)
+    for rows in (12, 40, 1000):
+        prices = np.where(rng.uniform(size=rows) < share, "", "1")
+        counts = rng.poisson(1.5, rows)
+        lines = [f"Total Wine,{price},{n}\n" for price, n in zip(prices, counts, strict=True)]
+        lines = [line.replace("Total Wine", f"S{i % 3}", i % 2) for i, line in enumerate(lines)]
+        assert load("store,price,sales\n" + "".join(lines))["sales"] == counts.tolist()
