@@ -61,6 +61,7 @@ def fit(
 ) -> None:
     """Fit a model to a table of many tasks."""
     from lrl.cli import inputs, large, summary
+    from lrl.files.checks import notice_lookalikes
     from lrl.files.grouping import grouped
 
     check_model_output(output, tables)
@@ -81,7 +82,7 @@ def fit(
             inputs.tell_unused(method)
         if scale.stream or client:
             progress = meter.rows("grouping", data.table.n_rows)
-            data.notice_lookalikes()
+            notice_lookalikes(data.table, data.tasks + data.id_fields)
             kept = checkpoint if scale.stream else None
             with grouped(data, method.seed, scale.chunk_rows, progress, kept) as groups:
                 sample = groups.parts[0].n_rows

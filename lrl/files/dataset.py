@@ -1,45 +1,33 @@
 """A table's columns in their roles, handed out as the X, y and weights that a model takes."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import attrs
-import numpy as np
 import polars as pl
 
 from lrl.core.errors import InputError
+from lrl.files import checks
 from lrl.files.fields import Field, survey
-from lrl.files.header import HEAD_ROWS, fold, listing, quote
+from lrl.files.header import fold, listing, quote
 from lrl.files.sources import ROW
-from lrl.files.table import Table
-from lrl.tables import lookalikes, totals
-from lrl.tables.forms import canonical, text
+from lrl.files.table import RawTable
+from lrl.tables.forms import canonical
 
-Rows: TypeAlias = tuple[pl.DataFrame, pl.Series | None, pl.Series | None]
+FitData: TypeAlias = tuple[pl.DataFrame, pl.Series | None, pl.Series | None]
 
 TARGET, WEIGHT = "target", "weight"  # in a typed chunk; X's columns are x0, x1, ...
-_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
-_ROUNDED = r"^\d[.,]\d{1,5}E\+[12]\d$"  # how Excel saves a long id, and merges it with others
 
 
-def split(chunk: pl.DataFrame, names: Sequence[str], target: str) -> Rows:
+def split(chunk: pl.DataFrame, names: Sequence[str], target: str) -> FitData:
     """X, y and the weights of a typed chunk, under the user's own names."""
     X = pl.DataFrame({name: chunk[f"x{i}"] for i, name in enumerate(names)})
     y = chunk[TARGET].alias(target) if TARGET in chunk else None
     return X, y, chunk.get_column(WEIGHT, default=None)
 
 
-def _says_total(labels: pl.Series) -> Any:
-    """Which labels have the word, or add one to the label above, as "S3 Ergebnis" does to "S3"."""
-    label, above = pl.col("label"), pl.col("label").shift()
-    extends = label.str.starts_with(above + " ") | label.str.ends_with(" " + above)
-    says = label.str.contains(r"(?i)\b(?:sub)?totals?\b|^sum:?$") | extends
-    return labels.to_frame("label").select(says.fill_null(False)).to_series().to_numpy()
-
-
-def _combination(table: Table, factor: str) -> list[int]:
+def _combination(table: RawTable, factor: str) -> list[int]:
     """The positions of a factor's columns, which colons join unless one column has that name."""
     whole = fold(factor) in map(fold, table.names)
     return list(dict.fromkeys(map(table.find, [factor] if whole else factor.split(":"))))
@@ -49,7 +37,7 @@ def _combination(table: Table, factor: str) -> list[int]:
 class Dataset:
     """The columns of a table that a model reads."""
 
-    table: Table
+    table: RawTable
     tasks: list[Field]
     features: list[Field]
     target: Field | None = None
@@ -62,7 +50,7 @@ class Dataset:
     @classmethod
     def choose(
         cls,
-        table: Table,
+        table: RawTable,
         tasks: Sequence[str],
         target: str,
         *,
@@ -121,7 +109,7 @@ class Dataset:
         """The same roles, with every cell checked and every column's kind settled."""
         if not self.table.n_rows:
             raise InputError(f"{self.table.label} has column names but no rows. Export it again.")
-        self._refuse_totals()
+        checks.refuse_last_total(self.table)
         asked = [*self.features, *filter(None, [self.target, self.weight])]
         found = {field.position: field for field in survey(self.table, asked, self._pass(progress))}
         target = self.target and found[self.target.position]
@@ -137,7 +125,8 @@ class Dataset:
             weight=self.weight and found[self.weight.position],
             ignored=self.ignored | dict.fromkeys(empty, "no values"),
         )
-        data._refuse_subtotals()
+        if target and target.kind == "number":
+            checks.refuse_subtotals(self.table, self.tasks + self.id_fields, data.features, target)
         return data
 
     def with_classes(self, classify: bool | None, most: int) -> "Dataset":
@@ -209,108 +198,51 @@ class Dataset:
             columns[TARGET] = y.cast(pl.Int64) if self.target.n_levels and y.dtype.is_float() else y
             if classes := self.target.known:
                 problem = f"the model knows only the classes {listing(classes)}. Correct the cell."
-                self._refuse_any(chunk, self.target, ~canonical(y).is_in(classes), problem)
+                self.table.refuse_any(
+                    chunk, self.target.position, ~canonical(y).is_in(classes), problem
+                )
         if self.weight:
             weights = self.weight.read(chunk, missing).cast(pl.Float64)
             # A row with no target is skipped, so it needs no weight.
             columns[WEIGHT] = weights = weights.set(columns[TARGET].is_null(), 1.0)
             problem = "the weight is missing or negative. Give each row a weight of 0 or more."
-            self._refuse_any(chunk, self.weight, weights.fill_null(-1) < 0, problem)
+            self.table.refuse_any(chunk, self.weight.position, weights.fill_null(-1) < 0, problem)
         return pl.DataFrame(columns)
 
-    def split(self, chunk: pl.DataFrame) -> Rows:
+    def split(self, chunk: pl.DataFrame) -> FitData:
         """X, y and the weights of a typed chunk."""
         return split(chunk, self.names, self.target.name if self.target else "")
 
     @contextmanager
-    def loaded(self, typed: pl.DataFrame | None = None) -> Iterator[Rows]:
+    def loaded(self, typed: pl.DataFrame | None = None) -> Iterator[FitData]:
         """X, y and the weights of a typed chunk, or of all rows. Errors name the file's rows."""
         rows = pl.concat(self.chunks(), rechunk=True) if typed is None else typed
         with self.table.numbering(rows[ROW]):
             yield self.split(rows)
-
-    def notice_lookalikes(self) -> None:
-        """Give the notice of ids that look alike, for a model that will see only some at a time."""
-        for field in self.tasks + self.id_fields:
-            ids: set[str] = set()
-            for chunk in self.table.chunks():
-                ids.update(canonical(chunk[str(field.position)]).drop_nulls().unique())
-            lookalikes.notice(sorted(ids), f"column {field.name!r}")
 
     def refuse_gaps(self, field: Field, problem: str) -> None:
         """Refuse the first missing cell of a surveyed column, unless its row has no target."""
         missing = self.table.reading.missing
         for chunk in self.table.chunks() if field.n_missing else ():
             needed = self.target.read(chunk, missing).is_not_null() if self.target else True
-            self._refuse_any(chunk, field, field.read(chunk, missing).is_null() & needed, problem)
+            self.table.refuse_any(
+                chunk, field.position, field.read(chunk, missing).is_null() & needed, problem
+            )
 
     def refuse_numbers(self, field: Field, accepts: Callable[[Any], Any], problem: str) -> None:
         """Refuse the first number of a surveyed column that a test of NumPy arrays turns down."""
         for chunk in self.table.chunks():
             numbers = field.read(chunk, self.table.reading.missing).cast(pl.Float64)
             wrong = ~pl.Series(accepts(numbers.to_numpy())) & numbers.is_not_null()
-            self._refuse_any(chunk, field, wrong, problem)
+            self.table.refuse_any(chunk, field.position, wrong, problem)
 
     def _pass(self, progress: Callable[[int], None]) -> Iterator[pl.DataFrame]:
         """The table's chunks, each with its ids checked."""
-        absent = "the {} id is missing. Fill it in, or delete the row."
-        rounded = (
-            "a spreadsheet has rounded the {0} id, as in 1.23457E+15, so {0}s would be merged. "
-            "Export the table again with the column formatted as text."
-        )
+        roles = dict.fromkeys(self.tasks, "task")
+        roles |= {f: "choice set" if f in self.choice_set else "level" for f in self.id_fields}
         done = 0
         for chunk in self.table.chunks():
-            for field in self.tasks + self.id_fields:
-                ids = text(chunk[str(field.position)])
-                role = (
-                    "task"
-                    if field in self.tasks
-                    else "choice set"
-                    if field in self.choice_set
-                    else "level"
-                )
-                self._refuse_any(
-                    chunk, field, ids.is_null() & (role != "level"), absent.format(role)
-                )
-                problem = rounded.format(role)
-                self._refuse_any(chunk, field, ids.str.contains(_ROUNDED), problem)
+            for field, role in roles.items():
+                checks.refuse_bad_ids(self.table, chunk, field, role)
             yield chunk
             progress(done := done + chunk.height)
-
-    def _refuse_any(self, chunk: pl.DataFrame, field: Field, bad: pl.Series, problem: str) -> None:
-        if (at := bad.arg_true()).len():
-            self.table.refuse(chunk[ROW][at[0]], field.position, problem)
-
-    def _refuse_totals(self) -> None:
-        """Refuse a last row of totals, which would pass for a task or a level of one row."""
-        chunk = next(self.table.chunks(start=-1))
-        # Notes, which fill one cell of their row, may come below the totals.
-        filled = pl.sum_horizontal(pl.exclude(ROW).cast(pl.String).str.strip_chars() != "")
-        if (end := chunk.tail(HEAD_ROWS).filter(filled > 1).tail(1)).is_empty():
-            return
-        for cells in chunk.select(pl.col(pl.String)).iter_columns():
-            last = text(end[cells.name])[0] or ""
-            if len(cells) > 2 and _TOTAL.fullmatch(last) and (text(cells) == last).sum() == 1:
-                problem = (
-                    f"{quote(last)} looks like the start of a row of totals. Delete the row, "
-                    "or move it up if it is data."
-                )
-                self.table.refuse(end[ROW][0], int(cells.name), problem)
-
-    def _refuse_subtotals(self) -> None:
-        """Refuse rows that are mostly empty or are labelled as totals, and that hold sums."""
-        target, missing, sums = self.target, self.table.reading.missing, totals.Totals()
-        if target is None or target.kind != "number":
-            return
-        labels = self.tasks + self.id_fields + [f for f in self.features if f.kind == "category"]
-        for chunk in self.table.chunks():
-            gaps = np.zeros(chunk.height, np.int64)
-            for field in (field for field in self.features if field.n_missing):
-                gaps += field.cells(chunk, missing, point=False).is_null().to_numpy()
-            suspect = totals.mostly_empty(gaps, len(self.features))
-            for field in labels:
-                suspect |= _says_total(text(chunk[str(field.position)]))
-            y = target.read(chunk, missing).cast(pl.Float64).to_numpy()
-            sums.see(chunk[ROW].to_numpy(), y, suspect)
-        if (row := sums.first()) is not None:
-            self.table.refuse(row, target.position, f"the cell {totals.PROBLEM}")

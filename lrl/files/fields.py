@@ -11,7 +11,7 @@ import polars as pl
 
 from lrl.files.header import quote
 from lrl.files.sources import ROW
-from lrl.files.table import Table
+from lrl.files.table import RawTable
 from lrl.tables.forms import Form, as_written, canonical, forms, text
 from lrl.tables.inference import TALLY, Survey
 from lrl.tables.spelling import MAX_LEVELS
@@ -78,7 +78,7 @@ def _cleaned(cells: pl.Series, missing: set[str]) -> pl.Series:
 class _File:
     """The origin of a column in a file. Options can settle any doubt, so each is refused."""
 
-    table: Table
+    table: RawTable
     field: Field
 
     def refuse(self, row: int, cell: object, problem: str) -> NoReturn:
@@ -103,7 +103,7 @@ def _shell(value: str) -> str:
     return shlex.quote(value) if len(value) <= 60 else "..."
 
 
-def survey(table: Table, fields: Sequence[Field], chunks: Iterable[pl.DataFrame]) -> list[Field]:
+def survey(table: RawTable, fields: Sequence[Field], chunks: Iterable[pl.DataFrame]) -> list[Field]:
     """The fields with their kinds and forms, once every cell of `chunks` is known to fit."""
     missing, options = table.reading.missing, (table.reading.decimal, table.reading.date_order)
     surveys = {f: Survey(_File(table, f), forms(f.kind, *options), bool(f.kind)) for f in fields}
@@ -129,7 +129,7 @@ def survey(table: Table, fields: Sequence[Field], chunks: Iterable[pl.DataFrame]
     return list(found.values())
 
 
-def _counted(table: Table, fields: list[Field]) -> list[tuple[Field, pl.DataFrame]]:
+def _counted(table: RawTable, fields: list[Field]) -> list[tuple[Field, pl.DataFrame]]:
     """Each category with its counts and, unless its levels are known, their tally.
 
     The tallies stop just past the limit of levels.

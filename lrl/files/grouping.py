@@ -18,7 +18,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lrl.core.errors import InputError
-from lrl.files.dataset import TARGET, WEIGHT, Dataset, Rows, split
+from lrl.files.dataset import TARGET, WEIGHT, Dataset, FitData, split
 from lrl.files.options import writing_scratch
 from lrl.files.sources import ROW
 
@@ -37,7 +37,7 @@ class Part:
     target: str
     schema: pl.Schema
 
-    def __call__(self) -> Rows:
+    def __call__(self) -> FitData:
         return split(self.typed(), self.names, self.target)
 
     def typed(self) -> pl.DataFrame:

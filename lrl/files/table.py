@@ -20,7 +20,7 @@ FILE_STRIDE = 2**40  # a row's number is its file's index times this, plus its r
 
 
 @attrs.define
-class Table:
+class RawTable:
     """The rows of one or more files, without the empty ones. A column with no name has ""."""
 
     label: str
@@ -45,6 +45,11 @@ class Table:
     def refuse(self, row: int, position: int, problem: str) -> NoReturn:
         """Stop at a cell."""
         raise InputError(f"In {self.where(row)}, column {quote(self.names[position])}: {problem}")
+
+    def refuse_any(self, chunk: pl.DataFrame, position: int, bad: pl.Series, problem: str) -> None:
+        """Stop at the first of a chunk's `bad` cells, if there is one."""
+        if (at := bad.arg_true()).len():
+            self.refuse(chunk[ROW][at[0]], position, problem)
 
     @contextmanager
     def numbering(self, rows: pl.Series) -> Iterator[None]:
@@ -87,10 +92,10 @@ class Table:
     def _append(self, chunk: pl.DataFrame) -> None:
         if chunk.is_empty():
             return
+        problem = f"the cell is over the limit of {MAX_CELL_CHARACTERS:,} characters. Shorten it."
         for cells in chunk.select(pl.col(pl.String)).iter_columns():
-            if (long := (cells.str.len_chars() > MAX_CELL_CHARACTERS).arg_true()).len():
-                problem = f"the cell is over the limit of {MAX_CELL_CHARACTERS:,} characters."
-                self.refuse(chunk[ROW][long[0]], int(cells.name), f"{problem} Shorten it.")
+            is_long = cells.str.len_chars() > MAX_CELL_CHARACTERS
+            self.refuse_any(chunk, int(cells.name), is_long, problem)
         data = chunk.write_ipc(None, compression="lz4").getvalue()
         with writing_scratch(self.reading.scratch):
             self._extents.append((self._spool.tell(), self._spool.write(data)))
@@ -104,13 +109,13 @@ def read_table(
     wanted: Sequence[str],
     reading: Reading,
     progress: Callable[[int], None] = lambda rows: None,
-) -> Iterator[Table]:
+) -> Iterator[RawTable]:
     """Read files, folders of Parquet files or "-" as one table, whose header has `wanted`."""
     if reading.scratch is not None and not reading.scratch.is_dir():
         raise InputError(f"--scratch {reading.scratch} is not a folder. Create it first.")
     folder = str(reading.scratch) if reading.scratch else None
     with SpooledTemporaryFile(SPOOL_BYTES, dir=folder) as spool:
-        table = Table(label_of(paths[0]), reading, spool)
+        table = RawTable(label_of(paths[0]), reading, spool)
         with closing(sources(paths, wanted, reading)) as files:
             for source, label in files:
                 table.add(source, label, progress)

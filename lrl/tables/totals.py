@@ -10,42 +10,45 @@ PROBLEM = "is the sum of the rows beside it, so its row looks like a total. Dele
 _MOST_SUSPECTS = 100_000
 
 
+def suspicion(gaps: NDArray[np.integer], n_features: int) -> NDArray[np.int64]:
+    """1 for a row that lacks half of its features, 2 if it lacks all, and otherwise 0."""
+    return np.select([gaps == 0, gaps == n_features, 2 * gaps >= n_features], [0, 2, 1])
+
+
 @attrs.define
 class Totals:
     """Compares each suspect row's target with the sum of the rows up to the next suspect."""
 
-    # For each suspect: its row, its target, and the sum and the number of the nonzero targets of
-    # all the other rows before it.
+    # For each suspect: its row, how suspect it is, its target, and up to and including it the sum
+    # and the number of the nonzero targets.
     _suspects: list[Floats] = attrs.Factory(list)
     _running: Floats = attrs.Factory(lambda: np.zeros(2))
 
-    def see(self, rows: NDArray[np.integer], y: Floats, suspect: NDArray[np.bool_]) -> None:
-        """Take in the next rows."""
-        if sum(map(len, self._suspects)) > _MOST_SUSPECTS:
-            return
-        y = np.nan_to_num(y, posinf=0, neginf=0)
-        with np.errstate(over="ignore", invalid="ignore"):
-            running = self._running + np.cumsum(np.c_[y, y != 0] * ~suspect[:, None], axis=0)
-        self._suspects.append(np.c_[rows[suspect], y[suspect], running[suspect]])
-        self._running = running[-1]
+    def see(self, rows: NDArray[np.integer], y: Floats, grades: NDArray[np.integer]) -> None:
+        """Take in the next rows. Those whose grade of suspicion is above 0 are suspects."""
+        if sum(map(len, self._suspects)) <= _MOST_SUSPECTS:
+            y = np.nan_to_num(y).clip(-1e100, 1e100)
+            running = self._running + np.cumsum(np.c_[y, y != 0], axis=0)
+            self._suspects.append(np.c_[rows, grades, y, running][grades > 0])
+            self._running = running[-1]
 
     def first(self) -> int | None:
         """The first row of totals, if the suspects match their sums too well for chance."""
-        suspects = np.vstack([np.empty((0, 4)), *self._suspects])
-        rows, y = suspects[:, :2].T
-        with np.errstate(over="ignore", invalid="ignore"):
-            between = np.diff(np.vstack([[0, 0], suspects[:, 2:], self._running]), axis=0)
+        every = np.vstack([np.empty((0, 5)), *self._suspects])
+        # The likeliest are tried alone first, since true rows with holes would break their sums.
+        for grade in np.unique(every[:, 1])[::-1]:
+            suspects = every[every[:, 1] >= grade]
+            rows, y, after = suspects[:, 0], suspects[:, 2], suspects[:, 3:]
+            between = np.vstack([after - np.c_[y, y != 0], self._running]) - np.vstack(
+                [[0, 0], after]
+            )
             for sums, terms in (between[:-1].T, between[1:].T):  # totals below, and above
                 tried, error = (terms >= 2) & (y != 0), np.abs(sums - y)
                 # A total that was rounded is only close to the sum of what was rounded too.
                 close = tried & (error <= 0.01 * np.abs(y))
-                # Small whole numbers, such as counts and ratings, often add up by chance.
-                telling = close & (error <= 1e-6 * np.abs(y)) & ((np.abs(y) >= 50) | (y % 1 != 0))
-                if 2 * close.sum() > tried.sum() and (close.sum() >= 3 or telling.any()):
+                # Numbers of one or two digits, such as counts and ratings, often add up by chance.
+                exact = y[close & (error <= 1e-6 * np.abs(y))].tolist()
+                telling = any(float(f"{total:.2g}") != total for total in exact)
+                if 2 * close.sum() > tried.sum() and (close.sum() >= 3 or telling):
                     return int(rows[close.argmax()])
         return None
-
-
-def mostly_empty(gaps: NDArray[np.integer], n_features: int) -> NDArray[np.bool_]:
-    """Which rows lack at least half of their features, given how many each lacks."""
-    return (gaps > 0) & (2 * gaps >= n_features)

@@ -29,6 +29,11 @@ def test_totals_below_their_rows_are_refused(load, total, monkeypatch):
             load(report(total, digits=digits))
 
 
+def test_true_rows_with_holes_do_not_hide_the_totals(load):
+    with pytest.raises(InputError, match=r"row 11, column 'sales'.*looks like a total"):
+        load(report("合計,,").replace(",a,", ",,"))
+
+
 def test_totals_above_their_rows_are_refused(load):
     with pytest.raises(InputError, match=r"row 2, column 'sales'.*looks like a total"):
         load(report("S{k},,", above=True))
@@ -40,6 +45,6 @@ def test_small_counts_with_holes_are_no_totals(load, share):
     for rows in (12, 40, 1000):
         prices = np.where(rng.uniform(size=rows) < share, "", "1")
         counts = rng.poisson(1.5, rows)
-        lines = [f"Total Wine,{price},{n}\n" for price, n in zip(prices, counts, strict=True)]
-        lines = [line.replace("Total Wine", f"S{i % 3}", i % 2) for i, line in enumerate(lines)]
+        stores = np.resize(["S1", "S2", "S1", "Total Wine"], rows)
+        lines = [f"{s},{p},{n}\n" for s, p, n in zip(stores, prices, counts, strict=True)]
         assert load("store,price,sales\n" + "".join(lines))["sales"] == counts.tolist()
