@@ -1,5 +1,6 @@
 """Ids and levels that are different texts, but were probably meant to be one."""
 
+import unicodedata
 import warnings
 from collections.abc import Iterable
 
@@ -13,7 +14,9 @@ def notice(texts: Iterable[str], title: str) -> None:
     firsts: dict[str, str] = {}
     pairs = []
     for text in texts:
-        plain = text if text.isascii() else text.translate(_INVISIBLE)
+        plain = (
+            text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_INVISIBLE)
+        )
         plain = " ".join(plain.casefold().split()).rstrip(". ")
         if plain and (first := firsts.setdefault(plain, text)) != text:
             pairs.append((first, text))
@@ -21,7 +24,7 @@ def notice(texts: Iterable[str], title: str) -> None:
         first, second = (repr(text[:60]) for text in min(pairs))
         more = f", and so do {len(pairs) - 1:,} more" * (len(pairs) > 1)
         message = (
-            f"In {title}, {first} and {second} differ only in letter case, spaces or a final "
-            f"period{more}. They are kept apart. If they are the same, write them alike."
+            f"In {title}, {first} and {second} differ only in letter case or width, spaces or a "
+            f"final period{more}. They are kept apart. If they are the same, write them alike."
         )
         warnings.warn(message, LrlWarning, stacklevel=4)

@@ -82,7 +82,7 @@ def test_a_stream_removes_the_scratch_folder_of_a_killed_run(run, stores, monkey
 
 
 @shown
-@pytest.mark.parametrize("twin", ["shop\u00a0one", "Shop one", "shop one.", "shop one\u200b"])
+@pytest.mark.parametrize("twin", ["shop\u00a0one", "Shop one", "shop one.", "ｓhop one\u200b"])
 @pytest.mark.parametrize("how", ["", "--stream --chunk-rows 20"])
 def test_ids_that_look_alike_get_one_notice(run, stores, twin, how):
     first, second = stores["store"].unique().sort()[:2]
