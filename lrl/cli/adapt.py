@@ -67,8 +67,7 @@ def _teach(
     new, verb = taught.n_tasks_ - model.n_tasks_, "updated" if adds else "replaced"
     say(
         f"Learned {count(new, 'new task')} and {verb} {given - new:,} from "
-        f"{count(len(y) - y.null_count(), 'row')}; {count(y.null_count(), 'row')} skipped for "
-        f"having no target. Wrote {output}."
+        f"{count(len(y) - y.null_count(), 'row')}{summary.skipped(y.null_count())}. Wrote {output}."
     )
     if as_json:
         counts = {"rows": len(y), "rows_skipped": y.null_count(), "tasks": taught.n_tasks_}

@@ -104,7 +104,7 @@ def evaluate(
     shots: Shots = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure whether sharing helps: the error on held-out tasks, beside three baselines."""
+    """Measure whether sharing helps: the error on held-out tasks, beside strong baselines."""
     from lrl.models.evaluation.results import tables
 
     _, evaluation = _evaluated(paths, roles, method, file, shots, fit=False)

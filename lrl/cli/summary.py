@@ -86,13 +86,16 @@ def result(model: Model, data: Dataset) -> dict[str, Any]:
     }
 
 
+def skipped(rows: int) -> str:
+    """The clause that counts the rows with no target, if there are any."""
+    return f"; {count(rows, 'row')} skipped for having no target" if rows else ""
+
+
 def show_result(summary: dict[str, Any]) -> None:
     """Say what a fit reached."""
     used = count(summary["rows_used"], "row")
-    say(
-        f"Fitted a {summary['problem']} on {used} in {count(summary['tasks'], 'task')}; "
-        f"{count(summary['rows_skipped'], 'row')} skipped for having no target."
-    )
+    tasks = count(summary["tasks"], "task")
+    say(f"Fitted a {summary['problem']} on {used} in {tasks}{skipped(summary['rows_skipped'])}.")
     is_choice = summary["problem"] == "choice model"
     if is_choice:
         say(f"The chosen option is the one whose target is {quote(summary['classes'][1])}.")

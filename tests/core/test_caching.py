@@ -36,7 +36,7 @@ def run(tmp_path):
     """Evaluate the loss in a new process, which first makes any edits after importing it."""
     for name, text in {"scaled": LOSS, "helper": HELPER, "program": PROGRAM}.items():
         (tmp_path / f"{name}.py").write_text(text)
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "PYTHONSAFEPATH": ""}
 
     def run(*edits):
         command = [sys.executable, "program.py", *edits]
