@@ -77,6 +77,8 @@ def refuse_subtotals(
 
 def _says_total(labels: pl.Series) -> NDArray[np.bool_]:
     """Which labels have the word, or add one to the label above, as "S3 Ergebnis" does to "S3"."""
+    if not labels.str.contains(r"(?i) |total|sum").any():
+        return np.zeros(len(labels), bool)
     label, above = pl.col("label"), pl.col("label").shift()
     extends = label.str.starts_with(above + " ") | label.str.ends_with(" " + above)
     says = label.str.contains(r"(?i)\b(?:sub)?totals?\b|^sum:?$") | extends

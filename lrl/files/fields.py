@@ -43,14 +43,16 @@ class Field:
         """
         spellings = {spelling.strip().lower() for spelling in missing}
         spellings -= {level.lower() for level in self.known or ()}
-        cells = numbers = chunk.get_column(str(self.position))
+        cells = chunk.get_column(str(self.position))
         if cells.dtype == pl.String:
             numbers = cells.cast(pl.Float64, strict=False)
-            odd = pl.Series(~np.isfinite(numbers.to_numpy()))
-            if odd.all() or (odd.any() and _cleaned(cells.filter(odd), spellings).count()):
+            odd, plain = ~np.isfinite(numbers.to_numpy()), numbers if point else cells
+            if not odd.any():
+                cells = plain
+            elif odd.all() or _cleaned(cells.filter(odd), spellings).count():
                 cells = _cleaned(cells, spellings)
             else:
-                cells = (numbers if point else cells).set(odd, None)
+                cells = plain.set(pl.Series(odd), None)
         elif cells.dtype.is_float():
             cells = cells.fill_nan(None)
         # A code such as -999.9 is missing however the number is written, and in any precision.
@@ -112,7 +114,9 @@ def survey(table: RawTable, fields: Sequence[Field], chunks: Iterable[pl.DataFra
             if own.forms:
                 point = [form.name for form in own.forms] == ["point"] and not own.only_digits
                 cells, rows = field.cells(chunk, missing, point=point), chunk[ROW]
-                own.see(cells.drop_nulls(), rows.filter(cells.is_not_null()))
+                if cells.has_nulls():
+                    cells, rows = cells.drop_nulls(), rows.filter(cells.is_not_null())
+                own.see(cells, rows)
     habits = {own.forms[0].name for own in surveys.values() if len(own.forms) == 1}
     found = {}
     for field, own in surveys.items():

@@ -79,6 +79,8 @@ def _open(path: Path, stack: ExitStack) -> Any:
 
 def _cells(array: Any, logical: str, frequency: str) -> pl.Series:
     """An Arrow column as integers, as floats, or as the text that a CSV of it would hold."""
+    # Older versions of PyArrow mark a UUID only in its own metadata.
+    logical = "UUID" if isinstance(array.type, pa.UuidType) else logical
     array = getattr(array, "storage", array)
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     kind, write = array.type, _LOGICAL.get(logical) or _PERIODS.get(frequency)

@@ -58,7 +58,7 @@ def _numbers(cells: pl.Series, decimal: str, thousands: str) -> pl.Series:
     plain = cells.cast(pl.Float64, strict=False).fill_nan(None)
     if cells.dtype != pl.String:
         return plain
-    if decimal != ".":
+    if decimal != "." and plain.count():
         plain = plain.set(cells.str.contains(r"\.[0-9]*$"), None)
     if plain.null_count() == cells.null_count():
         return plain
@@ -68,7 +68,7 @@ def _numbers(cells: pl.Series, decimal: str, thousands: str) -> pl.Series:
     cells = cells.str.replace("[−–]", "-")
     cells = cells.set(~cells.str.contains(number), None).str.replace_all(gap, "")
     rest = cells.str.replace(decimal, ".", literal=True).cast(pl.Float64, strict=False)
-    return plain.zip_with(plain.is_not_null(), rest)
+    return plain.zip_with(plain.is_not_null(), rest) if plain.count() else rest
 
 
 def _booleans(cells: pl.Series) -> pl.Series:
