@@ -123,10 +123,11 @@ class EigenOracle(Protocol):
         """Return the k algebraically largest eigenpairs of a symmetric n×n operator, 1 ≤ k ≤ n."""
 
 
-def _oracle(given: str | EigenOracle) -> EigenOracle:
-    # The registry imports this module, so it is reached late, through the package's lazy names.
+def _oracle(given: str | EigenOracle | None) -> EigenOracle:
+    # The registry is a higher layer, so a name is looked up through the public `lrl.component`.
     import lrl
 
+    given = "dense" if given is None else given
     oracle = lrl.component("oracle", given) if isinstance(given, str) else given
     if isinstance(oracle, type) or not hasattr(oracle, "top"):
         raise ComponentError(f"oracle is {given!r}. Pass a name, such as 'dense', or an instance.")
@@ -145,7 +146,8 @@ class Setup:
         lam: The λ of the objective.
         rank: The most columns that an iterate's F may have, or None.
         horizon: The number of tasks, if it is known.
-        oracle: The eigen-oracle that `top` and `eigenpairs` ask. It may be given by name.
+        oracle: The eigen-oracle that `top` and `eigenpairs` ask. It may be given by name, and
+            None means the default.
         seed: The source of any randomness.
     """
 

@@ -64,11 +64,15 @@ def test_a_setup_takes_names_and_still_takes_positions():
     assert lrl.Setup(3, 0.1, oracle="lanczos").oracle == lanczos
 
 
+def test_a_setup_with_no_oracle_has_the_default():
+    assert lrl.Setup(6, 0.1, None, None, None, 0) == lrl.Setup(6, 0.1, oracle="dense")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"oracle": "dence"}, "dense, lanczos"),
-        ({"oracle": None}, "Pass a name"),
+        ({"oracle": 3}, "Pass a name"),
         ({"d": 0.1}, "d is 0.1"),
         ({"lam": 0}, "lam is 0"),
         ({"rank": 0}, "rank is 0"),
