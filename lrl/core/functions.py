@@ -15,6 +15,7 @@ from typing import Any
 import attrs
 import numba
 import numpy as np
+from numba.core.typing.templates import builtin_registry
 
 _RUN = uuid.uuid4().hex
 
@@ -83,13 +84,21 @@ class _Walk:
         elif isinstance(value, Number | str | bytes | BuiltinFunctionType | np.ufunc | None):
             self.parts.append(repr(value))
         else:
-            # What cannot be read, such as a jitted function, must match in no other process.
-            self.parts.append(f"{_RUN} {os.getpid()} {id(value)}")
+            self._visit_opaque(value)
+
+    def _visit_opaque(self, value: Any) -> None:
+        """Add a value whose code cannot be read, such as a jitted function, by its identity.
+
+        The fingerprint then matches in no other process, so stale code is never loaded from disk.
+        """
+        self.parts.append(f"{_RUN} {os.getpid()} {id(value)}")
 
     def _visit_function(self, function: Any) -> None:
         code = self.read(getattr, function, "__code__")
         mentioned = _names(code, "LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD")
         self.names.update(mentioned)
+        if self.read(_is_overloaded, function):
+            self._visit_opaque(function)
         # Cached code names its modules, and a file may be imported under several names.
         self.parts.append(str(function.__module__))
         # Later versions of marshal's format depend on reference counts.
@@ -110,7 +119,8 @@ def jittable(function: Any, suffix: str, helpers: dict[Any, Any] | None = None) 
     """Return a copy of `function` in which each plain function that it calls is a jitted copy.
 
     Fresh copies read the constants afresh. Their names end in `suffix`, since numba links by name,
-    and could otherwise take an earlier version from the disk for this one.
+    and could otherwise take an earlier version from the disk for this one. A function that has
+    its own `numba.extending.overload` is not copied, so that numba uses that implementation.
     """
     helpers = {} if helpers is None else helpers
     code, scope = function.__code__, dict(function.__globals__)
@@ -120,7 +130,7 @@ def jittable(function: Any, suffix: str, helpers: dict[Any, Any] | None = None) 
     helpers[function] = numba.njit(copy, error_model="numpy")
 
     def jitted(value: Any) -> Any:
-        if not _is_helper(value):
+        if not _is_helper(value) or _is_overloaded(value):
             return value
         if value not in helpers:
             jittable(value, suffix, helpers)
@@ -136,6 +146,30 @@ def jittable(function: Any, suffix: str, helpers: dict[Any, Any] | None = None) 
 def _is_helper(value: Any) -> bool:
     """Whether `value` is a plain function, and not one of NumPy's, of which numba has its own."""
     return isinstance(value, FunctionType) and str(value.__module__).split(".")[0] != "numpy"
+
+
+def _is_overloaded(function: Any) -> bool:
+    """Whether numba has been given an implementation of `function` other than its own body."""
+    return id(function) in _overloaded(len(builtin_registry.globals))
+
+
+@functools.lru_cache(maxsize=1)
+def _overloaded(count: int) -> set[int]:
+    """Return the ids of the overloaded functions among numba's first `count` registrations."""
+    return {
+        id(function)
+        for function, kind in builtin_registry.globals[:count]
+        if not all(map(_compiles_the_body, getattr(kind, "templates", [None])))
+    }
+
+
+def _compiles_the_body(template: Any) -> bool:
+    """Whether a numba template comes from `register_jitable`.
+
+    Such a function is copied like a plain one, so that it may call plain functions in its turn.
+    """
+    implementation = getattr(template, "_overload_func", None)
+    return getattr(implementation, "__qualname__", "").startswith("register_jitable.")
 
 
 @functools.cache

@@ -9,9 +9,11 @@ from types import ModuleType, SimpleNamespace
 import attrs
 import numpy as np
 import pytest
+from numba.extending import overload, register_jitable
 
 import lrl
 from lrl.core.conjugacy import check_conjugate
+from lrl.core.functions import dependencies
 from lrl.losses.squared import Squared
 
 SCALE = 1.0
@@ -83,6 +85,25 @@ def _residual(self, a, y):
     return self.delta * (a - y)
 
 
+def _total(a, y):
+    return math.fsum([a, y])  # numba has no fsum.
+
+
+overload(_total)(lambda a, y: lambda a, y: a + y)
+
+
+@register_jitable
+def _registered(self, a, y):
+    return _total(a, y) * _residual(self, a, y)
+
+
+def test_code_from_an_overload_is_never_that_of_another_process(monkeypatch):
+    here = dependencies(_total).fingerprint
+    monkeypatch.setattr("lrl.core.functions._KNOWN", {})
+    monkeypatch.setattr("lrl.core.functions._RUN", "another")
+    assert dependencies(_total).fingerprint != here
+
+
 @pytest.mark.parametrize(
     "value",
     [
@@ -90,6 +111,7 @@ def _residual(self, a, y):
         lambda self, a, y: np.clip(a, 0, None) + np.clip(a, None, y),
         lambda self, a, y: np.logaddexp(0.0, a) + np.maximum(a, y) + np.sign(a),
         lambda self, a, y: _residual(self, a, y) ** 2,
+        lambda self, a, y: _total(a, y) + _registered(self, a, y),
     ],
 )
 def test_what_the_manual_allows_means_what_it_does_in_python(value):
