@@ -11,7 +11,7 @@ from lrl.core.arrays import Array, Indices, Matrix, is_sparse
 from lrl.core.compiled import address, vectorized
 from lrl.core.errors import InputError
 from lrl.core.kernels import Sparse, kernel, measure_batch, row_dots
-from lrl.core.protocols import Loss
+from lrl.core.loss import Loss
 from lrl.core.representation import Representation
 from lrl.core.results import Duals
 from lrl.core.stacked import stacked

@@ -22,7 +22,7 @@ from lrl.core.caching import keep_on_disk
 from lrl.core.errors import ComponentError, InputError
 from lrl.core.functions import dependencies, jittable
 from lrl.core.kernels import METHODS, evaluate
-from lrl.core.protocols import Loss
+from lrl.core.loss import Loss
 
 
 def hold_across_forks(lock: threading.Lock) -> None:

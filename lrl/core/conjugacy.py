@@ -5,7 +5,7 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.core.compiled import vectorized
 from lrl.core.errors import ComponentError
-from lrl.core.protocols import Loss
+from lrl.core.loss import Loss
 
 _SCORES = np.array([-2.3, -0.6, 0.3, 1.7])
 _STEP = 1e-3
