@@ -148,7 +148,7 @@ class Batch:
         b, T, m = self.slopes(self.warm, loss), len(self), int(_sizes(self.starts).max())
         tasks = (self.starts, self.y, self.shares, self.offsets, b, lam, self.smoothing)
         side = min(m, _GRAM_ROWS)
-        room = (
+        workspace = (
             np.empty((side, side)),
             np.empty((10, m)),
             np.empty(Z.shape[1]),
@@ -156,7 +156,9 @@ class Batch:
         )
         results = np.empty(T), np.empty(T), np.empty(T, np.bool_)
         Z = _read_only(Z)
-        compiled(address(loss), Z, _unpack(S, len(b)), tasks, room, results, float(tol), *limits)
+        compiled(
+            address(loss), Z, _unpack(S, len(b)), tasks, workspace, results, float(tol), *limits
+        )
         return Duals(self.alpha(b), *results)
 
 

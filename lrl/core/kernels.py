@@ -37,13 +37,14 @@ from lrl.core.caching import keep_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Sparse: TypeAlias = tuple[Indices, Indices, Array, Array]
-# starts, y, shares, offsets, the slopes that a solver improves in place, λ, the smoothing
+# A batch: its starts, y, shares, offsets, slopes, λ and smoothing. Solvers overwrite the slopes.
 Tasks: TypeAlias = tuple[Indices, Array, Array, Array, Array, Array, float]
-# Work space: a square for K, ten vectors as long as a task, one as wide as Z, and an order of rows
-Room: TypeAlias = tuple[Array, Array, Array, Indices]
-# Each task's primal value, its dual value, and whether they met
+# A square array for K, ten vectors as long as a task, one as wide as Z, and an order of rows
+Workspace: TypeAlias = tuple[Array, Array, Array, Indices]
+# Each task's primal value, its dual value, and whether their gap is within the tolerance
 Results: TypeAlias = tuple[Array, Array, Any]
-# One task's K (0 rows if not formed), Z, S, its first row, a diagonal to add, and the wide vector
+# What `multiply` needs of one task: K (with 0 rows if it is not formed), Z, S, the task's first
+# row, a diagonal to add to K, and a work vector as wide as Z
 Operator: TypeAlias = tuple[Array, Array, Sparse, int, Array, Array]
 
 # A loss's scalar methods in the order of its table, each with its counts of arguments and results.
@@ -55,8 +56,8 @@ METHODS = {
     "derivative": (2, 1),
     "curvature": (2, 1),
 }
-# Kernels in other files compile these into themselves, so their code goes stale with this file.
-_EDITION = str(zlib.crc32(Path(__file__).read_bytes()))
+# Kernels in other files include these functions, so a change here must invalidate their caches.
+_SOURCE_CHECKSUM = str(zlib.crc32(Path(__file__).read_bytes()))
 
 
 def kernel(function: Function, *, allocates: bool = True) -> Function:
@@ -70,7 +71,7 @@ def kernel(function: Function, *, allocates: bool = True) -> Function:
         # Should numba drop it, leave it out: only speed depends on it.
         _nrt=allocates,
     )
-    keep_on_disk(compiled, function, _EDITION)
+    keep_on_disk(compiled, function, _SOURCE_CHECKSUM)
     return cast(Function, compiled)
 
 
@@ -111,7 +112,7 @@ value, conjugate, domain, step, derivative, curvature = map(_method, METHODS)
 
 @tight
 def clip(loss: int, b: float, y: float) -> float:
-    """Return the point of the conjugate's domain nearest to b. A NaN stays one."""
+    """Return the point of the conjugate's domain nearest to b. A NaN stays NaN."""
     low, high = domain(loss, (y,))
     return float(low if b < low else high if b > high else b)
 
@@ -131,16 +132,24 @@ def dot(u: Array, v: Array) -> float:
 
 
 @tight
-def gram(Z: Array, S: Sparse, lo: int, hi: int, K: Array) -> int:
-    """Put the Gram matrix of rows lo to hi in K's corner, and return its side.
+def task_rows(tasks: Tasks, t: int) -> tuple[Array, Array, Array, Array]:
+    """Return views of task t's targets, shares, offsets and slopes."""
+    starts, y, p, offsets, b, _, _ = tasks
+    lo, hi = starts[t], starts[t + 1]
+    return y[lo:hi], p[lo:hi], offsets[lo:hi], b[lo:hi]
 
-    The side is 0 where working from the features is cheaper.
+
+@tight
+def gram(Z: Array, S: Sparse, lo: int, hi: int, K: Array) -> int:
+    """Write the m×m Gram matrix of rows lo to hi into K[:m, :m], and return m.
+
+    If working from the features is cheaper, write nothing and return 0.
     """
     starts, columns, entries, scratch = S
     m, stored = hi - lo, starts[hi] - starts[lo]
     if m > max(32, min(len(K), 2 * (Z.shape[1] + stored // m))):
         return 0
-    # Two rows by four keep eight sums in registers, which beats BLAS at these sizes.
+    # Blocks of 2×4 entries keep eight sums in registers, which beats BLAS at these sizes.
     for i0 in range(0, m, 2):
         i1 = min(i0 + 1, m - 1)
         u0, u1 = Z[lo + i0], Z[lo + i1]
@@ -242,23 +251,22 @@ def measure(
 
 @tight
 def measure_batch(
-    loss: int, Z: Array, S: Sparse, tasks: Tasks, room: Room, results: Results, tol: float
+    loss: int, Z: Array, S: Sparse, tasks: Tasks, workspace: Workspace, results: Results, tol: float
 ) -> None:
-    """The solver that takes no step."""
-    starts, y, p, offsets, b, lam, smoothing = tasks
-    (_, vectors, w, _), (primal, dual, converged) = room, results
+    """Fill `results` for the slopes as they are. It takes the same arguments as a solver."""
+    starts, _, _, _, _, lam, smoothing = tasks
+    (_, vectors, w, _), (primal, dual, converged) = workspace, results
     for t in range(len(lam)):
-        lo, hi = starts[t], starts[t + 1]
-        alpha, fit = vectors[0][: hi - lo], vectors[1][: hi - lo]
-        for i in range(hi - lo):
-            alpha[i] = -p[lo + i] * b[lo + i] / lam[t]
+        y, p, offsets, b = task_rows(tasks, t)
+        lo, m = starts[t], len(y)
+        alpha, fit = vectors[0][:m], vectors[1][:m]
+        for i in range(m):
+            alpha[i] = -p[i] * b[i] / lam[t]
         spread(Z, S, lo, alpha, w)
         gather(Z, S, lo, w, fit)
-        for i in range(hi - lo):
-            fit[i] -= smoothing * b[lo + i]
-        primal[t], dual[t], converged[t] = measure(
-            loss, y[lo:hi], p[lo:hi], offsets[lo:hi], b[lo:hi], fit, tol
-        )
+        for i in range(m):
+            fit[i] -= smoothing * b[i]
+        primal[t], dual[t], converged[t] = measure(loss, y, p, offsets, b, fit, tol)
 
 
 @kernel

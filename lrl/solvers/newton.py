@@ -2,7 +2,8 @@
 
 The weights are kept as w = Zᵀα, so a step needs only products with the Gram matrix K. With
 H = diag(pℓ″/λ), it solves (I + HK)δ = −α − pℓ′/λ in the inner product of K. So tasks may be
-tall, wide or sparse. Only a short and stiff one has its matrix factored, which is then quicker.
+tall, wide or sparse. A task that has few rows and is ill-conditioned uses a Cholesky factorisation
+instead, which is quicker there.
 """
 
 from typing import Any, ClassVar
@@ -15,9 +16,9 @@ from lrl.core.batch import Batch
 from lrl.core.kernels import (
     Operator,
     Results,
-    Room,
     Sparse,
     Tasks,
+    Workspace,
     clip,
     curvature,
     derivative,
@@ -25,6 +26,7 @@ from lrl.core.kernels import (
     gram,
     measure,
     multiply,
+    task_rows,
     tight,
     value,
 )
@@ -54,16 +56,16 @@ def _solve(
     Z: Array,
     S: Sparse,
     tasks: Tasks,
-    room: Room,
+    workspace: Workspace,
     results: Results,
     tol: float,
     limit: int,
 ) -> None:
-    starts, targets, shares, all_offsets, slopes, lams, smoothing = tasks
-    (square, work, w, _), (primal, dual, converged) = room, results
+    starts, _, _, _, _, lams, smoothing = tasks
+    (square, work, w, _), (primal, dual, converged) = workspace, results
     for t in range(len(lams)):
         lo, hi, lam = starts[t], starts[t + 1], lams[t]
-        y, p, offsets, b = targets[lo:hi], shares[lo:hi], all_offsets[lo:hi], slopes[lo:hi]
+        y, p, offsets, b = task_rows(tasks, t)
         m, K = hi - lo, square[: gram(Z, S, lo, hi, square)]
         ridge, alpha, fit, H, r = work[0], work[1], work[2], work[3], work[4][:m]
         Kr, delta, Kdelta = work[5][:m], work[6][:m], work[7][:m]
@@ -82,7 +84,7 @@ def _solve(
                 r[i] = -p[i] * b[i] / lam - alpha[i]
             multiply(task, r, Kr)
             # λ/2·rᵀKr is the gap between α's primal value and b's dual value. It must be small
-            # before the gap of b itself, which is dearer to take, can be.
+            # before the gap of b itself, which costs more to compute, can be.
             residual = dot(r, Kr)
             enough = tol * abs(objective) / lam
             last = steps == limit or stalls == 3 or not np.isfinite(residual)
@@ -92,28 +94,28 @@ def _solve(
                 multiply(task, delta, Kdelta)
                 primal[t], dual[t], converged[t] = measure(loss, y, p, offsets, b, Kdelta, tol)
                 if last and not converged[t]:
-                    # On a stiff task b magnifies what is left, and α itself may be far better.
+                    # On an ill-conditioned task b magnifies α's error, so α may be far better.
                     for i in range(m):
                         r[i] = clip(loss, -lam * alpha[i] / p[i], y[i])
                         delta[i] = -p[i] * r[i] / lam
                     multiply(task, delta, Kdelta)
-                    own = measure(loss, y, p, offsets, r, Kdelta, tol)
-                    if not own[0] >= primal[t]:
-                        primal[t], dual[t], converged[t] = own
+                    of_alpha = measure(loss, y, p, offsets, r, Kdelta, tol)
+                    if not of_alpha[0] >= primal[t]:
+                        primal[t], dual[t], converged[t] = of_alpha
                         for i in range(m):
                             b[i] = r[i]
                 if converged[t] or last:
                     break
-            # b's gap is up to `stiffness` times that of α.
-            stiffness = 1.0
+            # This bounds the condition number of I + HK, and so the ratio of b's gap to α's.
+            condition = 1.0
             for i in range(m):
                 H[i] = p[i] * curvature(loss, (offsets[i] + fit[i], y[i])) / lam
-                stiffness += H[i] * K[i, i] if len(K) else 0.0
-            # Milder tasks need few iterations, and stiffer ones would lose the factor to rounding.
-            if 0 < len(K) <= 32 and 1e2 < stiffness < 1e8:
+                condition += H[i] * K[i, i] if len(K) else 0.0
+            # Below this range few iterations are needed. Above it, rounding ruins the factor.
+            if 0 < len(K) <= 32 and 1e2 < condition < 1e8:
                 _cholesky_step(task, work, m)
             else:
-                goal = min(max(1e-8 * residual, enough / stiffness), 1e-2 * residual)
+                goal = min(max(1e-8 * residual, enough / condition), 1e-2 * residual)
                 _conjugate_gradients(task, work, m, goal)
             before = objective
             objective = _descend(loss, rows, alpha, fit, delta, Kdelta, before, 40)
@@ -162,22 +164,22 @@ def _conjugate_gradients(task: Operator, work: Array, m: int, goal: float) -> No
         delta[i], Kdelta[i], v[i], Kv[i] = 0.0, 0.0, r[i], Kr[i]
     residual = dot(r, Kr)
     for _ in range(min(3 * m, 500)):
-        bend = 0.0
+        quadratic = 0.0
         for i in range(m):
-            bend += Kv[i] * (v[i] + H[i] * Kv[i])
-        if not (residual > goal and bend > 0):
+            quadratic += Kv[i] * (v[i] + H[i] * Kv[i])
+        if not (residual > goal and quadratic > 0):
             break
-        length = residual / bend
+        length = residual / quadratic
         for i in range(m):
             delta[i] += length * v[i]
             Kdelta[i] += length * Kv[i]
             r[i] -= length * (v[i] + H[i] * Kv[i])
         multiply(task, r, Kr)
         previous, residual = residual, dot(r, Kr)
-        carry = residual / previous
+        beta = residual / previous
         for i in range(m):
-            v[i] = r[i] + carry * v[i]
-            Kv[i] = Kr[i] + carry * Kv[i]
+            v[i] = r[i] + beta * v[i]
+            Kv[i] = Kr[i] + beta * Kv[i]
 
 
 @tight
@@ -209,7 +211,7 @@ def _descend(
     length = 1.0
     for _ in range(tries):
         moved = _objective(loss, rows, alpha, fit, d, Kd, length)
-        # Near the optimum a good step's gain is lost in rounding.
+        # Near the optimum the decrease from a good step is lost in rounding.
         if moved <= objective + 1e-12 * abs(objective):
             for i in range(len(d)):
                 alpha[i] += length * d[i]

@@ -9,9 +9,9 @@ from lrl.core.arrays import Array, Indices
 from lrl.core.batch import Batch
 from lrl.core.kernels import (
     Results,
-    Room,
     Sparse,
     Tasks,
+    Workspace,
     domain,
     gather,
     gram,
@@ -19,6 +19,7 @@ from lrl.core.kernels import (
     multiply,
     spread,
     step,
+    task_rows,
     tight,
 )
 from lrl.core.protocols import Loss
@@ -47,16 +48,16 @@ def _solve(
     Z: Array,
     S: Sparse,
     tasks: Tasks,
-    room: Room,
+    workspace: Workspace,
     results: Results,
     tol: float,
     limit: int,
 ) -> None:
-    starts, targets, shares, all_offsets, slopes, lam, smoothing = tasks
-    (square, work, w, order), (primal, dual, converged) = room, results
+    starts, _, _, _, _, lam, smoothing = tasks
+    (square, work, w, order), (primal, dual, converged) = workspace, results
     for t in range(len(lam)):
         lo, hi = starts[t], starts[t + 1]
-        y, p, offsets, b = targets[lo:hi], shares[lo:hi], all_offsets[lo:hi], slopes[lo:hi]
+        y, p, offsets, b = task_rows(tasks, t)
         m, K = hi - lo, square[: gram(Z, S, lo, hi, square)]
         scale, ridge, q, alpha, fit = work[0], work[1], work[2], work[3][:m], work[4][:m]
         low, high = work[5], work[6]
@@ -76,7 +77,7 @@ def _solve(
             primal[t], dual[t], converged[t] = measure(loss, y, p, offsets, b, fit, tol)
             if converged[t] or visits >= limit * m or not np.isfinite(primal[t]):
                 break
-            # Until the next check, leave out the rows that are pressed against a bound.
+            # Until the next check, skip the rows whose step is blocked by a bound ("shrinking").
             n = 0
             for i in range(m):
                 best = step(loss, (b[i], offsets[i] + fit[i], q[i], y[i]))
