@@ -1,4 +1,4 @@
-"""Bounds on the optimum over all representations, from whatever duals the shards hold.
+"""Bounds on the optimum over all representations, from the duals that the shards hold.
 
     upper = Σ ωₜ primalₜ + γ/2·‖μ‖²
     lower = Σ ωₜ Σᵢ pᵢ(bᵢ·offsetᵢ − ℓ*(bᵢ, yᵢ)) − λ_max(S) − ‖g‖²/(2γ)
@@ -22,7 +22,8 @@ from lrl.training.census import Census
 from lrl.training.passes import Passes
 from lrl.training.shard import Objective, Shard
 
-_FAILURE = 1e-11  # a bound; a certificate is the best of fewer than 10⁵
+# This is for one Lanczos bound. A certificate is the best of fewer than 10⁵, so its own is 10⁻⁶.
+_FAILURE_PROBABILITY = 1e-11
 
 
 def bounds(
@@ -31,15 +32,15 @@ def bounds(
     objective: Objective,
     at: Representation,
     tol: float,
-    hasty: bool = False,
+    rough: bool = False,
 ) -> Certificate:
     """Return the certificate that the shards' present duals give for the representation `at`.
 
-    If `hasty`, little work goes into a lower bound that cannot come within `tol`.
+    If `rough`, Lanczos stops early once it is clear that the gap will be above `tol`.
     """
     is_dense = min(count.d, count.tasks) <= DENSE_LIMIT
     form = None if not is_dense else "d×d" if count.d <= count.tasks else "T×T"
-    upper, conjugates, pull, S, trace, marks = passes.sum(_terms, objective, at, form)
+    upper, conjugates, pull, S, trace, checksums = passes.sum(_terms, objective, at, form)
     if form == "T×T":
         W = stack(S)
         S = dense(W @ W.T)
@@ -51,9 +52,9 @@ def bounds(
         top = float(np.linalg.eigvalsh(S)[-1])
     else:
         top = trace
-        for least, most in _lanczos(passes, objective.lam, count.d, marks):
+        for least, most in _lanczos(passes, objective.lam, count.d, checksums):
             top, gap = min(most, top), upper - rest + least / count.weight
-            if 4 * (top - least) / count.weight <= max(hasty * gap, tol * abs(upper)):
+            if 4 * (top - least) / count.weight <= max(rough * gap, tol * abs(upper)):
                 break
     lower = rest - top / count.weight
     rounding = 1e-13 * (abs(conjugates) + top) / count.weight
@@ -71,45 +72,58 @@ def _terms(
     W = shard.gradient_rows(objective.lam)
     S = dense(W.T @ W) if form == "d×d" else [W] if form == "T×T" else 0
     trace = float((W * W).sum())
-    return upper, float(shard.omega @ conjugates), shard.mean_pull(at.mean), S, trace, _mark(shard)
+    return (
+        upper,
+        float(shard.omega @ conjugates),
+        shard.mean_pull(at.mean),
+        S,
+        trace,
+        _checksum(shard),
+    )
 
 
-def _mark(shard: Shard) -> list[int]:
-    """Return a fingerprint of the shard's duals."""
+def _checksum(shard: Shard) -> list[int]:
+    """Return a checksum of the shard's duals, in a list so that a pass collects them."""
     return [int(shard.slopes.view(np.uint64).sum())]
 
 
 def times_S(shard: Shard, lam: float, V: Array) -> tuple[Array, list[int]]:
-    """Return this shard's term of SV, before the division by Σω, and its duals' fingerprint."""
+    """Return this shard's term of SV, before the division by Σω, and its duals' checksum."""
     W = shard.gradient_rows(lam)
-    return W.T @ (W @ V), _mark(shard)
+    return W.T @ (W @ V), _checksum(shard)
 
 
-def _lanczos(passes: Passes, lam: float, d: int, marks: list[int]) -> Iterator[tuple[float, float]]:
-    """Yield ever closer bounds on λ_max(S). Each upper one fails with probability `_FAILURE`.
+def _lanczos(
+    passes: Passes, lam: float, d: int, checksums: list[int]
+) -> Iterator[tuple[float, float]]:
+    """Yield ever closer (lower, upper) bounds on λ_max(S). The upper ones are probabilistic.
 
     After k steps from a random start, Lanczos falls short by a share ε with probability at most
     1.648·√d·exp(−√ε·(2k − 1)) (Kuczyński and Woźniakowski, 1992), whatever the spectrum.
     """
     v, before = np.random.default_rng(d).standard_normal(d), np.zeros(d)
     v /= np.linalg.norm(v)
-    diagonal, beside = [], [0.0]
+    diagonal, off_diagonal = [], [0.0]
     for k in range(1, 3001):
         w, now = passes.sum(times_S, lam, v)
-        if now != marks:
+        if now != checksums:
             # A worker died, and its duals with it, so this is no longer the same S.
             return
         diagonal.append(float(v @ w))
-        w = w - diagonal[-1] * v - beside[-1] * before
-        beside.append(float(np.linalg.norm(w)))
-        exhausted = beside[-1] <= 1e-14 * max(diagonal)
+        w = w - diagonal[-1] * v - off_diagonal[-1] * before
+        off_diagonal.append(float(np.linalg.norm(w)))
+        exhausted = off_diagonal[-1] <= 1e-14 * max(diagonal)
         if exhausted or k % 30 == 0:
-            top = float(scipy.linalg.eigvalsh_tridiagonal(diagonal, beside[1:-1])[-1])
-            root = 0.0 if exhausted else math.log(1.648 * math.sqrt(d) / _FAILURE) / (2 * k - 1)
+            top = float(scipy.linalg.eigvalsh_tridiagonal(diagonal, off_diagonal[1:-1])[-1])
+            root = (
+                0.0
+                if exhausted
+                else math.log(1.648 * math.sqrt(d) / _FAILURE_PROBABILITY) / (2 * k - 1)
+            )
             yield top, top / (1 - root**2)
         if exhausted:
             return
-        v, before = w / beside[-1], v
+        v, before = w / off_diagonal[-1], v
 
 
 def first_smoothing(passes: Passes, objective: Objective, upper: float) -> float:

@@ -57,7 +57,8 @@ def _recentred(
 ) -> Representation:
     """Return `at` with the best mean for its B, and leave the shards with the duals there.
 
-    The bound loses ‖∇μ‖²/(2γ), and γ is small, so the duals of any other mean are of no use.
+    The lower bound falls by ‖g‖²/(2γ), where g is the gradient in the mean. As γ is small, only the
+    duals at the best mean give a useful bound.
     """
     start, ridge = np.asarray(at.mean), objective.mean_ridge
 

@@ -1,8 +1,9 @@
 """A model of the objective's Hessian, whose inverse preconditions L-BFGS.
 
-Take the loss to have curvature h, and tasks to have many rows of covariance Σ. A task's
-coefficients are then held by the data and by B in series, which gives N = (λ(hΣ)⁻¹ + B)⁻¹. The
-Hessian in the mean is λN + γ. With s = tr(SB), the Hessian in a factor M is about the sum of
+Take the loss to have curvature h, and tasks to have many rows of covariance Σ. A task's unpenalised
+estimate then varies about the mean by its sampling covariance λ(hΣ)⁻¹ plus the prior covariance B,
+so its precision is N = (λ(hΣ)⁻¹ + B)⁻¹. The Hessian in the mean is λN + γ. With s = tr(SB), the
+Hessian in a factor M is about the sum of
 
     2s·N ⊗ MᵀM  (turning its columns),  2s·I ⊗ MᵀNM  (stretching them),  2(sI − S) ⊗ I.
 
@@ -27,13 +28,22 @@ class Curvature:
     mean: Array
 
     @classmethod
-    def of(cls, M: Array, held: Array, S: Array | None, s: float, lam: float, ridge: float) -> Self:
-        """`held` is λ(hΣ)⁻¹. Where d is too large for S, it is only the diagonal of that."""
+    def of(
+        cls,
+        M: Array,
+        sampling_covariance: Array,
+        S: Array | None,
+        s: float,
+        lam: float,
+        ridge: float,
+    ) -> Self:
+        """Build the model at M. Where S is None, `sampling_covariance` is only the diagonal."""
         b, R = np.linalg.eigh(M.T @ M)
         if S is None:
-            Q, n, MR, slack = None, held + np.einsum("jk,jk->j", M, M), M @ R, np.full(len(M), 0.15)
+            Q, n = None, sampling_covariance + np.einsum("jk,jk->j", M, M)
+            MR, slack = M @ R, np.full(len(M), 0.15)
         else:
-            n, Q = np.linalg.eigh(held + M @ M.T)
+            n, Q = np.linalg.eigh(sampling_covariance + M @ M.T)
             n = np.maximum(n, 1e-14 * n[-1])
             MR, slack = Q.T @ M @ R, np.abs(np.vdot(M, S @ M) - np.einsum("ij,ij->j", Q, S @ Q)) / s
         # The constant stands for what the model leaves out, and keeps it positive.

@@ -1,7 +1,7 @@
-"""L-BFGS with a preconditioner, as a stepper.
+"""The search direction of L-BFGS, with a preconditioner. The caller owns the loop.
 
-SciPy's takes no preconditioner, and forgets its curvature pairs whenever the function changes,
-which here it does each time the smoothing falls.
+SciPy's L-BFGS takes no preconditioner, and forgets its curvature pairs whenever the function
+changes, which here it does each time the smoothing falls.
 """
 
 from collections import deque
@@ -20,20 +20,22 @@ class Memory:
 
     def add(self, step: Array, change: Array) -> None:
         """Remember a pair, unless it shows no positive curvature."""
-        bend = float(step @ change)
-        if bend > 1e-10 * np.linalg.norm(step) * np.linalg.norm(change):
-            self.pairs.append((step, change, bend))
+        curvature = float(step @ change)
+        if curvature > 1e-10 * np.linalg.norm(step) * np.linalg.norm(change):
+            self.pairs.append((step, change, curvature))
 
     def direction(self, gradient: Array, precondition: Callable[[Array], Array]) -> Array:
-        """Return −H·gradient, where H starts as a multiple of `precondition`."""
-        v, shares = -gradient, []
-        for step, change, bend in reversed(self.pairs):
-            shares.append(step @ v / bend)
-            v -= shares[-1] * change
+        """Return −H·gradient, by the two-loop recursion from a multiple of `precondition`."""
+        v, coefficients = -gradient, []
+        for step, change, curvature in reversed(self.pairs):
+            coefficients.append(step @ v / curvature)
+            v -= coefficients[-1] * change
         v = precondition(v)
         if self.pairs:
-            _, change, bend = self.pairs[-1]
-            v *= bend / (change @ precondition(change))
-        for (step, change, bend), share in zip(self.pairs, reversed(shares), strict=True):
-            v += (share - change @ v / bend) * step
+            _, change, curvature = self.pairs[-1]
+            v *= curvature / (change @ precondition(change))
+        for (step, change, curvature), coefficient in zip(
+            self.pairs, reversed(coefficients), strict=True
+        ):
+            v += (coefficient - change @ v / curvature) * step
         return v

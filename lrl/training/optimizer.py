@@ -1,4 +1,8 @@
-"""The optimum over stored tasks: L-BFGS on the factor and the mean, until the bounds meet."""
+"""Minimises the objective over stored tasks, by L-BFGS on a factor of B and on the mean.
+
+factored.py evaluates the objective, lbfgs.py and curvature.py give the direction of a step, and
+certificate.py bounds the optimum. The search ends when those bounds are within the tolerance.
+"""
 
 import math
 
@@ -9,7 +13,7 @@ from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Progress, Reporter, Status
 from lrl.training.census import Census
 from lrl.training.certificate import best_of, bounds, first_smoothing
-from lrl.training.landscape import Landscape
+from lrl.training.factored import FactoredProblem
 from lrl.training.lbfgs import Memory
 from lrl.training.passes import Passes
 from lrl.training.point import Point
@@ -31,80 +35,151 @@ def optimize(
 ) -> Optimum:
     """Minimise from `start`, over the mean too if `start` has one.
 
-    `near` says that the loss is smooth and `start` almost optimal, so its factor is used as it is.
-    `warm` says that `start` may be good, so it is itself the answer unless a better one is found.
+    Args:
+        near: The loss is smooth and `start` is almost optimal, so its factor is used as it is.
+        warm: `start` may be good, so it is itself the answer unless a better one is found.
     """
     # The optimum lies in the span of the tasks' u, so its rank is at most their number.
-    needed = min(count.d, count.tasks)
-    columns = min(rank or needed, needed)
-    landscape = Landscape(passes, count, objective, columns)
-    record = _Record(start, progress)
-    if near:
-        point = landscape.at(start.F, start.mean)
-    else:
-        if warm:
-            landscape.refine(10 * tol)
-        value = landscape.solve(start)
-        if warm and start.F.shape[1] <= (rank or count.d):
-            record.add(1, start, bounds(passes, count, objective, start, tol, hasty=True))
-            if record.best.gap <= tol:
-                return record.close(Status.CONVERGED)
-        landscape.smoothing = first_smoothing(passes, objective, value)
-        if warm:
-            passes.sum(Shard.move_anchor)
-        point = landscape.first_point(start)
+    full_rank = min(count.d, count.tasks)
+    columns = min(rank or full_rank, full_rank)
+    problem = FactoredProblem(passes, count, objective, columns)
     memory = Memory(20 if count.d * columns < 2**18 else 6)
-    # How far the estimate of the gap understated it last time, and when to look regardless.
-    understated, next_look = 1.0, 12
-    while True:
-        spent = landscape.evaluations >= max_passes
-        if not spent and (thin := landscape.prune(point)):
-            point = thin
-            memory.pairs.clear()
-        goal = max(tol, point.blur)
-        due = point.estimate * understated <= goal or landscape.evaluations >= next_look
-        after = None if due or spent else _descend(landscape, point, memory)
+    search = _Search(problem, memory, tol, max_passes, columns < full_rank, progress, start)
+    if near:
+        return search.run(problem.at(start.F, start.mean))
+    if warm:
+        problem.tighten_solver(10 * tol)
+    value = problem.solve(start)
+    if warm and start.F.shape[1] <= (rank or count.d):
+        search.certify(start)
+        if search.converged:
+            return search.result(Status.CONVERGED)
+    problem.smoothing = first_smoothing(passes, objective, value)
+    if warm:
+        passes.sum(Shard.move_anchor)
+    return search.run(problem.first_point(start))
+
+
+@attrs.define
+class _Search:
+    """One run of the optimiser, with the best representation and the best bounds so far.
+
+    Attributes:
+        capped: Whether the factor has fewer columns than the optimum may need.
+        underestimate: The factor by which a point's `gap_estimate` is expected to be too low.
+        next_check: The pass at which the bounds are computed, whatever that estimate says.
+    """
+
+    problem: FactoredProblem
+    memory: Memory
+    tol: float
+    max_passes: int
+    capped: bool
+    progress: Reporter | None
+    representation: Representation
+    best: Certificate = attrs.Factory(lambda: Certificate(math.inf, -math.inf))
+    history: list[tuple[int, Certificate]] = attrs.Factory(list)
+    underestimate: float = 1.0
+    next_check: int = 12
+
+    @property
+    def converged(self) -> bool:
+        return self.best.gap <= self.tol
+
+    def run(self, point: Point) -> Optimum:
+        """Descend from `point`, and compute the bounds whenever they may have met."""
+        while self.problem.evaluations < self.max_passes:
+            point = self._pruned(point)
+            due = self._check_is_due(point)
+            after = None if due else self._descend(point)
+            outcome = after or self._check(point, stalled=not due)
+            if isinstance(outcome, Status):
+                return self.result(outcome)
+            point = outcome
+        self.certify(point.representation)
+        return self.result(Status.CONVERGED if self.converged else Status.PASS_LIMIT)
+
+    def certify(self, representation: Representation) -> Certificate:
+        """Return the bounds that the shards' present duals give, and keep the best of each."""
+        problem = self.problem
+        found = bounds(
+            problem.passes, problem.count, problem.objective, representation, self.tol, rough=True
+        )
+        if found.upper <= self.best.upper:
+            self.representation = representation
+        self.best = best_of(found, self.best)
+        self.history.append((problem.evaluations, self.best))
+        if self.progress:
+            self.progress(Progress("optimizing", problem.evaluations, gap=self.best.gap))
+        return found
+
+    def result(self, status: Status) -> Optimum:
+        return Optimum(self.representation, self.best, status, tuple(self.history))
+
+    def _pruned(self, point: Point) -> Point:
+        if pruned := self.problem.prune(point):
+            self.memory.pairs.clear()
+        return pruned or point
+
+    def _goal(self, point: Point) -> float:
+        """Return the smallest gap that descent can reach under the present smoothing."""
+        return max(self.tol, point.smoothing_gap)
+
+    def _check_is_due(self, point: Point) -> bool:
+        may_have_met = point.gap_estimate * self.underestimate <= self._goal(point)
+        return may_have_met or self.problem.evaluations >= self.next_check
+
+    def _check(self, point: Point, stalled: bool) -> Point | Status:
+        """Compute the bounds at `point`. Return the point to go on from, or the reason to stop.
+
+        `stalled` says that a line search from `point` has just failed.
+        """
+        problem, gap = self.problem, self.certify(point.representation).gap
+        if self.converged:
+            return Status.CONVERGED
+        self.underestimate = max(1.0, gap / max(point.gap_estimate, 1e-300) / 2)
+        self.next_check = problem.evaluations + max(8, problem.evaluations // 4)
+        # At a saddle, the gap is in directions that the factor lacks, so descent cannot close it.
+        at_saddle = point.gap_in_span < gap / 8 and point.decrement < self._goal(point) / 100
+        smoothing_matters = point.smoothing_gap > self.tol / 2
+        if smoothing_matters and (gap < 3 * point.smoothing_gap or at_saddle or stalled):
+            self.underestimate = 1.0
+            return problem.move_anchor(point)
+        if at_saddle and (after := problem.escape_saddle(point)):
+            self.memory.pairs.clear()
+            return after
+        if at_saddle and self.capped:
+            return self._end_at_rank_limit(point)
+        after = self._descend(point) or problem.solve_more_accurately(point)
+        return after or (Status.STOPPED_SHORT if point.unconverged else Status.STALLED)
+
+    def _end_at_rank_limit(self, point: Point) -> Status:
+        """Give the directions that the factor has no room for some weight, if that helps."""
+        blend = self.problem.blend_with_identity(point)
+        if blend.c:
+            self.certify(blend)
+        return Status.RANK_LIMIT if self.best.gap > self.tol else Status.CONVERGED
+
+    def _descend(self, point: Point) -> Point | None:
+        """Take an L-BFGS step. If none helps, return None with the shards' duals at `point`."""
+        after = _line_search(self.problem, point, self.memory)
+        if after is None and self.memory.pairs:
+            self.memory.pairs.clear()
+            after = _line_search(self.problem, point, self.memory)
         if after is None:
-            certificate = bounds(passes, count, objective, point.representation, tol, hasty=True)
-            record.add(landscape.evaluations, point.representation, certificate)
-            if record.best.gap <= tol:
-                return record.close(Status.CONVERGED)
-            if spent:
-                return record.close(Status.PASS_LIMIT)
-            understated = max(1.0, certificate.gap / max(point.estimate, 1e-300) / 2)
-            next_look = landscape.evaluations + max(8, landscape.evaluations // 4)
-            blur = point.blur
-            # The gap is in directions that the factor lacks, and moving within it will not help.
-            outside = point.inside < certificate.gap / 8 and point.decrement < goal / 100
-            if blur > tol / 2 and (certificate.gap < 3 * blur or outside or not due):
-                point, understated = landscape.move_anchor(point), 1.0
-                continue
-            if outside:
-                after = landscape.renew(point)
-                if after is None and columns < needed:
-                    if (level := landscape.levelled(point)).c:
-                        certificate = bounds(passes, count, objective, level, tol, hasty=True)
-                        record.add(landscape.evaluations, level, certificate)
-                    return record.close(
-                        Status.RANK_LIMIT if record.best.gap > tol else Status.CONVERGED
-                    )
-                if after is not None:
-                    memory.pairs.clear()
-            after = after or _descend(landscape, point, memory) or landscape.sharpen(point)
-            if after is None:
-                return record.close(Status.STOPPED_SHORT if point.short else Status.STALLED)
-        point = after
+            self.problem.at(point.A, point.mean)
+        return after
 
 
-def _descend(landscape: Landscape, point: Point, memory: Memory) -> Point | None:
-    """Return a lower point, or None with the shards' duals back at `point`."""
+def _line_search(problem: FactoredProblem, point: Point, memory: Memory) -> Point | None:
+    """Search the L-BFGS direction for a point that meets the Wolfe conditions, or comes near."""
     direction = memory.direction(point.gradient, point.precondition)
     slope = float(direction @ point.gradient)
-    # A step much longer than the factor would only land somewhere at random.
+    # The factor is normalised, so a step much longer than it would give an unrelated B.
     longest = np.linalg.norm(point.A) / (np.linalg.norm(direction[: point.A.size]) + 1e-300)
     length, too_long = min(1.0, float(longest)), False
     for trial in range(10 if slope < -1e-17 * abs(point.value) else 0):
-        after = landscape.along(point, length * direction)
+        after = problem.along(point, length * direction)
         rise = after.value - point.value
         if rise > 1e-4 * length * slope + point.error + after.error:
             length *= min(max(-slope * length / (2 * (rise - slope * length)), 0.1), 0.5)
@@ -115,36 +190,11 @@ def _descend(landscape: Landscape, point: Point, memory: Memory) -> Point | None
             or 4 * length > longest
             or direction @ after.gradient > 0.9 * slope
         ):
-            # A step whose gain is within the solver's error is a step at random.
-            landscape.refine(-length * slope / point.scale)
+            # A decrease that is smaller than the solver's error could not be told from a rise.
+            problem.tighten_solver(-length * slope / point.scale)
             memory.add(length * direction, after.gradient - point.gradient)
             return after
         else:
             # The slope has hardly changed, as on the straight parts of a loss.
             length *= 4
-    if memory.pairs:
-        memory.pairs.clear()
-        return _descend(landscape, point, memory)
-    landscape.at(point.A, point.mean)
     return None
-
-
-@attrs.define
-class _Record:
-    """The best representation and the best bounds so far."""
-
-    representation: Representation
-    progress: Reporter | None
-    best: Certificate = attrs.Factory(lambda: Certificate(math.inf, -math.inf))
-    history: list[tuple[int, Certificate]] = attrs.Factory(list)
-
-    def add(self, passes: int, representation: Representation, certificate: Certificate) -> None:
-        if certificate.upper <= self.best.upper:
-            self.representation = representation
-        self.best = best_of(certificate, self.best)
-        self.history.append((passes, self.best))
-        if self.progress:
-            self.progress(Progress("optimizing", passes, gap=self.best.gap))
-
-    def close(self, status: Status) -> Optimum:
-        return Optimum(self.representation, self.best, status, tuple(self.history))

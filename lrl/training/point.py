@@ -12,18 +12,18 @@ from lrl.training.curvature import Curvature
 
 @attrs.frozen(eq=False)
 class Point:
-    """The smoothed objective at (A, mean), and what its gradient says of the distance left.
+    """The smoothed objective at (A, mean), its gradient, and estimates of the gap to the optimum.
 
     Attributes:
-        scale: The size of `value`, which a loss may make zero or negative.
+        scale: The positive size to which gaps are relative. `value` itself may be 0 or negative.
         gain: s = tr(SB). At the optimum it is λ_max(S).
         error: How far `value` may be above the truth, from the tasks' duality gaps.
         gradient: In A and then in the mean, as one vector.
-        estimate: The certificate's relative gap, but for smoothing. For a large d it is too low.
-        inside: The part of that gap that lies within the factor's own directions.
-        blur: Roughly what smoothing adds to the gap.
+        gap_estimate: The certificate's gap without smoothing's part. Without S it is too low.
+        gap_in_span: The part of that gap that lies within the span of the factor.
+        smoothing_gap: Roughly what smoothing adds to the gap.
         S: Minus the gradient in B, if d is small enough to form it.
-        short: The number of tasks on which the solver stopped short.
+        unconverged: The number of tasks on which the solver stopped short.
     """
 
     A: Array
@@ -34,18 +34,21 @@ class Point:
     error: float
     gradient: Array
     curvature: Curvature
-    estimate: float
-    inside: float
-    blur: float
+    gap_estimate: float
+    gap_in_span: float
+    smoothing_gap: float
     S: Array | None
-    short: int
+    unconverged: int
 
     @property
     def mean(self) -> Array | None:
         return self.representation.mean
 
     def precondition(self, v: Array) -> Array:
-        """Multiply by a rough inverse of the Hessian, keeping clear of A's idle own direction."""
+        """Multiply by a rough inverse of the Hessian.
+
+        Rescaling A does not change B, so the component along A is projected out.
+        """
         A, size = self.A, np.vdot(self.A, self.A)
         V = v[: A.size].reshape(A.shape)
         V = self.curvature.solve_factor(V - np.vdot(A, V) / size * A)
@@ -54,5 +57,5 @@ class Point:
 
     @cached_property
     def decrement(self) -> float:
-        """Roughly the share of `value` that moving to a stationary point would save."""
+        """The Newton decrement: roughly the share of `value` that a stationary point saves."""
         return float(self.gradient @ self.precondition(self.gradient)) / self.scale

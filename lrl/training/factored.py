@@ -16,23 +16,34 @@ from lrl.training.passes import Passes
 from lrl.training.point import Point
 from lrl.training.shard import Objective, Shard
 
-# Dropping columns pays in a factor of this many or more.
+# Dropping columns saves time only if the factor has at least this many.
 _PRUNABLE = 16
-# A direction is dying if S's value there is below this share of the gain.
-_DYING = 0.6
+# Descent takes the weight away from a direction v if vᵀSv is below this share of tr(SB).
+_DECAYING = 0.6
 
 
-class Landscape:
-    """Evaluates points, each in one pass, and keeps the solver as accurate as that needs."""
+class FactoredProblem:
+    """Evaluates the objective, one pass a point, and makes the moves that are not L-BFGS steps.
+
+    S is minus the gradient in B, as in certificate.py. Σ is the second moment of the rows.
+
+    Attributes:
+        columns: The most columns that the factor may have.
+        smoothing: The weight s of the term s/2·(b − b̄)² that smooths a loss with a kink.
+        accuracy: The tolerance to which the tasks are solved. It only ever falls.
+        evaluations: The number of passes in which the tasks were solved.
+        square: Whether S and Σ are formed as d×d arrays.
+        precision: Σ⁻¹, or the inverse of Σ's diagonal if Σ is not formed.
+    """
 
     def __init__(self, passes: Passes, count: Census, objective: Objective, columns: int) -> None:
         self.passes, self.count, self.objective, self.columns = passes, count, objective, columns
         self.smoothing, self.accuracy, self.evaluations = 0.0, 1e-4, 0
-        self.may_prune, self.last_blur = True, np.inf
+        self.may_prune, self.last_smoothing_gap = True, np.inf
         self.rng = np.random.default_rng(0)
         # S and Σ are formed where they are small, or no larger than a few factors.
         self.square = count.d <= min(max(128, 4 * columns), DENSE_LIMIT)
-        moments = passes.sum(_moments, self.square)[0] / count.weight
+        moments = passes.sum(_second_moments, self.square)[0] / count.weight
         if not np.isfinite(moments).all():
             raise InputError("The squares of X overflowed. Scale the features to about 1.")
         values, vectors = np.linalg.eigh(moments) if self.square else (moments, None)
@@ -52,20 +63,20 @@ class Landscape:
         values, vectors = self._leading(self.columns, start.F)
         weights = np.maximum(values, 0) / max(values[0], 1e-300) + 0.03
         A = vectors * weights / np.linalg.norm(weights)
-        # A thin pass is cheap, so where a few directions stand out, see whether they are enough.
+        # A pass with few columns is cheap, so if a few directions stand out, try those alone.
         drops = (weights[:-1] / weights[1:])[: self.columns // 3]
         if self.square and self.columns >= _PRUNABLE and drops.max() > 3:
             k = int(drops.argmax()) + 1
             thin, rest = self.at(A[:, :k] / np.linalg.norm(A[:, :k]), start.mean), vectors[:, k:]
-            if np.linalg.eigvalsh(rest.T @ np.asarray(thin.S) @ rest)[-1] < _DYING * thin.gain:
+            if np.linalg.eigvalsh(rest.T @ np.asarray(thin.S) @ rest)[-1] < _DECAYING * thin.gain:
                 return thin
         return self.at(A, start.mean)
 
     def _widened(self, B: Representation) -> Array:
-        """Return a factor near B, in which S's leading directions keep every column alive."""
+        """Return a factor near B with no zero column, by adding S's leading directions to it."""
         values, leading = self._leading(self.columns, B.F)
         gain = max(values @ (B.c + np.sum((B.F.T @ leading) ** 2, axis=0)), 1e-300)
-        # A light column grows slowly, so one on which S exceeds the gain starts with more weight.
+        # A small column grows slowly, so a direction in which S exceeds tr(SB) starts larger.
         wanted = np.clip(np.sqrt(np.maximum(values, 0) / gain) - 1, 1e-3, 1)
         floor = np.sqrt(B.c + wanted / self.columns) * leading
         vectors, roots, _ = np.linalg.svd(np.hstack([B.F, floor]), full_matrices=False)
@@ -77,35 +88,38 @@ class Landscape:
         objective, norm = self.objective, np.linalg.norm(A)
         M, ridge, lam = A / norm, objective.mean_ridge, objective.lam * self.count.lam
         at = Representation(0.0, M, mean)
-        *sums, short = self.passes.sum(
-            _sums, objective, at, self.accuracy, self.smoothing, self.square
+        *sums, unconverged = self.passes.sum(
+            _point_terms, objective, at, self.accuracy, self.smoothing, self.square
         )
         self.evaluations += 1
-        value, dual, product, pull, squares, kinks = (term / self.count.weight for term in sums)
+        value, dual, product, pull, squares, kink_gaps = (term / self.count.weight for term in sums)
         error = max(value - dual, 0.0) + 1e-15 * abs(value)
         S, SM = (product, product @ M) if self.square else (None, product)
         gain = max(float(np.vdot(M, SM)), 1e-300)
-        # ℓ′²/2ℓ is a curvature, for a kinked loss too. The penalty's part of the value is the gain.
-        bend = squares / 2 / max(abs(value - gain), abs(value) / 4, gain / 4)
-        gradient, drift = (2 / norm * (gain * M - SM)).ravel(), 0.0
+        # h = ℓ′²/2ℓ stands in for the loss's curvature, and exists for a kinked loss too. The mean
+        # of ℓ is the value less the tasks' penalties, and those add up to the gain.
+        h = squares / 2 / max(abs(value - gain), abs(value) / 4, gain / 4)
+        gradient, mean_gap = (2 / norm * (gain * M - SM)).ravel(), 0.0
         if mean is not None:
             value += ridge / 2 * np.vdot(mean, mean)
             gradient = np.append(gradient, ridge * mean - pull)
-            drift = np.sum(gradient[A.size :] ** 2) / (2 * ridge)
+            mean_gap = np.sum(gradient[A.size :] ** 2) / (2 * ridge)
         scale = max(abs(value), gain)
         # This Rayleigh quotient is at most λ_max(S).
-        inside = np.vdot(SM, SM) / gain - gain + drift
-        gap = inside if S is None else np.linalg.eigvalsh(S)[-1] - gain + drift
-        held = lam / max(bend, 1e-12) * self.precision
+        gap_in_span = np.vdot(SM, SM) / gain - gain + mean_gap
+        gap = gap_in_span if S is None else np.linalg.eigvalsh(S)[-1] - gain + mean_gap
+        sampling_covariance = lam / max(h, 1e-12) * self.precision
         # Where the mean explains nearly all, the gain is near 0, and B must not take huge steps.
-        curvature = Curvature.of(M, held, S, max(gain, scale / 20), lam, ridge)
-        shares = gap / scale, inside / scale, self.smoothing * kinks / scale
-        point = Point(A, at, value, scale, gain, error, gradient, curvature, *shares, S, short)
-        self.refine(point.decrement)
+        curvature = Curvature.of(M, sampling_covariance, S, max(gain, scale / 20), lam, ridge)
+        shares = gap / scale, gap_in_span / scale, self.smoothing * kink_gaps / scale
+        point = Point(
+            A, at, value, scale, gain, error, gradient, curvature, *shares, S, unconverged
+        )
+        self.tighten_solver(point.decrement)
         return point
 
-    def refine(self, share: float) -> None:
-        """Keep the solver's error well below a change of this share of the objective."""
+    def tighten_solver(self, share: float) -> None:
+        """Lower the solver's tolerance until it resolves this relative change in the objective."""
         self.accuracy = min(self.accuracy, max(share / 100, 1e-15))
 
     def along(self, point: Point, step: Array) -> Point:
@@ -115,29 +129,30 @@ class Landscape:
             mean = mean + step[A.size :].reshape(mean.shape)
         return self.at(A + step[: A.size].reshape(A.shape), mean)
 
-    def sharpen(self, point: Point) -> Point | None:
+    def solve_more_accurately(self, point: Point) -> Point | None:
         """Return `point` with its tasks solved more finely, or None if they cannot be."""
-        if self.accuracy <= 1e-15 or point.short:
+        if self.accuracy <= 1e-15 or point.unconverged:
             return None
         self.accuracy = max(self.accuracy / 100, 1e-15)
         return self.at(point.A, point.mean)
 
     def move_anchor(self, point: Point) -> Point:
-        """Return `point` with the smoothing pulling towards its slopes, which shrinks the blur.
+        """Centre the smoothing on the slopes at `point`, and return `point` evaluated anew.
 
         This is the proximal point method on the duals, and converges at any fixed smoothing. Less
         smoothing takes fewer moves, but makes the tasks harder for the solver.
         """
         self.passes.sum(Shard.move_anchor)
-        if point.blur > self.last_blur / 2 and not point.short:
+        if point.smoothing_gap > self.last_smoothing_gap / 2 and not point.unconverged:
             self.smoothing /= 3
-        self.last_blur = point.blur
+        self.last_smoothing_gap = point.smoothing_gap
         return self.at(point.A, point.mean)
 
     def prune(self, point: Point) -> Point | None:
-        """Return a lower point without the columns that are dying, if most of them are.
+        """Drop the columns that are decaying to 0, if most are. Otherwise return None.
 
-        A pass costs in proportion to the columns, and the optimum often needs few.
+        A pass costs in proportion to the columns, and the optimum often needs few. This is tried
+        once in a run, and is undone unless it lowers the objective.
         """
         if not self.may_prune or point.A.shape[1] < _PRUNABLE:
             return None
@@ -149,21 +164,21 @@ class Landscape:
         weights = np.einsum("jk,jk->k", M, M)
         # A column's gradient along itself is 2(s − sₖ)·weight, where sₖ is S's value there.
         shortfall = np.einsum("jk,jk->k", M, pull) * np.linalg.norm(point.A) / 2
-        alive = shortfall < (1 - _DYING) * point.gain * weights
-        alive |= weights * len(weights) > 1
-        if not 0 < 3 * alive.sum() <= len(alive):
+        kept = shortfall < (1 - _DECAYING) * point.gain * weights
+        kept |= weights * len(weights) > 1
+        if not 0 < 3 * kept.sum() <= len(kept):
             return None
         self.may_prune = False
-        after = self.at(M[:, alive] / np.linalg.norm(M[:, alive]), point.mean)
+        after = self.at(M[:, kept] / np.linalg.norm(M[:, kept]), point.mean)
         return after if after.value < point.value else self.at(point.A, point.mean)
 
-    def renew(self, point: Point) -> Point | None:
-        """Give the weakest column to S's leading direction. Return None if that does not help.
+    def escape_saddle(self, point: Point) -> Point | None:
+        """Replace the weakest column by S's leading direction. Return None if that does not help.
 
-        The gradient cannot revive a column that has died, so this is the way off a saddle.
+        A column that has shrunk to 0 has no gradient, so descent alone could never bring it back.
         """
         if point.A.shape[1] < self.columns:
-            # Pruning took too much.
+            # Pruning dropped a column that is needed, so restore the full width.
             return self.at(self._widened(point.representation), point.mean)
         vectors, roots, _ = np.linalg.svd(point.representation.F, full_matrices=False)
         leading = self._leading(min(4, self.count.d), vectors[:, :0], rounds=6)[1][:, 0]
@@ -175,7 +190,7 @@ class Landscape:
         self.at(point.A, point.mean)
         return None
 
-    def levelled(self, point: Point) -> Representation:
+    def blend_with_identity(self, point: Point) -> Representation:
         """Return the best blend of `point` with I/d, found by a line search.
 
         Under a rank cap that binds, c·I is the only way to give the other directions any weight.
@@ -210,7 +225,7 @@ class Landscape:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _moments(shard: Shard, square: bool) -> tuple[Array]:
+def _second_moments(shard: Shard, square: bool) -> tuple[Array]:
     """Return Σ ωpxxᵀ, or its diagonal."""
     X, weights = shard.batch.X, shard.batch.per_row(shard.omega) * shard.batch.shares
     if not square:
@@ -224,7 +239,7 @@ def _moments(shard: Shard, square: bool) -> tuple[Array]:
     return (moments,)
 
 
-def _sums(
+def _point_terms(
     shard: Shard,
     objective: Objective,
     at: Representation,
@@ -232,6 +247,7 @@ def _sums(
     smoothing: float,
     square: bool,
 ) -> tuple[Any, ...]:
+    """Solve the shard's tasks, and return its term of each sum that a `Point` is built from."""
     duals, omega = shard.solve(objective, at, tol, smoothing), shard.omega
     weights, W = shard.batch.per_row(omega) * shard.batch.shares, shard.gradient_rows(objective.lam)
     return (
@@ -240,12 +256,12 @@ def _sums(
         dense(W.T @ W) if square else W.T @ (W @ at.F),
         shard.mean_pull(at.mean),
         weights @ shard.slopes**2,
-        weights @ _looseness(shard, objective) if smoothing else 0.0,
+        weights @ _smoothing_gaps(shard, objective) if smoothing else 0.0,
         int(np.count_nonzero(~duals.converged)),
     )
 
 
-def _looseness(shard: Shard, objective: Objective) -> Array:
+def _smoothing_gaps(shard: Shard, objective: Objective) -> Array:
     """Return each row's duality gap under the true loss, per unit of smoothing.
 
     Smoothing leaves a row at a kink s·|b − b̄| away from it, where the loss's slope is the end of
