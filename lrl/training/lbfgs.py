@@ -24,16 +24,21 @@ class Memory:
         if curvature > 1e-10 * np.linalg.norm(step) * np.linalg.norm(change):
             self.pairs.append((step, change, curvature))
 
-    def direction(self, gradient: Array, precondition: Callable[[Array], Array]) -> Array:
-        """Return −H·gradient, by the two-loop recursion from a multiple of `precondition`."""
+    def direction(self, gradient: Array, precondition: Callable[[Array, float], Array]) -> Array:
+        """Return −H·gradient, by the two-loop recursion.
+
+        H starts from the preconditioner, scaled to fit the latest pair. `precondition(v, multiple)`
+        multiplies v by that.
+        """
         v, coefficients = -gradient, []
         for step, change, curvature in reversed(self.pairs):
             coefficients.append(step @ v / curvature)
             v -= coefficients[-1] * change
-        v = precondition(v)
+        multiple = 1.0
         if self.pairs:
             _, change, curvature = self.pairs[-1]
-            v *= curvature / (change @ precondition(change))
+            multiple = curvature / float(change @ precondition(change, 1.0))
+        v = precondition(v, multiple)
         for (step, change, curvature), coefficient in zip(
             self.pairs, reversed(coefficients), strict=True
         ):

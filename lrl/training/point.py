@@ -9,6 +9,9 @@ from lrl.core.arrays import Array
 from lrl.core.representation import Representation
 from lrl.training.curvature import Curvature
 
+# B hardly affects the objective where that is more than this many times the gain.
+GAIN_RATIO = 20
+
 
 @attrs.frozen(eq=False)
 class Point:
@@ -44,8 +47,8 @@ class Point:
     def mean(self) -> Array | None:
         return self.representation.mean
 
-    def precondition(self, v: Array) -> Array:
-        """Multiply by a rough inverse of the Hessian.
+    def precondition(self, v: Array, multiple: float = 1.0) -> Array:
+        """Multiply by `multiple` times a rough inverse of the Hessian.
 
         Rescaling A does not change B, so the component along A is projected out.
         """
@@ -53,7 +56,12 @@ class Point:
         V = v[: A.size].reshape(A.shape)
         V = self.curvature.solve_factor(V - np.vdot(A, V) / size * A)
         means = self.curvature.solve_mean(v[A.size :].reshape(-1, len(A)))
-        return np.append(size * V - np.vdot(A, V) * A, means)
+        # Where the mean explains nearly everything, L-BFGS fits `multiple` to the mean alone, and
+        # on separable tasks it grows large. The factor's part would then overshoot, so that the
+        # line search cut the whole step and the mean hardly moved. Half the model's step is safe.
+        mean_dominates = self.mean is not None and self.gain < self.scale / GAIN_RATIO
+        for_factor = min(multiple, 0.5) if mean_dominates else multiple
+        return np.append(for_factor * (size * V - np.vdot(A, V) * A), multiple * means)
 
     @cached_property
     def decrement(self) -> float:
