@@ -55,7 +55,8 @@ def optimize(
         tol: The gap between the certificate's bounds to reach, relative to the objective.
         rank: The most columns of F. Memory is then O(d·rank) beyond the data.
         start: A representation to start from, such as the result for a nearby `lam`. The result
-            is no worse, to within `tol`, unless `start` has more columns than `rank`.
+            is no worse, to within `tol`, unless `start` has more columns than `rank`. If I/d has
+            a lower objective than `start`, the search begins there instead.
         mean: Also learn coefficients μ that all tasks share.
         mean_ridge: γ in the penalty γ/2·‖μ‖².
         by_size: Use λₜ = lam/mₜ, and weigh each task by its mₜ rows.

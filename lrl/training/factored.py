@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import attrs
 import numpy as np
 from scipy.optimize import minimize_scalar
 
@@ -13,13 +14,14 @@ from lrl.training.census import Census
 from lrl.training.certificate import solve_all, times_S
 from lrl.training.curvature import Curvature
 from lrl.training.passes import Passes
-from lrl.training.point import Point
+from lrl.training.point import GAIN_RATIO, Point
 from lrl.training.shard import Objective, Shard
 
 # Dropping columns saves time only if the factor has at least this many.
 _PRUNABLE = 16
 # Descent takes the weight away from a direction v if vᵀSv is below this share of tr(SB).
 _DECAYING = 0.6
+_FIRST_ACCURACY = 1e-4
 
 
 class FactoredProblem:
@@ -38,7 +40,7 @@ class FactoredProblem:
 
     def __init__(self, passes: Passes, count: Census, objective: Objective, columns: int) -> None:
         self.passes, self.count, self.objective, self.columns = passes, count, objective, columns
-        self.smoothing, self.accuracy, self.evaluations = 0.0, 1e-4, 0
+        self.smoothing, self.accuracy, self.evaluations = 0.0, _FIRST_ACCURACY, 0
         self.may_prune, self.last_smoothing_gap = True, np.inf
         self.rng = np.random.default_rng(0)
         # S and Σ are formed where they are small, or no larger than a few factors.
@@ -55,6 +57,22 @@ class FactoredProblem:
         total, _ = self.passes.sum(solve_all, self.objective, start, self.accuracy, 0.0)
         self.evaluations += 1
         return total / self.count.weight
+
+    def trial_value(self, at: Representation) -> float:
+        """Return the objective at `at`, with no smoothing, and leave the shards' duals alone."""
+        total, _ = self.passes.sum(_solve_copy, self.objective, at)
+        self.evaluations += 1
+        return total / self.count.weight + self.penalty(at)
+
+    def penalty(self, at: Representation) -> float:
+        """Return γ/2·‖μ‖², the mean's term of the objective."""
+        squares = 0.0 if at.mean is None else float(np.vdot(at.mean, at.mean))
+        return self.objective.mean_ridge / 2 * squares
+
+    def reset_solver(self) -> None:
+        """Discard the shards' duals, and return to the solver's first tolerance."""
+        self.passes.sum(Shard.reset)
+        self.accuracy = _FIRST_ACCURACY
 
     def first_point(self, start: Representation) -> Point:
         """Return the point to descend from, once the tasks are solved at `start`."""
@@ -101,7 +119,7 @@ class FactoredProblem:
         h = squares / 2 / max(abs(value - gain), abs(value) / 4, gain / 4)
         gradient, mean_gap = (2 / norm * (gain * M - SM)).ravel(), 0.0
         if mean is not None:
-            value += ridge / 2 * np.vdot(mean, mean)
+            value += self.penalty(at)
             gradient = np.append(gradient, ridge * mean - pull)
             mean_gap = np.sum(gradient[A.size :] ** 2) / (2 * ridge)
         scale = max(abs(value), gain)
@@ -110,7 +128,9 @@ class FactoredProblem:
         gap = gap_in_span if S is None else np.linalg.eigvalsh(S)[-1] - gain + mean_gap
         sampling_covariance = lam / max(h, 1e-12) * self.precision
         # Where the mean explains nearly all, the gain is near 0, and B must not take huge steps.
-        curvature = Curvature.of(M, sampling_covariance, S, max(gain, scale / 20), lam, ridge)
+        curvature = Curvature.of(
+            M, sampling_covariance, S, max(gain, scale / GAIN_RATIO), lam, ridge
+        )
         shares = gap / scale, gap_in_span / scale, self.smoothing * kink_gaps / scale
         point = Point(
             A, at, value, scale, gain, error, gradient, curvature, *shares, S, unconverged
@@ -237,6 +257,12 @@ def _second_moments(shard: Shard, square: bool) -> tuple[Array]:
     missed = np.flatnonzero(np.diag(moments) == 0)
     moments[missed, missed] = (X[:, missed] ** 2).T @ weights
     return (moments,)
+
+
+def _solve_copy(shard: Shard, objective: Objective, at: Representation) -> tuple[float, int]:
+    copy = attrs.evolve(shard)
+    copy.reset()
+    return solve_all(copy, objective, at, _FIRST_ACCURACY, 0.0)
 
 
 def _point_terms(

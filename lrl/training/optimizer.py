@@ -38,6 +38,7 @@ def optimize(
     Args:
         near: The loss is smooth and `start` is almost optimal, so its factor is used as it is.
         warm: `start` may be good, so it is itself the answer unless a better one is found.
+            The search begins from I/d instead if the objective is lower there.
     """
     # The optimum lies in the span of the tasks' u, so its rank is at most their number.
     full_rank = min(count.d, count.tasks)
@@ -54,10 +55,21 @@ def optimize(
         search.certify(start)
         if search.converged:
             return search.result(Status.CONVERGED)
+    if warm and problem.trial_value(cold := _cold_start(start)) < value + problem.penalty(start):
+        # The smoothing is in proportion to the first objective, so a poor start would slow the
+        # whole run. `search` still has it as the answer to beat.
+        problem.reset_solver()
+        start, warm, value = cold, False, problem.solve(cold)
     problem.smoothing = first_smoothing(passes, objective, value)
     if warm:
         passes.sum(Shard.move_anchor)
     return search.run(problem.first_point(start))
+
+
+def _cold_start(like: Representation) -> Representation:
+    """Return I/d, with a mean of 0 if `like` has a mean."""
+    mean = None if like.mean is None else np.zeros_like(like.mean)
+    return Representation.identity(like.d).with_mean(mean)
 
 
 @attrs.define

@@ -107,6 +107,11 @@ class Shard:
         self.anchor = self.slopes
         return ()
 
+    def reset(self) -> tuple[()]:
+        """Discard the slopes and the anchor. It is a pass with nothing to sum."""
+        self.slopes, self.anchor = self._cold(), None
+        return ()
+
     def directions(self, lam: float) -> Matrix:
         """Return each task's u = Xᵀα as the rows of T×d, which is sparse if X is."""
         return self.batch.combine(self.batch.alpha(self.slopes) / lam)

@@ -176,6 +176,28 @@ def test_a_poor_start_reaches_the_optimum_too(loss, start):
     assert found.certificate.upper == pytest.approx(reference.optimum(tasks, **model), rel=1.1e-3)
 
 
+def separable(seed):
+    """Return a mean, and ten tasks that it labels without error."""
+    rng = np.random.default_rng(seed)
+    mean, X = rng.standard_normal(4), rng.standard_normal((10, 8, 4)) / 2
+    return mean, lrl.StackedTasks(X, np.sign(X @ mean))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_tasks_that_the_mean_separates_take_few_passes(seed):
+    found = lrl.optimize(separable(seed)[1], loss="logistic", lam=1, mean=True, max_passes=80)
+    assert found.status is lrl.Status.CONVERGED
+
+
+@pytest.mark.parametrize("scale", [-100, 1e4], ids=["large loss", "large penalty"])
+def test_a_start_that_is_worse_than_none_is_about_as_quick(scale):
+    (mean, tasks), model = separable(2), {"loss": "hinge", "lam": 1, "mean": True}
+    start = lrl.Representation.from_factor(np.eye(4, 1)).with_mean(scale * mean)
+    cold, warm = (lrl.optimize(tasks, start=each, **model) for each in (None, start))
+    assert warm.history[-1][0] <= 1.25 * cold.history[-1][0]
+    assert warm.certificate.upper == pytest.approx(cold.certificate.upper, rel=1e-3)
+
+
 def test_the_result_is_no_worse_than_its_start_but_keeps_to_the_rank():
     tasks, model = planted("squared", 20), {"loss": "squared", "lam": 1e-3}
     best = lrl.optimize(tasks, tol=1e-6, **model).representation
