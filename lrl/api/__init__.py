@@ -1,1 +1,1 @@
-"""The verbs. They check their arguments, turn names into components, and call a driver."""
+"""The public functions. Each checks its arguments, looks up components, and calls a driver."""

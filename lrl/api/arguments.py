@@ -1,4 +1,4 @@
-"""The checks and the warning that the verbs share."""
+"""The checks and the warning that the public functions share."""
 
 import itertools
 import warnings
@@ -22,6 +22,7 @@ NO_TASKS = "There are no tasks. Pass at least one; a generator can be used only 
 def objective_of(
     loss: Any, solver: Any, lam: float, mean_ridge: float = 1e-6, mean: Any = None
 ) -> Objective:
+    """Check the arguments that define the objective, and look up its loss and solver."""
     if np.ndim(mean):
         raise InputError("mean is an array. Pass True to learn one, or use .with_mean to set one.")
     pair = resolve_pair(loss, solver)
@@ -29,6 +30,7 @@ def objective_of(
 
 
 def width(representation: Representation) -> int:
+    """Return the number of features, or raise if tasks cannot be solved under this argument."""
     if not isinstance(representation, Representation):
         raise InputError(
             f"representation is a {type(representation).__name__}. Pass a result's "
@@ -53,7 +55,7 @@ def tasks_of(tasks: Iterable[Any], d: int | None) -> Iterable[Task]:
 
 
 def peek(items: Iterable[Any]) -> tuple[Any, Iterable[Any]]:
-    """Return the first item, and all of them."""
+    """Return the first item, and an iterable that still includes it."""
     stream = iter(items)
     for first in stream:
         return first, items if isinstance(items, StackedTasks) else itertools.chain([first], stream)
@@ -61,6 +63,7 @@ def peek(items: Iterable[Any]) -> tuple[Any, Iterable[Any]]:
 
 
 def warn_short(tasks: int, depth: int = 3) -> None:
+    """Warn that the solver missed its tolerance on this many tasks, unless there are none."""
     if tasks:
         message = f"On {tasks} task{'s' * (tasks > 1)}: {Status.STOPPED_SHORT.value}"
         warnings.warn(message, ConvergenceWarning, stacklevel=depth)

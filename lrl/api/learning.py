@@ -59,14 +59,15 @@ def learn(
         solver: As in `solve`.
         oracle: What finds the learner's eigenvectors.
         rank: The most columns of F. Memory is then O(d·rank).
-        horizon: The T in the paper's step sizes; by default `len(tasks)`. It ends no stream.
+        horizon: The T in the paper's step sizes; by default `len(tasks)`. It does not end the
+            stream.
         seed: The source of the oracle's and the learner's randomness.
         state: The `.state` of an earlier call with the same arguments, to go on from.
         mean: Also learn coefficients μ that all tasks share.
         mean_ridge: γ in the penalty γ/2·‖μ‖².
         by_size: Use λₜ = lam/mₜ, and weigh each task by its mₜ rows.
-        batch_size: Tasks an update. By default a sixteenth of those seen, from 1 to 512.
-        tol: The solver's. By default 1e-4, or 1e-7 for a learner that takes one task at a time.
+        batch_size: Tasks per update. By default a sixteenth of those seen, from 1 to 512.
+        tol: The solver's tolerance. By default 1e-4, or 1e-7 for a learner that is not `batched`.
         checkpoint: A file that the run is saved to. If it exists, the run goes on from it, and
             skips the tasks of the same stream that it had consumed.
         checkpoint_every: The tasks between two saves.
@@ -74,7 +75,7 @@ def learn(
         progress: Called with a `Progress` after each mini-batch.
         callback: Called as `callback(t, representation)` once with each iterate, and its mean,
             just before it is played on a mini-batch. t counts the tasks of weight above 0 before
-            that mini-batch, those behind `state` or `checkpoint` included.
+            that mini-batch, including those that `state` or `checkpoint` has already seen.
     """
     objective = objective_of(loss, solver, lam, mean_ridge, mean)
     rule, eigen = resolve("learner", learner), resolve("oracle", oracle)
@@ -107,9 +108,9 @@ def learn(
     if state is not None and state.settings != settings:
         raise InputError(f"state was made with {state.settings}. Repeat those, not {settings}.")
     if stated is not None and length is None:
-        stream = _watched(stream, stated - (state.tasks if state else 0))
+        stream = _warn_past_horizon(stream, stated - (state.tasks if state else 0))
     if not (isinstance(stream, StackedTasks) and stream.weights.all()):
-        stream = _counted(stream)
+        stream = _without_zero_weights(stream)
     norms = RowNorms()
     if getattr(rule, "assumes_unit_ball", False):
         stream = norms.watch(stream)
@@ -145,12 +146,12 @@ def _length(tasks: Any) -> int | None:
     try:
         return len(tasks)
     except TypeError:
-        # Not only generators: a progress bar or a data loader may have a __len__ that refuses.
+        # A progress bar or a data loader may have a __len__ that raises, so it must be called.
         return None
 
 
-def _counted(tasks: Iterable[Task]) -> Iterator[Task]:
-    """Yield the tasks of weight above 0. Once one is left out, later ones bear their position."""
+def _without_zero_weights(tasks: Iterable[Task]) -> Iterator[Task]:
+    """Yield the tasks of weight above 0. Later ones are named by their original position."""
     shifted = False
     for position, task in enumerate(tasks):
         shifted |= not task.weight
@@ -158,8 +159,8 @@ def _counted(tasks: Iterable[Task]) -> Iterator[Task]:
             yield attrs.evolve(task, name=str(position)) if shifted and not task.name else task
 
 
-def _watched(tasks: Iterable[Task], horizon: int) -> Iterator[Task]:
-    """Yield `tasks`, with a notice if they outlast `horizon`: they may never end."""
+def _warn_past_horizon(tasks: Iterable[Task], horizon: int) -> Iterator[Task]:
+    """Yield `tasks`, and warn if there are more than `horizon`, since they may never end."""
     for position, task in enumerate(tasks):
         if position == horizon:
             message = "The stream goes on past horizon. itertools.islice ends one."

@@ -63,7 +63,7 @@ def optimize(
         max_passes: No step is begun after this many passes over the tasks.
         n_jobs: Threads, or -1 for all cores. The result does not depend on it.
         client: A `dask.distributed.Client`, whose workers then hold the tasks.
-        progress: Called with a `Progress` each time the bounds are taken.
+        progress: Called with a `Progress` each time the bounds are computed.
     """
     objective = objective_of(loss, solver, lam, mean_ridge, mean)
     tol, max_passes = positive(tol, "tol"), whole(max_passes, "max_passes")

@@ -22,7 +22,7 @@ from lrl.training.packing import pack
 
 @attrs.frozen(eq=False)
 class Regret:
-    """What `regret` returns.
+    """How much more loss an online run had than the best fixed representation.
 
     Attributes:
         total: Σ Gₜ(Bₜ) − Σ Gₜ(B*), where B* is `optimum`'s representation.
@@ -62,7 +62,7 @@ def regret(
         lam: As in `optimize`.
         solver: As in `optimize`.
         tol: As in `optimize`. A smaller one narrows the result's `margin`.
-        rank: As in `optimize`. Where it binds, `margin` is wide.
+        rank: As in `optimize`. If the optimum has a higher rank, `margin` is wide.
         mean: As in `optimize`. The mean's penalty is in neither sum.
         mean_ridge: As in `optimize`.
         by_size: As in `optimize`.
@@ -95,7 +95,7 @@ def _spans(learned: Learned, settings: dict[str, Any], count: int) -> tuple[Indi
     run = json.loads(learned.state.settings)
     for name, value in settings.items():
         if (had := run[name]) != value:
-            # The settings hold a mean as its ridge.
+            # The setting "mean" holds mean_ridge if the run had a mean, and otherwise False.
             name = "mean=True, mean_ridge" if name == "mean" and had else name
             raise InputError(f"The run had {name}={had}. Pass the same here.")
     if learned.state.tasks != count:

@@ -114,7 +114,9 @@ class HeldOut:
         for _ in pack(given, loss, False):
             pass
         rng, most = np.random.default_rng(whole(seed, "seed", 0)), counts[-1]
-        shuffled = [(task, rng.permutation(_present(task))) for task in given if task.weight]
+        shuffled = [
+            (task, rng.permutation(_rows_with_weight(task))) for task in given if task.weight
+        ]
         kept = [(task, rows) for task, rows in shuffled if len(rows) > most]
         if len(kept) < 2:
             raise InputError(
@@ -177,7 +179,7 @@ def _counts(shots: int | Iterable[int]) -> list[int]:
     raise InputError("shots is empty. Pass at least one number of rows, such as (1, 2, 4).")
 
 
-def _present(task: Task) -> Indices:
+def _rows_with_weight(task: Task) -> Indices:
     return np.arange(len(task.y)) if task.row_weights is None else np.flatnonzero(task.row_weights)
 
 

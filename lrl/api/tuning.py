@@ -21,10 +21,10 @@ from lrl.training.online import Learned
 
 @attrs.frozen(eq=False)
 class LamChoice:
-    """What `choose_lam` returns.
+    """The λ that `choose_lam` chose, with the scores of all that it tried.
 
     Attributes:
-        lam: The λ with the least mean error over the shots. Of equals it is the largest.
+        lam: The λ with the least mean error over the shots. A tie goes to the largest.
         representation: What was learned with it.
         scores: The `Scores` of every λ that was tried, from the largest down.
     """
@@ -50,8 +50,8 @@ def choose_lam(
 ) -> LamChoice:
     """Learn a representation from `tasks` with each λ, and `score` it on `held_out`.
 
-    It gives a notice if the error is still falling at an end of `lams`. The winner's score is a
-    little flattering, so report one from a third set of tasks.
+    It gives a notice if the error is still falling at an end of `lams`. The best score is biased
+    low by the selection, so report one from a third set of tasks.
 
     Args:
         tasks: The tasks to learn from. They are held in memory.

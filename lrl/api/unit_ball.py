@@ -25,7 +25,7 @@ class RowNorms:
     largest: float = 0.0
 
     def watch(self, tasks: Iterable[Task]) -> Iterable[Task]:
-        """Return `tasks`, whose rows are seen by the time that they have been read."""
+        """Return the same tasks, and record the norms of their rows as they are read."""
         return self._see(tasks) if isinstance(tasks, StackedTasks) else map(self._see, tasks)
 
     def warn(self, learner: str) -> None:

@@ -45,7 +45,7 @@ def _plain(value: Any) -> Any:
 def read(path: str | os.PathLike[str], *kinds: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
     """Yield the header and arrays of a file of one of these kinds.
 
-    Whatever the block finds missing counts as damage.
+    An error in the caller's block, such as a missing key, is reported as damage to the file.
     """
     wanted = " or ".join(kinds)
     try:
@@ -77,7 +77,7 @@ def read(path: str | os.PathLike[str], *kinds: str) -> Iterator[tuple[dict[str, 
 
 
 class _Refusal(InputError):
-    """The file is whole, but cannot be used."""
+    """The file is undamaged, but cannot be used."""
 
 
 def _check_size(path: object, header: int, arrays: int) -> None:

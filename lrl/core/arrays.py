@@ -15,12 +15,12 @@ Indices: TypeAlias = NDArray[np.int64]
 # An Array or a scipy.sparse.csr_array. Their stubs share too little for a union to be of use.
 Matrix: TypeAlias = Any
 
-# The largest side of a square matrix that lrl decomposes unasked: 8 MiB, and a fifth of a second.
+# lrl avoids square matrices above this side. One of this side takes 8 MiB, and 0.2 s to decompose.
 DENSE_LIMIT = 1024
 
 
 def finite_array(values: Any, name: str, ndim: int) -> Array:
-    """Return a read-only copy of `values` as floats, or say why there is none."""
+    """Return a read-only copy of `values` as floats. Raise unless all are finite."""
     try:
         given = np.asarray(values)
         if given.dtype.kind not in "biufO":
@@ -58,7 +58,7 @@ def _not_finite(name: str, place: list[int], value: float) -> InputError:
 
 
 def is_sparse(matrix: Matrix) -> bool:
-    """Like SciPy's `issparse`, but it leaves the matrix's type as wide as it was."""
+    """Like SciPy's `issparse`, but type checkers do not narrow the matrix's type after it."""
     return type(matrix) is not np.ndarray and sparse.issparse(matrix)
 
 

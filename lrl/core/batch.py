@@ -17,7 +17,7 @@ from lrl.core.results import Duals
 from lrl.core.stacked import stacked
 from lrl.core.task import Task
 
-# No task of more rows gets an m×m Gram matrix.
+# The m×m Gram matrix is never formed for a task with more rows than this.
 _GRAM_ROWS = 256
 
 
@@ -34,7 +34,7 @@ def _read_only(X: Array) -> Array:
 
 
 def _sizes(starts: Indices) -> Indices:
-    # np.diff takes several times as long, and holds the GIL meanwhile.
+    # np.diff takes several times as long, and holds the GIL while it runs.
     return starts[1:] - starts[:-1]
 
 
@@ -51,7 +51,7 @@ class Batch:
         shares: Each row's weight over its task's total, above 0. It is 1/m without weights.
         lam: λ for each task.
         offsets: A constant added to each row's prediction.
-        smoothing: s. It adds sλ/pᵢ to the diagonal of XBXᵀ, which makes α unique.
+        smoothing: A weight s that adds sλ/pᵢ to the diagonal of XBXᵀ, which makes α unique.
         warm: An α to start from, which need not be feasible.
     """
 
@@ -163,7 +163,7 @@ class Batch:
 
 
 def ranges(firsts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
-    """Return the runs of `sizes` rows from `firsts`, joined, and where each run now starts."""
+    """Concatenate the ranges firsts[k] to firsts[k] + sizes[k]. Also return where each starts."""
     starts = np.zeros(len(sizes) + 1, np.int64)
     starts[1:] = sizes.cumsum()
     return np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(sizes), starts
@@ -172,7 +172,7 @@ def ranges(firsts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
 def dots(X: Matrix, starts: Indices, W: Array) -> Array:
     """Return each row's product with its own task's row of W."""
     if not is_sparse(X):
-        # NumPy does for one task, and spares a short process the loading of compiled code.
+        # NumPy is fast enough for one task, and then no compiled code has to be loaded.
         if len(W) == 1:
             return np.einsum("ij,j->i", X, W[0])  # type: ignore[no-any-return]
         return row_dots(_read_only(X), starts, _vector(W))

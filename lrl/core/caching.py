@@ -1,8 +1,8 @@
-"""Compiled code on disk. A file that is stale, damaged or unwritable costs a compilation, no more.
+"""Caches compiled code on disk. If a file is stale, damaged or unwritable, lrl compiles again.
 
 numba's own files are unpickled unchecked, and go stale only when the function's source file
-changes. So lrl keeps numba's folders and format of code, but checks each file itself. That leans on
-numba's internals (`_cache`, `_cache_file` and `_impl`), and is why pyproject.toml bounds its
+changes. So lrl keeps numba's folders and format of code, but checks each file itself. That relies
+on numba's internals (`_cache`, `_cache_file` and `_impl`), and is why pyproject.toml bounds its
 version. tests/core/test_caching.py shows whether a new version can be allowed.
 """
 
@@ -23,10 +23,10 @@ from lrl.core.errors import InputError
 from lrl.core.files import atomic
 
 
-def keep_on_disk(compiler: Any, function: Callable[..., Any], edition: str) -> None:
+def keep_on_disk(compiler: Any, function: Callable[..., Any], version: str) -> None:
     """Have a numba dispatcher or C function, not yet compiled, cache its code under `function`.
 
-    `edition` must change with whatever the code depends on outside that function's source file.
+    `version` must change whenever code or data outside that function's source file affects it.
     """
     if function.__module__ not in sys.modules:
         return  # numba imports the module by name when it loads the code.
@@ -34,14 +34,14 @@ def keep_on_disk(compiler: Any, function: Callable[..., Any], edition: str) -> N
         cache = FunctionCache(function)
     except RuntimeError:
         return  # The function has no source file, or no folder can be written.
-    stamp = repr((numba.__version__, cache._impl.locator.get_source_stamp(), edition))
+    stamp = repr((numba.__version__, cache._impl.locator.get_source_stamp(), version))
     cache._cache_file = _Files(Path(cache.cache_path), cache._impl.filename_base, stamp)
     compiler._cache = cache
 
 
 @attrs.frozen
 class _Files:
-    """One function's code, a file for each of numba's keys: a checksum, and then a pickle.
+    """One function's cache. Each of numba's keys has a file of a checksum and then a pickle.
 
     The checksum covers the stamp too, so one comparison finds both stale and damaged files.
     """

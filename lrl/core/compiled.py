@@ -26,7 +26,7 @@ from lrl.core.loss import Loss
 
 
 def hold_across_forks(lock: threading.Lock) -> None:
-    """Make a fork wait for `lock`. A child could otherwise inherit it from a thread it lacks."""
+    """Make a fork wait for `lock`. Otherwise the child could inherit it locked, for ever."""
     if hasattr(os, "register_at_fork"):
         release = lock.release
         os.register_at_fork(before=lock.acquire, after_in_parent=release, after_in_child=release)
@@ -36,7 +36,7 @@ _LOCK = threading.Lock()
 hold_across_forks(_LOCK)
 # Each parameter's name, NumPy type and value
 Parameters = tuple[tuple[str, str, Any], ...]
-# Kernels hold bare addresses, so neither a table nor a C function is ever dropped.
+# Kernels hold raw addresses, so neither a table nor a C function is ever freed.
 _TABLES: dict[tuple[str, Parameters], Any] = {}
 _FUNCTIONS: dict[tuple[str, str, np.dtype[Any]], Any] = {}
 
@@ -45,7 +45,7 @@ def address(loss: Loss) -> int:
     """Return the handle by which kernels call `loss`. It is valid until the process ends."""
     methods = [_function(loss, name) for name in METHODS]
     reads = dependencies(*methods)
-    # A float that was typed as 2 must not get integer arithmetic, in which 2**-1 is 0.
+    # A float field that was given the value 2 must not get integer arithmetic, in which 2**-1 is 0.
     declared = {field.name: field.type for field in getattr(loss, "__attrs_attrs__", ())}
     parameters: Parameters = tuple(
         (name, "i8" if declared.get(name) in (int, "int") else "f8", value)
@@ -141,7 +141,7 @@ def _explain(error: Exception, loss: Loss, name: str) -> str:
 
 
 def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
-    """Give numba `np.clip` of a number. Its own takes only arrays."""
+    """Implement `np.clip` of a number for numba, whose own version takes only arrays."""
     if not isinstance(a, numba.types.Number):
         return None
     if isinstance(a_min, numba.types.NoneType):

@@ -1,4 +1,4 @@
-"""What a plain Python function depends on, all of which numba freezes into its compiled code."""
+"""Finds the helpers and constants that a function uses, which numba freezes into compiled code."""
 
 import dis
 import functools
@@ -17,7 +17,7 @@ import numba
 import numpy as np
 from numba.core.typing.templates import builtin_registry
 
-_RUN = uuid.uuid4().hex
+_PROCESS_TOKEN = uuid.uuid4().hex
 
 
 @attrs.frozen
@@ -27,7 +27,7 @@ class Dependencies:
     Attributes:
         fingerprint: A digest of them all.
         names: The global and attribute names that the code mentions, sorted.
-        readings: A way to read each of them again, and what it gave.
+        readings: Pairs of a function that reads a dependency again, and the value that it gave.
     """
 
     fingerprint: str
@@ -35,23 +35,23 @@ class Dependencies:
     readings: list[tuple[Callable[[], Any], Any]]
 
 
-_KNOWN: dict[tuple[Any, ...], Dependencies] = {}
+_CACHE: dict[tuple[Any, ...], Dependencies] = {}
 
 
 def dependencies(*functions: Any) -> Dependencies:
     """Follow functions through the helpers, constants and modules that they read."""
-    known = _KNOWN.get(functions)
+    known = _CACHE.get(functions)
     if known is None or any(read() is not value for read, value in known.readings):
         walk = _Walk()
         walk.visit(functions, ())
         digest = hashlib.sha256("\0".join(walk.parts).encode()).hexdigest()
-        known = _KNOWN[functions] = Dependencies(digest, sorted(walk.names), walk.readings)
+        known = _CACHE[functions] = Dependencies(digest, sorted(walk.names), walk.readings)
     return known
 
 
 @attrs.define
 class _Walk:
-    """Writes down values as text that is the same in every process in which they are."""
+    """Describes values as text, so that equal values give equal text in every process."""
 
     parts: list[str] = attrs.Factory(list)
     names: set[str] = attrs.Factory(set)
@@ -91,7 +91,7 @@ class _Walk:
 
         The fingerprint then matches in no other process, so stale code is never loaded from disk.
         """
-        self.parts.append(f"{_RUN} {os.getpid()} {id(value)}")
+        self.parts.append(f"{_PROCESS_TOKEN} {os.getpid()} {id(value)}")
 
     def _visit_function(self, function: Any) -> None:
         code = self.read(getattr, function, "__code__")
@@ -144,7 +144,7 @@ def jittable(function: Any, suffix: str, helpers: dict[Any, Any] | None = None) 
 
 
 def _is_helper(value: Any) -> bool:
-    """Whether `value` is a plain function, and not one of NumPy's, of which numba has its own."""
+    """Whether `value` is a plain function, other than NumPy's, which numba implements."""
     return isinstance(value, FunctionType) and str(value.__module__).split(".")[0] != "numpy"
 
 

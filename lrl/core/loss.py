@@ -50,7 +50,7 @@ class SmoothLoss(Loss, Protocol):
 
 @runtime_checkable
 class LikelihoodLoss(SmoothLoss, Protocol):
-    """A smooth loss that is a negative log-likelihood, so B can maximise the marginal one."""
+    """A smooth loss that is a negative log-likelihood, so marginal likelihood can choose B."""
 
     @property
     def dispersed(self) -> bool:

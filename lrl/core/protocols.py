@@ -36,8 +36,8 @@ __all__ = [
 ]
 
 State = TypeVar("State")
-# The metadata of a field that a component gained after its release. Files name such a field only
-# if it is not at its default, so checkpoints from before it existed still match their run.
+# The metadata of a field that files leave out while it is at its default. Give it to any field that
+# is added to a released component, so that stored checkpoints still match their runs.
 ADDED_FIELD = {"lrl.added": True}
 
 
@@ -58,7 +58,7 @@ class DualSolver(Protocol):
 
 @runtime_checkable
 class EigenOracle(Protocol):
-    """The paper's Approx-EV. Its ε is a field of the oracle."""
+    """Finds a matrix's top eigenpairs. It is the paper's Approx-EV, whose ε is a field here."""
 
     def top(self, operator: LinearOperator[Any], k: int, seed: int) -> Eigenpairs:
         """Return the k algebraically largest eigenpairs of a symmetric n×n operator, 1 ≤ k ≤ n."""
@@ -147,7 +147,7 @@ class OnlineLearner(Protocol[State]):
         """Return the state after k tasks whose gradients sum to −GGᵀ, where G is d×k."""
 
     def iterate(self, state: State) -> Representation:
-        """Return the B to play next."""
+        """Return the B under which the next tasks are solved."""
 
     def weight(self, t: int) -> float:
         """Return the weight of the t-th iterate, from 1, in the average that `learn` returns."""

@@ -98,7 +98,7 @@ class Representation:
     ) -> Self:
         """Return the B, rescaled to trace 1, with these eigenpairs and `floor` on all the rest.
 
-        `values` descend, and none is below `floor`. Eigenvalues past `rank` are levelled into
+        `values` descend, and none is below `floor`. Eigenvalues past `rank` are averaged with
         the floor, so that the leading ones keep their weight.
         """
         d, n = vectors.shape
@@ -150,8 +150,8 @@ class Representation:
         return _columns((vectors * np.sqrt(np.maximum(values, 0.0)))[:, ::-1])
 
     @cached_property
-    def _triangle(self) -> Array:
-        """A triangular factor of B, which takes a fraction of the time of its eigenvectors."""
+    def _triangular_factor(self) -> Array:
+        """A triangular factor of B, which is much quicker to compute than its eigenvectors."""
         tall = np.vstack([self.F.T, np.sqrt(self.c) * np.eye(self.d)])
         return np.transpose(np.linalg.qr(tall, mode="r"))
 
@@ -180,7 +180,7 @@ class Representation:
             return sparse.hstack([X * np.sqrt(self.c), sparse.csr_array(X @ self.F)], format="csr")
         if 2 * self.F.shape[1] > self.d:
             # A square factor is then at most twice the size of F, and makes Z narrower.
-            return X @ self._triangle
+            return X @ self._triangular_factor
         own = X * np.sqrt(self.c)
         return np.hstack([own, X @ self.F]) if self.F.size else own
 

@@ -48,7 +48,7 @@ class Duals:
 
     @property
     def status(self) -> Status:
-        """CONVERGED if every task did."""
+        """CONVERGED if every task converged, and otherwise STOPPED_SHORT."""
         return Status.CONVERGED if self.converged.all() else Status.STOPPED_SHORT
 
 
@@ -61,7 +61,7 @@ class Solution:
         coef: The coefficients in feature space, μ + Bu with u = Xᵀα. Predict with `X @ coef`.
         primal: The objective at `coef`, an upper bound on L(M).
         dual: The dual objective at `alpha`, a lower bound on G(B).
-        status: Whether the two met within the tolerance.
+        status: Whether the gap between `primal` and `dual` is within the tolerance.
     """
 
     alpha: Array
@@ -126,7 +126,7 @@ class Solutions:
 
 @attrs.frozen
 class Certificate:
-    """Bounds that hold however roughly the tasks were solved.
+    """Bounds on the objective, which hold however roughly the tasks were solved.
 
     Attributes:
         upper: At least the objective of the representation.
@@ -146,13 +146,13 @@ class Certificate:
 
 @attrs.frozen(eq=False)
 class Optimum:
-    """What `optimize` found.
+    """The best representation that `optimize` found, with bounds on the optimum.
 
     Attributes:
         representation: The best one found.
         certificate: How far from the optimum it can be.
         status: Why the search ended.
-        history: (passes so far, certificate) each time the bounds were taken.
+        history: (passes so far, certificate) each time the bounds were computed.
     """
 
     representation: Representation
@@ -169,7 +169,7 @@ class Progress:
         stage: What is being done, such as "learning" or "optimizing".
         done: The tasks, passes or folds finished.
         total: How many there are, if that is known.
-        rate: Tasks a second, for a stream.
+        rate: Tasks per second, for a stream.
         gap: The certificate's relative gap, while optimising.
     """
 

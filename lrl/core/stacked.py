@@ -1,4 +1,4 @@
-"""Many tasks in one array, checked once, so that the verbs need no Python for each task."""
+"""Many tasks in one array, so that they are checked and packed without a Python loop."""
 
 import operator
 from collections.abc import Sequence
@@ -16,10 +16,10 @@ Built = TypeVar("Built", Task, "StackedTasks")
 
 @attrs.frozen(eq=False, init=False, repr=False)
 class StackedTasks(Sequence[Task]):
-    """T tasks in one array. It is a sequence of `Task`, which the verbs read faster than a list.
+    """T tasks in one array. It is a sequence of `Task`, which lrl reads faster than a list.
 
-    The arrays are copied, so the caller's stay the caller's. They are kept as n rows, of which
-    task t has those from `starts[t]` to `starts[t + 1]`. A slice shares a dense X.
+    The arrays are copied, so later changes to yours have no effect. They are kept as n rows, of
+    which task t has those from `starts[t]` to `starts[t + 1]`. A slice shares a dense X.
 
     Args:
         X: T×m×d. With `sizes` it is n×d, dense or SciPy sparse, with the rows in order of task.

@@ -1,4 +1,4 @@
-"""Thin symmetric matrices: the arithmetic of learners, with no d×d array unless d is small."""
+"""Symmetric matrices in low-rank form, so that learners need no d×d array unless d is small."""
 
 from typing import Self
 
@@ -47,7 +47,7 @@ class Symmetric:
         return self + -1.0 * other
 
     def basis(self) -> Array:
-        """Return at most min(d, n) orthonormal columns that span V; elsewhere it is shift·I."""
+        """Return at most min(d, n) orthonormal columns whose span includes that of V."""
         d, n = self.V.shape
         if n >= d:
             return np.eye(d)

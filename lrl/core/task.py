@@ -1,4 +1,4 @@
-"""One supervised problem, checked once."""
+"""One supervised problem, whose arrays are validated when it is built."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -14,12 +14,12 @@ from lrl.core.errors import InputError
 
 @attrs.frozen(eq=False, init=False, repr=False)
 class Task:
-    """A few examples of one problem. The arrays are copied, so the caller's stay the caller's.
+    """A few examples of one problem. The arrays are copied, so changing yours has no effect.
 
     Args:
         X: The rows, m×d, dense or SciPy sparse.
         y: One target a row: ±1 for hinge and logistic.
-        row_weights: How often each row counts. 2 is the row twice, and 0 its absence.
+        row_weights: How often each row counts. A weight of 2 repeats the row, and 0 leaves it out.
         weight: How much the task counts beside the others.
         name: What error messages call the task. Without it they give its position.
     """

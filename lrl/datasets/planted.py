@@ -16,7 +16,7 @@ class Planted:
     Attributes:
         d: The number of features.
         rank: The dimension of the subspace that holds the true vectors.
-        noise: The deviation of the noise on each score, whose own deviation is 1.
+        noise: The standard deviation of the noise on each score. That of the scores is 1.
         seed: Picks the subspace.
     """
 

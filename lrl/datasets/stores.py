@@ -11,7 +11,7 @@ _MOST_WEEKS = 999
 
 
 def stores(count: int = 200, rows: int = 12, *, first: int = 1, seed: int = 0) -> dict[str, Any]:
-    """Return the columns of a table: `rows` weeks of each of `count` stores, from number `first`.
+    """Return a table's columns, with `rows` weeks for `count` stores numbered from `first`.
 
     The task is "store" and the target "sales". Stores differ in size, and in one hidden trait
     that ties together how they respond to price, promotions and weather. A store's number alone

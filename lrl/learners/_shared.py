@@ -24,7 +24,7 @@ def step_size(eta: float | None) -> float | None:
 
 
 def corner(d: int) -> Representation:
-    """Return e₁e₁ᵀ."""
+    """Return e₁e₁ᵀ, the vertex from which the Frank-Wolfe learners start."""
     return Representation(0.0, np.eye(d, 1))
 
 

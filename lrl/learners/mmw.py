@@ -22,7 +22,7 @@ class _State:
 
 @attrs.frozen
 class MMW:
-    """B ∝ exp(ηS) with η = log d / Δ, where Δ sums what the steps so far have cost.
+    """B ∝ exp(ηS) with η = log d / Δ, where Δ is the sum of the steps' mixability gaps.
 
     It needs neither a horizon nor the scale of the gradients.
     """
@@ -38,9 +38,9 @@ class MMW:
             return state
         eigen = setup.eigenpairs(state.S + Symmetric.gram(G))
         eta = math.log(d) / state.delta if state.delta else math.inf
-        rise = _soft_maximum(eigen.values, d, eta) - _soft_maximum(state.S.weights, d, eta)
+        rise = _log_sum_exp(eigen.values, d, eta) - _log_sum_exp(state.S.weights, d, eta)
         gain = B.c * np.vdot(G, G) + np.sum((B.F.T @ G) ** 2)
-        # The excess comes before the cut to `rank`, which would otherwise hide it.
+        # The gap is computed before S is truncated to `rank`, since truncation would hide it.
         delta = state.delta + max(rise - float(gain), 0.0)
         S = Symmetric(eigen.vectors[:, : setup.rank], eigen.values[: setup.rank])
         return _State(exponential(S.weights, S.V, math.log(d) / delta) if delta else B, S, delta)
@@ -52,7 +52,7 @@ class MMW:
         return t
 
 
-def _soft_maximum(values: Array, d: int, eta: float) -> float:
+def _log_sum_exp(values: Array, d: int, eta: float) -> float:
     """Return log tr exp(ηS) / η, where S has these eigenvalues and otherwise 0."""
     top = float(values.max(initial=0.0))
     if eta == math.inf:

@@ -22,7 +22,7 @@ class _State:
 
 @attrs.frozen
 class OFW:
-    """One exact Frank-Wolfe step a task on −ηS•B + ‖B‖², with η = 1/√Σ‖∇‖².
+    """One exact Frank-Wolfe step per task on −ηS•B + ‖B‖², with η = 1/√Σ‖∇‖².
 
     Each step needs one eigenvector and adds at most 1 to the rank.
     """

@@ -1,1 +1,1 @@
-"""Losses: scalar mathematics, one a file."""
+"""The built-in losses, each in its own file. Their methods take and return floats."""

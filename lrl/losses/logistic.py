@@ -32,8 +32,8 @@ class Logistic:
         return (-1.0, 0.0) if y > 0 else (0.0, 1.0)
 
     def step(self, b: float, a: float, q: float, y: float) -> float:
-        # With β = −y·σ(z), solve z + ya + q(σ(z) + yb) = 0. The left side rises, and bends one
-        # way on each side of 0, so Newton's method cannot fail while it keeps to the root's side.
+        # With β = −y·σ(z), solve z + ya + q(σ(z) + yb) = 0. The left side rises, and is convex
+        # below 0 and concave above, so Newton's method converges if z keeps the root's sign.
         side = -1.0 if y * a + q * (0.5 + y * b) > 0 else 1.0
         z = side * max(-side * y * a, 0.0)
         for _ in range(60):

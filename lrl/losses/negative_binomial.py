@@ -14,7 +14,7 @@ def _softplus(z: float) -> float:
 
 
 def _entropy(first: float, second: float) -> float:
-    """Return the entropy of a draw between two amounts, times their sum."""
+    """Return n·H(first/n), where n = first + second and H is the binary entropy."""
     if min(first, second) <= 0.0:
         return 0.0
     return first * math.log1p(second / first) + second * math.log1p(first / second)

@@ -33,7 +33,7 @@ class Poisson:
         return -y, math.inf
 
     def step(self, b: float, a: float, q: float, y: float) -> float:
-        # With β = eᵘ/q − y, solve u + eᵘ = c. That is convex, so Newton's method falls to the root.
+        # With β = eᵘ/q − y, solve u + eᵘ = c. That is convex, so Newton's method converges.
         c = a + q * (y + b) + math.log(q)
         u = c if c < 1.0 else math.log(c)
         for _ in range(60):

@@ -1,1 +1,1 @@
-"""Eigen-oracles, one a file."""
+"""The built-in eigen-oracles, each in its own file."""

@@ -16,7 +16,7 @@ from lrl.core.results import Eigenpairs
 
 @attrs.frozen
 class Lanczos:
-    """Uses only products with the operator. It pays where k is small and the operator large.
+    """Uses only products with the operator. It is quicker for a small k and a large n.
 
     Attributes:
         tol: The paper's ε: the residual ‖Av − θv‖ to reach, relative to the norm of A.

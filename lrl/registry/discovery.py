@@ -1,4 +1,4 @@
-"""Finds the installed plugins. One that is broken never takes another down."""
+"""Finds the installed plugins. A broken plugin is left out, and the others still load."""
 
 import functools
 import warnings
@@ -101,7 +101,7 @@ def _precedence(point: EntryPoint) -> tuple[bool, str, str]:
 
 
 def _offered(point: EntryPoint) -> Iterator[Entry]:
-    # A manager of its own, since pluggy leaves a rejected plugin half registered.
+    # Each plugin gets its own manager, since pluggy leaves a rejected plugin half registered.
     manager = pluggy.PluginManager(hooks.GROUP)
     manager.add_hookspecs(hooks)
     plugin = point.load()

@@ -1,4 +1,4 @@
-"""Names to components and back."""
+"""Builds a component from its registered name, and describes one for messages and files."""
 
 import json
 from typing import Any
@@ -77,7 +77,7 @@ def _name(kind: str, instance: Any) -> str | None:
 
 
 def title(kind: str, instance: Any) -> str:
-    """Return what a message calls a component."""
+    """Return a component's name for a message, or its repr if it is not registered."""
     return repr(_name(kind, instance) or instance)
 
 

@@ -21,9 +21,9 @@ class Curve:
 
     Attributes:
         places: Its values in its own units, or the codes of its commonest levels.
-        head: The one that it moves most.
-        shared: For a task with no rows, averaged over all the example rows.
-        own: For a few tasks, by key, each averaged over its own.
+        head: The index of the output, such as a class's score, that the column moves most.
+        shared: The curve for a task with no rows, averaged over all the example rows.
+        own: The curves of a few tasks, by key, each averaged over that task's example rows.
     """
 
     column: Column
@@ -86,7 +86,7 @@ def _scores(fitted: Fitted, j: int, value: float) -> tuple[Array, Array]:
     cells[:, j] = value
     X = fitted.reader.encoder.from_cells(cells)
     X = with_columns(X, model.trees.columns(X, cells, examples.codes))
-    # At a time that is so far off, a drifting level has reverted to 0.
+    # Predict for the far future, when any drifting level has reverted to 0.
     never = np.full(len(X), np.finfo(np.float64).max)
     own = model.predict(Query(X, examples.codes, never, examples.keys, examples.owners), False)
     return model.predictor.mean_scores(X, examples.codes), own.values

@@ -48,7 +48,7 @@ def label(name: object, width: int = 28) -> str:
     text = " ".join("".join(letters).split())
     if cell_len(text) <= width:
         return text
-    # The middle goes, since the levels of one long-named column differ only at the end.
+    # Cut out the middle, since the levels of one long-named column differ only at the end.
     start, end = (set_cell_size(part, (width - 1) // 2).rstrip() for part in (text, text[::-1]))
     return f"{start}…{end[::-1]}"
 
@@ -58,7 +58,7 @@ def method(name: str) -> str:
 
 
 def score_name(model: MetaEstimator) -> str | None:
-    """Return what effects add to, if that is not the target itself."""
+    """Return the name of the scale on which effects add up, or None if it is the target's."""
     family = model._fitted.model.predictor.family
     if isinstance(family, Linked):
         return "log of the mean" if family.has_log_link else "score"
@@ -68,7 +68,8 @@ def score_name(model: MetaEstimator) -> str | None:
 def effects(model: MetaEstimator) -> tuple[list[tuple[str, list[float]]], int]:
     """Return the largest shared effects, in the table's order, and how many there are in all.
 
-    Each is its name, with its mean, its 90% interval or NaNs, and its deviation across tasks.
+    Each is its name, with its mean, its 90% interval or NaNs, and its standard deviation across
+    tasks.
     """
     names, found = shared_effects(model._fitted, 0.9)
     # An effect's size is per standard deviation of its feature. The intercept is always shown.
@@ -85,7 +86,7 @@ def effects(model: MetaEstimator) -> tuple[list[tuple[str, list[float]]], int]:
 
 
 def eigenvalues(B: Representation) -> Array:
-    """Return all d of them, descending."""
+    """Return all d eigenvalues of B, descending."""
     values = B.spectrum()[0]
     return np.pad(values, (0, B.d - len(values)), constant_values=B.c)
 

@@ -33,7 +33,7 @@ def html(model: MetaEstimator, evaluation: Evaluation) -> str:
         warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from|Matplotlib currently does")
         of_model = (plots.spectrum, plots.directions, plots.task_map)
         images = {plot.__name__: _embedded(plot(model)) for plot in of_model}
-        # Often the first certificate is good enough, and then there is no curve to draw.
+        # If the first certificate was within the tolerance, there is no curve to draw.
         if len(model.optimum_.history) > 1:
             images["convergence"] = _embedded(plots.convergence(model))
         if model._fitted.model.trees:

@@ -1,4 +1,4 @@
-"""The report's plots. Each is a new `Figure` that pyplot knows nothing of."""
+"""The report's plots. Each is a new `Figure` that is not registered with pyplot."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -138,7 +138,7 @@ def _draw_curve(axes: Axes, curve: dependence.Curve) -> None:
 
 
 def spectrum(model: subjects.HasRepresentation) -> Figure:
-    """Plot B's leading eigenvalues and, where an estimator's certified B differs, that one's too.
+    """Plot B's leading eigenvalues and those of an estimator's certified B if it differs.
 
     It takes an estimator, a `Representation`, or a result that has one.
     """

@@ -1,4 +1,4 @@
-"""What a plot draws of its subject, which is an estimator or one of the toolkit's results."""
+"""Extracts what a plot needs from its argument, an estimator or one of the toolkit's results."""
 
 from collections.abc import Mapping
 from typing import TypeAlias

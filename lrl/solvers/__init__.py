@@ -1,1 +1,1 @@
-"""Dual solvers, one a file."""
+"""The built-in dual solvers, each in its own file."""

@@ -1,4 +1,4 @@
-"""Each task as a conic program: slow, and independent of lrl's own iterations."""
+"""Solves each task as a conic program. It is slow, but checks lrl's own solvers independently."""
 
 import warnings
 from typing import Any, ClassVar, cast
@@ -28,7 +28,7 @@ class CVXPY:
             else _slopes(task, task.features(representation), cast(CvxpyLoss, loss))
             for task, done in zip(batch, trivial, strict=True)
         ]
-        # CVXPY's own status and value can mislead, so the gap is taken afresh.
+        # CVXPY's own status and value can mislead, so the gap is computed again.
         return batch.duals(batch.alpha(np.concatenate(slopes)), representation, loss, tol)
 
 

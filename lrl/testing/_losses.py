@@ -1,4 +1,4 @@
-"""What a loss promises. Each method is held against `value`, by numerical search or differences."""
+"""What a loss promises. Each method is compared with `value`, by search or finite differences."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -41,7 +41,7 @@ def labels_are_signs(loss: Loss, draw: st.DrawFn) -> None:
 
 
 def capabilities_are_whole(loss: Loss, draw: st.DrawFn) -> None:
-    """Half a capability would be ignored in silence."""
+    """If a loss had only some methods of an optional protocol, lrl would silently ignore them."""
     if any(hasattr(loss, name) for name in ("derivative", "curvature", "dispersed")):
         require(isinstance(loss, SmoothLoss), "A smooth loss needs derivative and curvature.")
     if hasattr(loss, "inverse_link"):
@@ -62,7 +62,7 @@ def lipschitz_bounds_the_slope(loss: Loss, draw: st.DrawFn) -> None:
 
 
 def fenchel_young_holds(loss: Loss, draw: st.DrawFn) -> None:
-    """Otherwise dual values, and with them certificates, would not be lower bounds."""
+    """ℓ(a) + ℓ*(b) ≥ ab. Without it, dual values and certificates would not be lower bounds."""
     y = _target(loss, draw)
     b = _slope(loss, y, draw)
     conjugate = loss.conjugate(b, y)
@@ -75,7 +75,7 @@ def fenchel_young_holds(loss: Loss, draw: st.DrawFn) -> None:
 
 
 def conjugate_is_tight(loss: Loss, draw: st.DrawFn) -> None:
-    """Otherwise the duality gap could not close."""
+    """Some b attains ℓ(a) = ab − ℓ*(b). Without that, the duality gap could not close."""
     a, y = draw(_NEAR), _target(loss, draw)
     best = _maximum(lambda b: a * b - loss.conjugate(b, y), loss, y)
     what = f"The largest {a}·b − conjugate(b, {y}) over the domain"
@@ -84,7 +84,7 @@ def conjugate_is_tight(loss: Loss, draw: st.DrawFn) -> None:
 
 def step_is_optimal(loss: Loss, draw: st.DrawFn) -> None:
     a, y = draw(_NEAR), _target(loss, draw)
-    # A zero row has the last q.
+    # The last q is the one that SDCA uses for a row of zeros.
     b, q = _slope(loss, y, draw), draw(st.sampled_from([1.0, 0.3, 7.0, 1e-3, 1e4, 1e-100]))
 
     def gain(beta: float) -> float:
@@ -111,7 +111,7 @@ def derivative_matches_value(loss: SmoothLoss, draw: st.DrawFn) -> None:
 
 
 def curvature_matches_derivative(loss: SmoothLoss, draw: st.DrawFn) -> None:
-    """Where the curvature jumps, either side will do."""
+    """Where the curvature jumps, the value on either side is accepted."""
     y = _target(loss, draw)
     for a in _PREDICTIONS:
         curvature = loss.curvature(a, y)
@@ -134,7 +134,7 @@ def likelihood_is_normalized(loss: LikelihoodLoss, draw: st.DrawFn) -> None:
 
 
 def value_is_half_a_deviance(loss: LinkedLoss, draw: st.DrawFn) -> None:
-    """So it is least, and 0, where the mean equals the target."""
+    """The value has its minimum, which is 0, where the mean equals the target."""
     a = draw(_NEAR)
     mean, larger = loss.inverse_link(np.array([a, a + 1 / 16])).tolist()
     require(mean < larger, f"inverse_link does not rise at {a}.")

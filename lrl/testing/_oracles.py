@@ -22,7 +22,7 @@ def promises(oracle: EigenOracle) -> Iterator[Callable[[Any, st.DrawFn], None]]:
 
 
 def values_are_the_largest(oracle: EigenOracle, draw: st.DrawFn) -> None:
-    """Largest algebraically, not in magnitude, and descending."""
+    """The values descend, and are the largest algebraically, not in magnitude."""
     A, k = _problem(draw)
     values, expected = _top(oracle, A, k).values, np.linalg.eigvalsh(A)[::-1][:k]
     require_close(values / _norm(A), expected / _norm(A), _TOL, "Over the norm, the top spectrum")

@@ -29,7 +29,7 @@ def _grid(*shape: int) -> st.SearchStrategy[Array]:
 
 
 def _copies(n: int) -> st.SearchStrategy[list[int]]:
-    """n positions out of n: each one once, or some of them repeated."""
+    """Lists of n indices below n, which hold each index once or repeat some."""
     return st.just(list(range(n))) | st.lists(st.integers(0, n - 1), min_size=n, max_size=n)
 
 

@@ -22,7 +22,7 @@ class Census:
 
 
 def census(passes: Passes) -> Census:
-    """Count the tasks, and refuse those that cannot be averaged."""
+    """Count the tasks, and raise if their widths differ or all their weights are 0."""
     tasks, widths, weight, lam = passes.sum(_count)
     if len(set(widths)) > 1:
         raise InputError(f"Tasks have {sorted(set(widths))} features. Give all the same columns.")
@@ -37,7 +37,7 @@ def _count(shard: Shard) -> tuple[int, list[int], float, float]:
 
 
 def affordable_rank(rank: int | None, d: int) -> int | None:
-    """Return `rank`, or a cap, with a notice, if there is none and d is too large without."""
+    """Return `rank`. If it is None and d is too large for d×d arrays, warn and return a cap."""
     if rank is not None:
         return whole(rank, "rank")
     if d <= DENSE_LIMIT:

@@ -1,4 +1,4 @@
-"""Passes on a Dask cluster. The shards stay on the workers; arguments and sums travel."""
+"""Passes on a Dask cluster. The shards stay on the workers. Only arguments and sums are sent."""
 
 import itertools
 import uuid
@@ -15,7 +15,7 @@ from lrl.training.passes import Held, Local, Sums, add, threads
 from lrl.training.shard import Shard
 
 Loader = Callable[[], Sequence[Held]]
-# A partition's place, with the address of its worker and the future of its work.
+# A partition's index, with the address of its worker and the future of its work.
 _Job = tuple[int, tuple[str | None, Any]]
 
 
@@ -24,7 +24,7 @@ class Cluster:
     """Partitions of shards as Dask futures.
 
     Dask rebuilds a lost partition from its loader. Its slopes then start cold, which costs time
-    and nothing else. One that a worker spills to disk keeps them.
+    and nothing else. A partition that a worker spills to disk keeps its slopes.
     """
 
     client: Any
@@ -45,7 +45,7 @@ class Cluster:
         """Return `work(partition)` for each, run by the worker that holds it.
 
         Left to itself, Dask copies a partition to an idle worker, and the copies' slopes then
-        differ. But work that is pinned waits for ever if its worker dies, so it is watched.
+        differ. Pinned work would wait for ever if its worker died, so it is then submitted again.
         """
         jobs = dict(self._pin(work, range(len(self.partitions))))
         with ThreadPoolExecutor(1) as waiter:
@@ -55,7 +55,7 @@ class Cluster:
                     lost: list[int] = []
                     while not lost and wait([answer], timeout=0.5).not_done:
                         alive = {None, *self.client.nthreads()}
-                        lost = [at for at, (home, _) in jobs.items() if home not in alive]
+                        lost = [at for at, (worker, _) in jobs.items() if worker not in alive]
                     if not lost:
                         return answer.result()
                     self.client.cancel([jobs[at][1] for at in lost])
@@ -71,12 +71,12 @@ class Cluster:
                 partition.exception()  # Waits for the loader, whose error the work will raise.
         holders = self.client.who_has(partitions)
         for at, partition in zip(places, partitions, strict=True):
-            home = min(holders.get(partition.key, ()), default=None)
+            worker = min(holders.get(partition.key, ()), default=None)
             with _large_graphs():
                 job = self.client.submit(
-                    _Pass(work, partition.key), partition, key=_key("pass"), workers=home
+                    _Pass(work, partition.key), partition, key=_key("pass"), workers=worker
                 )
-            yield at, (home, job)
+            yield at, (worker, job)
 
 
 @contextmanager
@@ -102,11 +102,11 @@ def deal(shards: list[Shard], client: Any) -> list[Loader]:
     """Return loaders that share out `shards` in order, one for each thread of the cluster."""
     count = max(1, min(len(shards), sum(client.nthreads().values())))
     cuts = [len(shards) * i // count for i in range(count + 1)]
-    return [_Held(shards[lo:hi]) for lo, hi in itertools.pairwise(cuts)]
+    return [_Preloaded(shards[lo:hi]) for lo, hi in itertools.pairwise(cuts)]
 
 
 @attrs.frozen(eq=False)
-class _Held:
+class _Preloaded:
     shards: list[Shard]
 
     def __call__(self) -> list[Shard]:
@@ -162,7 +162,7 @@ def _key(name: str) -> str:
 
 @contextmanager
 def _large_graphs() -> Iterator[None]:
-    # Dask suggests scattering large data, but what is scattered dies with its worker.
+    # Dask suggests scattering large data, but scattered data is lost if its worker dies.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         yield

@@ -26,13 +26,22 @@ _HISTORY = 512
 
 @attrs.frozen(eq=False)
 class Tally:
-    """Sums over the tasks of the mini-batch that is filling."""
+    """Sums over the tasks of the mini-batch that is filling. Stored files use these field names.
 
-    rows: Array  # k×d, a row a task: the gradients in B sum to −rowsᵀrows
-    pull: Array  # minus the gradient in the mean
+    Attributes:
+        rows: k×d, with a row for each task. The gradients in B sum to −rowsᵀrows.
+        pull: Minus the gradient in the mean.
+        loss: Σ ω·primal.
+        weight: Σ ω.
+        reach: Σ ω‖Bu‖², the tasks' squared distance from the mean, which scales the mean's steps.
+        short: The number of tasks on which the solver stopped short of its tolerance.
+    """
+
+    rows: Array
+    pull: Array
     loss: float = 0.0
     weight: float = 0.0
-    reach: float = 0.0  # Σ ω‖Bu‖², which sets the length of the mean's steps
+    reach: float = 0.0
     short: int = 0
 
     def plus(self, others: Iterable["Tally"]) -> "Tally":
@@ -43,10 +52,17 @@ class Tally:
 
 @attrs.frozen(eq=False)
 class Mean:
-    """The shared mean, moved by AdaGrad with one step size. Its arrays are empty if it is off."""
+    """The shared mean, moved by AdaGrad with one step size. Its arrays are empty if it is off.
+
+    Attributes:
+        now: The current iterate.
+        total: The weighted sum of the iterates.
+        squares: The sum of the gradients' squared norms.
+        radius: The scale of the steps, which only grows. The step size is radius/√squares.
+    """
 
     now: Array
-    total: Array  # the weighted sum of its iterates
+    total: Array
     squares: float = 0.0
     radius: float = 0.0
 
@@ -56,8 +72,8 @@ class Mean:
             return attrs.evolve(self, total=self.total + weight * self.now)
         descent = tally.pull / tally.weight - ridge * self.now
         squares = self.squares + float(np.vdot(descent, descent))
-        # Steps are as long as tasks are far from the mean, or as the mean has lately travelled.
-        # So the units of y do not matter, and a start that is already right is hardly left.
+        # The radius follows the tasks' distance from the mean, and the mean's from its average.
+        # So the units of y do not matter, and a mean that starts at the optimum stays near it.
         travelled = float(np.linalg.norm(self.now - self.total / before)) if before else 0.0
         size = math.sqrt(tally.reach / tally.weight) + 2 * travelled
         radius = max(self.radius, size / 2)
@@ -91,12 +107,12 @@ class State:
 
 @attrs.frozen(eq=False)
 class Learned:
-    """What `learn` returns.
+    """The representation that `learn` found, with the record of its run.
 
     Attributes:
         representation: The average of the iterates.
         history: At most 512 pairs (step, the mean loss suffered since the step before).
-        status: STOPPED_SHORT if the solver did so on any task.
+        status: STOPPED_SHORT if the solver missed its tolerance on any task.
         state: What a later call needs to go on with further tasks.
     """
 
@@ -133,7 +149,7 @@ class Online:
         )
 
     def room(self, state: State, after: int = 0) -> int:
-        """Return how many more tasks the mini-batch takes, now or `after` some that fit in it."""
+        """Return how many more tasks the mini-batch takes, once `after` more have been added."""
         left = self._batch_size(state.steps) - len(state.pending.rows) - after
         return left or self._batch_size(state.tasks + after)
 
@@ -143,7 +159,7 @@ class Online:
         return B.with_mean(state.mean.now) if state.mean.now.size else B
 
     def absorb(self, state: State, shards: Iterable[Shard], threads: Threads) -> State:
-        """Play the current iterate on at most `room` tasks, and step if that fills the batch."""
+        """Solve at most `room` tasks under the current iterate, and step if the batch is full."""
         played = self.played(state)
         tallies = threads.map(lambda shard: self._tally(shard, played), shards)
         state = attrs.evolve(state, pending=state.pending.plus(tallies))

@@ -1,4 +1,4 @@
-"""Cuts tasks into runs, and packs a run into a shard.
+"""Cuts tasks into runs of consecutive tasks, and packs each run into a shard.
 
 The cuts depend on the tasks alone: never on the threads, nor on whether the tasks came stacked.
 """
@@ -25,7 +25,7 @@ class Run:
 
     Attributes:
         tasks: A list, or a slice of stacked tasks.
-        first: The position of the first, for messages.
+        first: The position of the first task among all tasks, for error messages.
         ends: For each task, the `entries` of X in the run up to its end.
     """
 
@@ -88,7 +88,10 @@ class Reader:
             self._before = starts + (X.indptr[starts] if is_sparse(X) else starts * X.shape[1])
 
     def read(self, limit: int, most: int | None = None) -> Run | None:
-        """Return the next tasks, until they have `limit` entries or are `most`. None ends them."""
+        """Return the next run, or None if no task is left.
+
+        The run ends once it has `limit` entries or `most` tasks, whichever comes first.
+        """
         first = self.position
         if isinstance(self._tasks, StackedTasks):
             before = self._before[first:]

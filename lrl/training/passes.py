@@ -23,7 +23,7 @@ Sums = TypeVar("Sums", bound=tuple[Any, ...])
 
 
 class Held(Protocol):
-    """A share of the stored tasks, such as a `Shard`."""
+    """A part of the stored tasks that is held in memory, such as a `Shard`."""
 
     @property
     def nbytes(self) -> int:
@@ -31,12 +31,12 @@ class Held(Protocol):
 
 
 class Passes(Protocol):
-    """Stored tasks, wherever they are."""
+    """Stored tasks, in this process or on a cluster."""
 
     def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
         """Add up `function(shard, *arguments)`, a tuple, term by term and in a fixed order.
 
-        A term may be a list, so a pass can also collect.
+        Adding lists concatenates them, so a pass can also collect a value from each shard.
         """
 
 
@@ -98,7 +98,7 @@ def threads(n_jobs: int | None) -> Iterator[Threads]:
 
 _controller = functools.cache(ThreadpoolController)
 _lock = threading.Lock()
-# The limit is the whole process's, and callers in several threads may leave in any order.
+# BLAS has one limit for the whole process, so it is restored only when the last caller has left.
 _callers: list[int] = []
 _limits: list[Any] = []
 
@@ -115,10 +115,10 @@ def _single_threaded_blas() -> Iterator[None]:
     finally:
         with _lock:
             _callers.remove(caller)
-            _lift_unless_needed()
+            _restore_limits_if_unused()
 
 
-def _lift_unless_needed() -> None:
+def _restore_limits_if_unused() -> None:
     if _limits and not _callers:
         _limits.pop().restore_original_limits()
 
@@ -126,7 +126,7 @@ def _lift_unless_needed() -> None:
 def _after_fork_in_child() -> None:
     """Forget the other threads' calls, since only the thread that forked lives on."""
     _callers[:] = [caller for caller in _callers if caller == threading.get_ident()]
-    _lift_unless_needed()
+    _restore_limits_if_unused()
 
 
 hold_across_forks(_lock)

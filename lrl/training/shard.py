@@ -1,4 +1,4 @@
-"""A share of the stored tasks, and the objective that is summed over them."""
+"""A shard, which is a batch of tasks with their latest duals, and the objective over shards."""
 
 import attrs
 import numpy as np
@@ -11,7 +11,7 @@ from lrl.core.protocols import DualSolver, Loss
 from lrl.core.representation import Representation
 from lrl.core.results import Duals
 
-# A shard's X stays in the processor's cache, yet Python's cost a shard is a few percent.
+# At this size a shard's X fits the processor's cache, and Python's overhead is a few percent.
 _SHARD_ENTRIES = 2**19
 
 
@@ -32,8 +32,8 @@ class Shard:
     Attributes:
         batch: The tasks. Its `lam` holds each task's multiple of the objective's.
         omega: Each task's weight, before the weights are scaled to sum to 1.
-        head: The row of the mean that these tasks share, where it has one for each class.
-        anchor: The slopes b̄ towards which smoothing pulls, by s/2·(b − b̄)². None stands for 0.
+        head: The row of the mean that these tasks use, if the mean has a row for each class.
+        anchor: The centre b̄ of the smoothing term s/2·(b − b̄)². None stands for 0.
     """
 
     batch: Batch
@@ -103,12 +103,12 @@ class Shard:
         return duals
 
     def move_anchor(self) -> tuple[()]:
-        """Have smoothing pull towards the present slopes. It is a pass with nothing to sum."""
+        """Centre the smoothing on the present slopes. The empty result suits `Passes.sum`."""
         self.anchor = self.slopes
         return ()
 
     def reset(self) -> tuple[()]:
-        """Discard the slopes and the anchor. It is a pass with nothing to sum."""
+        """Discard the slopes and the anchor. The empty result suits `Passes.sum`."""
         self.slopes, self.anchor = self._cold(), None
         return ()
 
@@ -137,10 +137,10 @@ class Shard:
 
 
 def entries(X: Matrix) -> int:
-    """Return how many numbers X stores, and one more a row."""
+    """Return the size of a task: how many numbers X stores, plus one for each row."""
     return int(X.size + X.shape[0])
 
 
 def shard_entries(d: int) -> int:
-    """Return the size of a shard. Each returns a d×r sum, so it must grow with d."""
+    """Return the `entries` in a shard. They grow with d, as each shard returns a d×r sum."""
     return max(_SHARD_ENTRIES, 8 * d)

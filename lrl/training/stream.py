@@ -22,11 +22,13 @@ from lrl.training.passes import Threads
 from lrl.training.shard import Shard
 
 Callback: TypeAlias = Callable[[int, Representation], object]
-# A mini-batch, or as much of one as is read at once: its pieces, and a shard for each.
+# The part of a mini-batch that is read at once, cut into pieces, with a shard for each piece.
 _Portion: TypeAlias = tuple[list[Run], Iterable[Shard]]
 
-# What one thread solves at a time, and what is read ahead of the solver, in entries of X.
-_PIECE, _READ_AHEAD = 2**18, 2**22
+# The entries of X that one thread solves at a time.
+_PIECE = 2**18
+# The most entries of X that are read before they are solved.
+_READ_AHEAD = 2**22
 
 
 @attrs.define
@@ -118,7 +120,7 @@ def consume(
 
     def then_pack(shards: Iterable[Shard], pool: Executor, most: int) -> Iterator[Shard]:
         yield from shards
-        # Queued behind the solves, it takes a thread that would be idle while the learner steps.
+        # This is queued after the solves, so it runs on an idle thread while the learner steps.
         ahead.append(pool.submit(read_and_pack, most))
 
     if checkpoint:
@@ -126,7 +128,7 @@ def consume(
     resumed, started = state.tasks, time.perf_counter()
     pieces, shards = read(online.room(state))
     while pieces:
-        # A single piece is done sooner than a thread is woken.
+        # Solving a single piece takes less time than waking a thread.
         workers = threads if len(pieces) > 1 else Threads()
         if stored and workers.pool:
             count = sum(len(piece.tasks) for piece in pieces)

@@ -99,8 +99,8 @@ def _registered(self, a, y):
 
 def test_code_from_an_overload_is_never_that_of_another_process(monkeypatch):
     here = dependencies(_total).fingerprint
-    monkeypatch.setattr("lrl.core.functions._KNOWN", {})
-    monkeypatch.setattr("lrl.core.functions._RUN", "another")
+    monkeypatch.setattr("lrl.core.functions._CACHE", {})
+    monkeypatch.setattr("lrl.core.functions._PROCESS_TOKEN", "another")
     assert dependencies(_total).fingerprint != here
 
 
