@@ -189,10 +189,13 @@ def test_tasks_that_the_mean_separates_take_few_passes(seed):
     assert found.status is lrl.Status.CONVERGED
 
 
-@pytest.mark.parametrize("scale", [-100, 1e4], ids=["large loss", "large penalty"])
-def test_a_start_that_is_worse_than_none_is_about_as_quick(scale):
+@pytest.mark.parametrize("fault", ["large loss", "large penalty"])
+def test_a_start_that_is_worse_than_none_is_about_as_quick(fault):
     (mean, tasks), model = separable(2), {"loss": "hinge", "lam": 1, "mean": True}
-    start = lrl.Representation.from_factor(np.eye(4, 1)).with_mean(scale * mean)
+    if fault == "large loss":
+        start = lrl.optimize(separable(13)[1], **model).representation
+    else:
+        start = lrl.Representation.from_factor(np.eye(4, 1)).with_mean(1e4 * mean)
     cold, warm = (lrl.optimize(tasks, start=each, **model) for each in (None, start))
     assert warm.history[-1][0] <= 1.25 * cold.history[-1][0]
     assert warm.certificate.upper == pytest.approx(cold.certificate.upper, rel=1e-3)
