@@ -70,7 +70,8 @@ def of_scores(
 def pooled_coefficients(family: Family, design: Design) -> Array:
     """Return the heads × features of one model of all rows, with a ridge of 1."""
     rows, d = attrs.evolve(design, Z=design.X).merged(), design.X.shape[1]
-    prior, plain = Prior(Representation.identity(d), 1 / d), attrs.evolve(family, drift=None)
+    prior = Prior(Representation.identity(d).with_mean(rows.zero_mean), 1 / d)
+    plain = attrs.evolve(family, drift=None)
     return Block.solve(rows, plain, prior, evidence=False).coef[:, 0]
 
 

@@ -45,6 +45,10 @@ def solve_jointly(
     """
     owners, firsts, sets, w = tasks.owners, tasks.starts[:-1], tasks.sets, tasks.weights[:, None]
 
+    # The loss of a group whose classes are separated is below its own rounding error, so changes
+    # in an objective are measured against at least this much.
+    floor = 1e-3 * np.add.reduceat(tasks.weights, firsts)
+
     def by_group(U: Array, V: Array) -> Array:
         return np.add.reduceat(np.einsum("ik,ik->i", U, V), firsts)
 
@@ -57,8 +61,9 @@ def solve_jointly(
 
     def descended(step: Array) -> tuple[Array, Array]:
         """Return each group's step, halved until its objective does not rise, and that value."""
+        allowed = value + 1e-12 * (value + floor)
         for _ in range(_MOST_HALVINGS):
-            if not (rises := ~((moved := objective(point + step)) <= value * (1 + 1e-12))).any():
+            if not (rises := ~((moved := objective(point + step)) <= allowed)).any():
                 break
             step[:, rises[owners]] /= 2
         return step, moved
@@ -77,7 +82,7 @@ def solve_jointly(
         gain, rest = by_group(toward[0], pull), by_group(step[0], pull)
         a, b, c = bend(toward, toward), bend(toward, step), bend(step, step)
         # A group that has settled stays put, so that its answer does not depend on the others.
-        if not (is_moving := is_moving & (gain > tol * value) & (a > 0)).any():
+        if not (is_moving := is_moving & (gain > tol * (value + floor)) & (a > 0)).any():
             break
         is_plane = a * c - b * b > 1e-8 * a * c
         b, c, rest = b * is_plane, np.where(is_plane, c, 1.0), rest * is_plane

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg, sparse
 
-from lrl.mixed import likelihood
+from lrl.mixed import likelihood, rivals
 from lrl.mixed.chunks import chunks
 from lrl.mixed.design import Design, indicators
 from lrl.mixed.families import family_of
@@ -84,3 +84,14 @@ def test_sorting_in_place_keeps_each_row_whole_and_drops_those_of_no_weight():
     assert np.array_equal(design.X, X[order])
     assert np.array_equal(positions, order)
     assert np.array_equal(design.owners, np.unique(owners[order], return_inverse=True)[1])
+
+
+def test_groups_whose_classes_are_separated_settle_in_a_few_steps(monkeypatch):
+    rng, calls, solve = np.random.default_rng(0), [], rivals.Shard.solve
+    X, mean = np.column_stack([rng.normal(size=(200, 2)), np.ones(200)]), rng.normal(size=(4, 3))
+    Y = 2 * np.eye(4)[(X @ mean.T).argmax(axis=1)] - 1
+    design = Design(X=X, Y=Y, weights=np.ones(200), starts=np.arange(0, 201, 2))
+    family = family_of(*resolve_pair("logistic", None), "classes")
+    monkeypatch.setattr(rivals.Shard, "solve", lambda *a: calls.append(a) or solve(*a))
+    rivals.rivals_by_solver(design, family, Prior.plain(50 * mean), design.shards(), 1e-8)
+    assert len(calls) < 4 * 20

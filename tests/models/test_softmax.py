@@ -157,3 +157,12 @@ def test_the_pooled_baseline_is_multinomial(model):
     found = lrl.evaluate(lrl.MetaClassifier("group"), X, y, shots=[0], baselines=rival)
     assert found.error["pooled"] < 1.005 * found.error["rival"]
     assert "4 classes" in lrl.report.html(model, found)
+
+
+def test_classes_that_are_constant_within_groups_give_new_groups_the_pooled_chances():
+    X, y, _ = classes(3, groups=30, spread=1e3, d=1)(6)
+    model = lrl.MetaClassifier("group", varying=[]).fit(X, y)
+    assert model.score(X, y) == 1
+    assert_allclose(
+        model.predict_proba(X.assign(group=-1)).mean(axis=0), np.bincount(y) / len(y), atol=0.1
+    )
