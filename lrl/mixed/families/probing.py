@@ -17,6 +17,9 @@ from lrl.mixed.families.linked import Linked
 from lrl.mixed.families.softmax import Classes, Options
 
 _SCORES = np.array([-2.0, -0.5, 0.25, 1.5])
+# Targets of either sign, and shares near both ends, at which a score's distance from each is tried.
+_TARGETS = np.array([-100.0, -3.0, 0.02, 0.3, 0.98, 3.0, 100.0])
+_NEAR, _FAR = (0.0, -0.25, 0.25, -1.0, 1.0, -4.0, 4.0), (-16.0, 16.0, -80.0, 80.0)
 
 
 def family_of(loss: Loss, solver: DualSolver, rivals: str | None = None) -> Family:
@@ -37,12 +40,25 @@ def check_scale(family: Family) -> None:
     """Refuse a loss whose score is not in the target's units, if it does not say what it is in."""
     if family.classifies or isinstance(family, Linked):
         return
-    if _value(family.loss, 100.0, 100.0) > _value(family.loss, 20.0, 100.0):
+    if not _follows_target(family.loss):
         raise ComponentError(
             f"{family.loss!r} is not least where the score equals the target, so its scores are no "
             "predictions. Give it the methods accepts, inverse_link and variance: see "
             "lrl.LinkedLoss."
         )
+
+
+def _follows_target(loss: Loss) -> bool:
+    """Whether the loss is least at one small distance from the target, whatever the target is.
+
+    That distance is usually 0, but not for a smoothed quantile loss. Under a link it changes.
+    """
+    accepts = getattr(loss, "accepts", None)
+    targets = _TARGETS[accepts(_TARGETS)] if callable(accepts) else _TARGETS
+    values = np.array([[_value(loss, y + h, y) for h in _NEAR + _FAR] for y in targets.tolist()])
+    values = np.where(np.isnan(values), np.inf, values).reshape(len(targets), len(_NEAR + _FAR))
+    is_least = np.isclose(values, values.min(axis=1, keepdims=True), rtol=1e-9, atol=1e-12)
+    return bool(is_least[:, : len(_NEAR)].all(axis=0).any())
 
 
 def _linked(loss: Loss, dispersed: bool) -> type[Linked]:
