@@ -88,7 +88,12 @@ def arguments(data: Dataset) -> dict[str, Any]:
 
 def _check_numbers(data: Dataset, loss: Any) -> None:
     """Refuse an impossible exposure or target here, where its place in the file is known."""
-    for field in (field for field in data.features if field.name == data.exposure):
+    if data.exposure:
+        field = next((field for field in data.features if field.name == data.exposure), None)
+        if field is None or field.kind not in ("number", "duration"):
+            raise InputError(
+                f"The exposure {data.exposure!r} holds no numbers or durations. Name one that does."
+            )
         data.refuse_gaps(field, "the exposure is missing. Fill it in, or delete the row.")
         data.refuse_numbers(field, lambda x: x >= 0, "the exposure is negative. Correct it.")
     if data.target and data.target.kind == "number" and callable(getattr(loss, "accepts", None)):
@@ -189,7 +194,8 @@ def for_fitted_model(
         ]
         groupings = [tuple(map(field, names)) for names in factors]
         exposure = None if reader.exposure is None else str(reader.exposure)
-        features += [field(exposure, "number")] if exposure else []
+        quantity = "duration" if reader.exposure_is_duration else "number"
+        features += [field(exposure, quantity)] if exposure else []
         sets = [field(str(name)) for name in reader.choice_set]
         data = Dataset(
             table,

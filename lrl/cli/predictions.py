@@ -82,7 +82,5 @@ class Predictions:
             numeric = labels.dtype.kind in "biu"
             written = labels if numeric else list(map(functools.cache(spell), labels))
             return [written, *(decisions.chances().T if self.probabilities else ())]
-        mean, deviation = predicting.numbers(fitted, X, "the model", self.interval is not None)
-        if self.interval is None:
-            return [mean]
-        return [mean, *predicting.ends(fitted, mean, deviation, self.interval)]
+        found = predicting.numbers(fitted, X, "the model", self.interval is not None)
+        return [found.means, *(() if self.interval is None else found.ends(self.interval))]

@@ -92,7 +92,7 @@ class Dataset:
         ignored = {
             p: role.replace("drop", "dropped") for p, role in roles.items() if role not in used
         }
-        weights, exposures = having("weight", "number"), having("exposure", "number")
+        weights, exposures = having("weight", "number"), having("exposure")
         return cls(
             table,
             having("task"),

@@ -56,11 +56,13 @@ class Scores:
     Attributes:
         variances: Those of the targets about the scores, if they have one unit, else the scores'.
         lifts: Those of a linked family, or else 0.
+        level_lifts: The part of them that comes from new or missing levels.
     """
 
     values: Array
     variances: Array
     lifts: Array
+    level_lifts: Array | float = 0.0
 
 
 @attrs.frozen(eq=False)
@@ -203,14 +205,20 @@ class Model:
             latest = self.effects.totals(query.keys)[query.owners, LATEST]
             horizons = self.forecasting.horizons(times, latest)
             variances += self.forecasting.variances(horizons)[:, None]
-        return Scores(scores, variances, lifts)
+        if not (isinstance(family := predictor.family, Linked) and predictor.shared.has_levels):
+            return Scores(scores, variances, lifts)
+        unknown = self.noise * predictor.shared.unknown_level_variances(predictor.layout, X, codes)
+        level_lifts = family.lifts(typical[:, 0], unknown, 0 * unknown)[:, None]
+        return Scores(scores, variances, lifts, np.minimum(level_lifts, lifts))
 
     def decisions(self, query: Query, scores: Scores) -> Array:
         """Return a classifier's or a linked family's scores, averaged over their doubt."""
         family, is_known = self.predictor.family, self.effects.has(query.keys)[query.owners, None]
         if isinstance(family, Linked):
             shares = np.where(is_known, self.spread.known, self.spread.unknown)
-            return scores.values + shares * scores.lifts
+            # The shares were chosen on rows whose levels are known, and say nothing of new ones.
+            lifts: Array = shares * scores.lifts + (1 - shares) * scores.level_lifts
+            return scores.values + lifts
         known = unknown = family.moderated(scores.values, scores.variances)
         if self.pooled is not None:
             unknown = self.predictor.layout.rebased(query.X) @ self.pooled.T

@@ -119,7 +119,9 @@ class Search:
         least = min(seen, key=_COST)
         rivals = seen[:1] + [c for c in seen if c.cost - least.cost <= 0.005 * abs(least.cost)]
         best = next(c for c in rivals if not _clearly_less(least.losses, c.losses, 0.5))
-        if self._knows_levels:
+        # Under a link it is always kept. Large counts fix a group's intercept under any prior, so
+        # held-out rows would let a multiple shrink the variance that a new group's interval needs.
+        if self._knows_levels and not isinstance(self.settings.family, Linked):
             rescaled = self._rescaled(best, math.sqrt(2))
             best = rescaled if _clearly_less(rescaled.losses, best.losses, 2.0) else best
         return self._calibrated(best)

@@ -117,6 +117,14 @@ class Shared:
             total += np.where(known > 0, known, self.variances[block])
         return total
 
+    def unknown_level_variances(self, layout: Layout, X: Matrix, codes: Indices) -> Array:
+        """Return, for each row, the sum of the prior variances of its new or missing levels."""
+        total: Array = (codes < 0) @ self.variances[len(self.variances) - codes.shape[1] :]
+        for block in np.unique(layout.blocks[layout.is_shared & (layout.blocks >= LEVELS)]):
+            has_none = abs(X[:, np.flatnonzero(layout.blocks == block)]).sum(axis=1) == 0
+            total += has_none * self.variances[block]
+        return total
+
     def variance_absorbed(
         self, absorbed: Matrix, X: Matrix, codes: Indices, starts: Indices
     ) -> Array:

@@ -92,7 +92,6 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Learn the mean and B from all groups, and fit each. Rows with no target are skipped."""
         reader, rows = self._first_rows(X, y, sample_weight)
         settings = self._settings(reader, progress)
-        notices.of_first_rows(reader, rows, settings.family)
         with threads(self.n_jobs) as pool:
             model = fit_rows(settings, reader.schema(), rows, pool)
         return self._set_fitted(Fitted(reader, model, len(rows.design.Y), rows.skipped))
@@ -312,6 +311,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         table, owner = as_table(X), type(self).__name__
         reader, rows = reader.first_rows(table, y, sample_weight, owner, dispersed)
         notices.of_table(reader, table, y, rows)
+        notices.of_first_rows(reader, rows, family)
         return reader, rows
 
     def _settings(self, reader: Reader, progress: Reporter | None = None) -> Settings:
@@ -353,6 +353,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _continued(self, reader: Reader, rows: Rows, pool: Threads) -> Fitted:
         """Return the fit after `rows`. A young stream is fitted anew once its groups double."""
         old = self._fitted
+        if not rows.keys:
+            return old.after(reader, old.model, rows, old.early)
         if not old.early:
             return old.streamed(reader, rows, pool, None)
         early = old.early.followed_by(rows)

@@ -53,11 +53,15 @@ class Fitted:
 
     def adapted(self, reader: Reader, rows: Rows, threads: Threads) -> "Fitted":
         """Return the fit that also knows the tasks of `rows`, which `reader` has read."""
+        if not rows.keys:
+            return self.after(reader, self.model, rows, self.early)
         model = self.model.adapted(rows.keys, rows.design, threads)
         return self.after(reader, model, rows, self.early and self.early.without(set(rows.keys)))
 
     def updated(self, reader: Reader, rows: Rows, threads: Threads) -> "Fitted":
         """Return the fit in which `rows` are added to their tasks' earlier ones."""
+        if not rows.keys:
+            return self.after(reader, self.model, rows, self.early)
         model = self.model.updated(rows.keys, rows.design, threads)
         return self.after(reader, model, rows, self.early and self.early.without(set(rows.keys)))
 

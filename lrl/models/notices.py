@@ -17,6 +17,9 @@ from lrl.tables.frames import Table, cells, listing
 from lrl.tables.ids import split_key
 from lrl.tables.spelling import spell
 
+# The pairs of labels in which the second plainly marks the chosen option.
+_PLAIN_LABELS = {("0", "1"), ("-1", "1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y")}
+
 
 def of_table(reader: Reader, table: Table, y: Any, rows: Rows) -> None:
     """Give a notice of ids and levels that look alike, and of rows that look like totals."""
@@ -54,7 +57,9 @@ def of_first_rows(reader: Reader, rows: Rows, family: Family) -> None:
             "y looks like rates, not counts, and will be taken for much noisier than it is. "
             "Give the counts as y, and name what they were divided by as the exposure."
         )
-        warnings.warn(message, LrlWarning, stacklevel=3)
+        warnings.warn(message, LrlWarning, stacklevel=4)
+    if reader.choice_set and isinstance(reader.target, Labels) and len(Y) == 2 * (Y > 0).sum():
+        _of_chosen_label(*reader.target.classes.tolist())
     if reader.choice_set and not reader.for_trees:
         schema, columns = reader.schema(), reader.encoder.columns
         idle = np.unique(schema.sources[:-1][same_within_sets(rows.design, schema)[:-1]])
@@ -63,7 +68,18 @@ def of_first_rows(reader: Reader, rows: Rows, family: Family) -> None:
                 f"All options of each set have the same {listing(names)}, which therefore sways no "
                 "choice. Multiply it by a feature of the options, or fit with trees, or drop it."
             )
-            warnings.warn(message, LrlWarning, stacklevel=3)
+            warnings.warn(message, LrlWarning, stacklevel=4)
+
+
+def _of_chosen_label(other: Any, chosen: Any) -> None:
+    """Say which label marks the chosen option, since sets of two would pass with either."""
+    if (spell(other).lower(), spell(chosen).lower()) not in _PLAIN_LABELS:
+        message = (
+            f"y is {chosen!r} or {other!r}, and sets of two options cannot show which marks the "
+            f"chosen one. {chosen!r} was taken for that, as the later in order. If that is wrong, "
+            "every effect is reversed. Give y as 1 for the chosen option and 0 for the other."
+        )
+        warnings.warn(message, LrlWarning, stacklevel=5)
 
 
 def of_replaced_rows(fitted: Fitted, rows: Rows, call: str) -> None:

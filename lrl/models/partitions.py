@@ -16,6 +16,7 @@ from lrl.mixed.settings import Settings
 from lrl.mixed.source import Source, View
 from lrl.models.fitted import EVIDENCE_BUDGET, Fitted
 from lrl.models.reading import Reader, Rows
+from lrl.models.targets import Target, Unscaled
 from lrl.tables.frames import as_table, listing
 from lrl.tables.ids import split_key
 from lrl.training.cluster import cluster, run_each
@@ -38,7 +39,9 @@ def fit_on_cluster(
     for factor in range(len(levels.columns)):
         new = set().union(*(contents.levels[factor] for contents in found if contents.levels))
         levels = levels.extended(factor, sorted(new))
-    reader = attrs.evolve(reader, levels=levels)
+    unscaled = [c.target for c in found if isinstance(c.target, Unscaled)]
+    target = max(unscaled, key=lambda own: own.largest_rate) if unscaled else reader.target
+    reader = attrs.evolve(reader, levels=levels, target=target)
     design = attrs.evolve(sample.design, factors=levels.owners)
 
     def held(view: View) -> Any:
@@ -66,13 +69,17 @@ def _task_keys(found: Sequence["_Contents"], columns: int) -> list[str]:
 
 @attrs.frozen
 class _Contents:
-    """A partition's tasks, each factor's levels, its counts of rows, and `Schema.changing`."""
+    """A partition's tasks, each factor's levels, its counts of rows, and `Schema.changing`.
+
+    `target` is the reader's, once it has seen the partition's rows.
+    """
 
     keys: Sequence[str] = ()
     levels: Sequence[list[str]] = ()
     rows: int = 0
     skipped: int = 0
     changing: Mask | bool = False
+    target: Target | None = None
 
 
 def _read(reader: Reader, partition: Partition) -> tuple[Reader, Rows] | None:
@@ -85,13 +92,15 @@ def _contents(reader: Reader, partition: Partition) -> _Contents:
     if not (read := _read(blank, partition)):
         return _Contents()
     levels, rows = read[0].levels, read[1]
+    if not rows.keys:
+        return _Contents(skipped=rows.skipped)
     keys = [levels.keys_of(factor) for factor in range(len(levels.columns))]
     changing = changes_within_groups(rows.design, reader.schema())
-    return _Contents(rows.keys, keys, len(rows.design.Y), rows.skipped, changing)
+    return _Contents(rows.keys, keys, len(rows.design.Y), rows.skipped, changing, read[0].target)
 
 
 def _chunks(reader: Reader, view: View, partition: Partition) -> list[Chunk]:
-    if not (read := _read(reader, partition)):
+    if not (read := _read(reader, partition)) or not read[1].keys:
         return []
     if read[0].levels is not reader.levels:
         raise InputError("A partition gave other rows when read again. Make it give the same.")

@@ -1,5 +1,6 @@
 """What a `Fitted` says of a table, in the target's own terms. It needs no scikit-learn."""
 
+import warnings
 from numbers import Real
 from statistics import NormalDist
 
@@ -7,18 +8,47 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices
-from lrl.core.errors import ComponentError, InputError, RowError
+from lrl.core.errors import ComponentError, InputError, LrlWarning, RowError
 from lrl.mixed.calibration import probabilities
 from lrl.mixed.families import Linked
 from lrl.mixed.model import Query, Scores
 from lrl.mixed.schema import Mask
 from lrl.models import missing
 from lrl.models.fitted import Fitted
-from lrl.models.targets import Labels
+from lrl.models.targets import Labels, Unscaled
 from lrl.tables.frames import Table
 
+# A mean under a log link gets a notice if it is over this multiple of every training target.
+_FAR_ABOVE = 10
 
-def numbers(fitted: Fitted, table: Table, owner: str, spread: bool) -> tuple[Array, Array]:
+
+@attrs.frozen(eq=False)
+class Estimates:
+    """A regressor's predictions, and the targets' standard deviations if they were asked for.
+
+    Under a link, `mixture` has the distribution of the rows that have missing cells.
+    """
+
+    fitted: Fitted
+    means: Array
+    deviations: Array
+    mixture: missing.Mixture | None = None
+
+    def ends(self, level: float) -> tuple[Array, Array]:
+        """Return the lower and the upper ends of central intervals."""
+        means, deviations, model = self.means, self.deviations, self.fitted.model
+        if not isinstance(family := model.predictor.family, Linked):
+            margins = -NormalDist().inv_cdf((1 - level) / 2) * deviations
+            return means - margins, means + margins
+        ends, rows = np.zeros((2, len(means))), deviations > 0
+        ends[:, rows] = family.interval(means[rows], deviations[rows] ** 2, level, model.spread)
+        if self.mixture:
+            ends[:, self.mixture.rows] = self.mixture.interval(family, level, model.spread)
+        lower, upper = np.where(rows, ends, means)
+        return lower, upper
+
+
+def numbers(fitted: Fitted, table: Table, owner: str, spread: bool) -> Estimates:
     """Return a regressor's predictions and, if `spread`, the targets' deviations about them."""
     model, target, family = fitted.model, fitted.reader.target, fitted.model.predictor.family
     if spread and not family.smooth:
@@ -33,31 +63,44 @@ def numbers(fitted: Fitted, table: Table, owner: str, spread: bool) -> tuple[Arr
                 "kept for intervals were full. Adapt the model to that task's rows first."
             )
             raise RowError(int(row), None, problem)
-        variances = variances + missing.variances(fitted, table, owner, query, scores)
     if not isinstance(family, Linked):
-        return target.center + target.scale * scores, target.scale * np.sqrt(variances)
+        if spread and (moves := missing.moves(fitted, table, owner, query, scores)):
+            variances[moves.rows] += np.mean(moves.changes**2, axis=0)
+        means = target.center + target.scale * scores
+        return Estimates(fitted, means, target.scale * np.sqrt(variances))
+    assert isinstance(target, Unscaled)
     with np.errstate(over="ignore", invalid="ignore"):
+        moves = missing.moves(fitted, table, owner, query, scores)
         scores = model.decisions(query, found)[:, 0]
-        means, variances = family.means(scores), family.variances(scores, variances, model.spread)
-    _refuse_far(~np.isfinite(means) | (spread & ~np.isfinite(variances)))
-    is_exposed = fitted.reader.exposures(table) > 0
-    return means * is_exposed, np.sqrt(variances) * is_exposed
+        means, totals = family.means(scores), family.variances(scores, variances, model.spread)
+        shares = target.missing_shares
+        mixture = moves.mixture(family, scores, variances, model.spread, shares) if moves else None
+        if mixture:
+            means[mixture.rows], totals[mixture.rows] = mixture.moments()
+    _refuse_far(~np.isfinite(means) | (spread & ~np.isfinite(totals)))
+    exposures = fitted.reader.exposures(table)
+    means, deviations = means * (exposures > 0), np.sqrt(totals) * (exposures > 0)
+    is_far = means > _FAR_ABOVE * target.largest_rate * exposures
+    if is_far.any() and target.largest_rate and family.has_log_link:
+        _tell_far(target.largest_rate, fitted.reader.exposure is not None)
+    return Estimates(fitted, means, deviations, mixture)
+
+
+def _tell_far(largest: float, has_exposure: bool) -> None:
+    # The text names no row, so that Python shows it once for a table that comes in chunks.
+    unit = " for one unit of exposure" * has_exposure
+    message = (
+        f"Some predictions are over {_FAR_ABOVE} times the largest target that the model was "
+        f"given, which is {largest:.4g}{unit}. Under a log link a linear effect grows "
+        "exponentially. Look for features or times far outside the training range, and give a "
+        "feature with a long tail as its logarithm."
+    )
+    warnings.warn(message, LrlWarning, stacklevel=5)
 
 
 def check_level(interval: float) -> None:
     if not isinstance(interval, Real) or not 0 < float(interval) < 1:
         raise InputError(f"interval is {interval!r}. Pass a level between 0 and 1, such as 0.9.")
-
-
-def ends(fitted: Fitted, means: Array, deviations: Array, level: float) -> tuple[Array, Array]:
-    """Return those of the central intervals that go with what `numbers` returned."""
-    if not isinstance(family := fitted.model.predictor.family, Linked):
-        margins = -NormalDist().inv_cdf((1 - level) / 2) * deviations
-        return means - margins, means + margins
-    lower, upper, rows = means.copy(), means.copy(), deviations > 0
-    found = family.interval(means[rows], deviations[rows] ** 2, level, fitted.model.spread)
-    lower[rows], upper[rows] = found
-    return lower, upper
 
 
 @attrs.frozen(eq=False)

@@ -14,7 +14,8 @@ from lrl.mixed.ordering import sorted_design
 from lrl.mixed.schema import Schema
 from lrl.mixed.trees.forest import Inputs
 from lrl.mixed.weights import Weighting
-from lrl.models.sets import Sets
+from lrl.models.gaps import missing_shares
+from lrl.models.sets import Sets, centred_within, scaled_within
 from lrl.models.targets import Labels, Target, Unscaled
 from lrl.tables import exposures, frames, ids, targets
 from lrl.tables.cells import Cells
@@ -63,6 +64,7 @@ class Reader:
         clock: The column that holds the time, if one does.
         choice_set: The columns that name a row's choice set within its task, if it has one.
         exposure: The column that a row's mean is proportional to, if there is one.
+        exposure_is_duration: Whether that column holds durations, which are read as days.
     """
 
     task: tuple[Name, ...]
@@ -79,6 +81,7 @@ class Reader:
     clock: Clock | None = None
     choice_set: tuple[Name, ...] = ()
     exposure: Name | None = None
+    exposure_is_duration: bool = False
 
     @classmethod
     def fit(cls, table: Table, y: Any, weights: Array, target: Target, roles: Any) -> Self:
@@ -116,11 +119,18 @@ class Reader:
         clock = None if roles.time is None else _clock(table, roles, task, counted)
         for_trees = _wants_trees(roles.trees, encoder, target)
         reader = attrs.evolve(reader, for_trees=for_trees, clock=clock, choice_set=choice_set)
+        if choice_set:
+            X, sets = encoder.transform(table), reader.sets(table).owners
+            return attrs.evolve(reader, encoder=scaled_within(encoder, X, sets, counted))
+        if isinstance(target, Unscaled):
+            shares = missing_shares(encoder, table, counted)
+            reader = attrs.evolve(reader, target=attrs.evolve(target, missing_shares=shares))
         return reader._exposed(table, exposure[0], counted) if exposure else reader
 
     def _exposed(self, table: Table, exposure: Name, weights: Array) -> Self:
         """Return the reader with this exposure, whose target's center is that of one unit of it."""
-        reader = attrs.evolve(self, exposure=exposure)
+        is_duration = exposures.is_duration(self._cells(table, exposure), exposure, weights)
+        reader = attrs.evolve(self, exposure=exposure, exposure_is_duration=is_duration)
         total = weights @ reader.exposures(table, weights > 0)
         assert isinstance(self.target, Unscaled)
         center = self.target.center - (np.log(total / weights.sum()) if total else 0.0)
@@ -177,7 +187,7 @@ class Reader:
         """Return each row's, or 1 without that column. One that is not `needed` may be missing."""
         if self.exposure is None:
             return np.ones(table.shape[0])
-        return exposures.read(self._cells(table, self.exposure), needed)
+        return exposures.read(self._cells(table, self.exposure), self.exposure_is_duration, needed)
 
     def offsets(self, table: Table, needed: Any = True) -> Array | float:
         """Return what is added to each row's score: any link's center, and the exposure's log."""
@@ -206,8 +216,14 @@ class Reader:
             return cells
         return np.hstack([cells, self.clock.calendar(self.times(table, False))])
 
-    def rows(self, table: Table, y: Any, sample_weight: Any, owner: str) -> tuple[Self, Rows]:
-        """Return the rows that have a target and a weight, and a reader that knows their levels."""
+    def rows(
+        self, table: Table, y: Any, sample_weight: Any, owner: str, *, centred: bool = True
+    ) -> tuple[Self, Rows]:
+        """Return the rows that have a target and a weight, and a reader that knows their levels.
+
+        Rows with no exposure, and choice sets of one option, are left out, so none may remain.
+        The numbers of choice sets are `centred` within each.
+        """
         X, (keys, owners) = self.encoder.transform(table, owner), self.tasks(table)
         Y = self.target.encode(y, len(owners))
         frames.check_alignment(table, y=y, sample_weight=sample_weight)
@@ -215,6 +231,11 @@ class Reader:
         weights = targets.labelled_weights(self._or_default(sample_weight), labelled)
         sets = self.checked_sets(table, Y[:, 0], weights) if self.choice_set else None
         weights = self._informative(table, Y[:, 0], weights, sets)
+        skipped = int(np.count_nonzero(~labelled))
+        if not weights.any():
+            nothing = Design(X=X[:0], Y=Y[:0], weights=weights[:0], starts=np.zeros(1, np.int64))
+            return self, Rows([], nothing, skipped)
+        X = centred_within(self.encoder, X, sets) if sets is not None and centred else X
         levels, codes = self._levels(table, weights > 0)
         design = Design(
             X=X,
@@ -229,28 +250,29 @@ class Reader:
         )
         design, positions = sorted_design(design, owners, sets)
         kept = [keys[k] for k in owners[positions[design.starts[:-1]]].tolist()]
-        skipped = int(np.count_nonzero(~labelled))
         rows = Rows(kept, self.weighting.apply(design), skipped, positions)
-        return self if levels is self.levels else attrs.evolve(self, levels=levels), rows
+        target = self.target.seeing(design) if isinstance(self.target, Unscaled) else self.target
+        if levels is self.levels and target is self.target:
+            return self, rows
+        return attrs.evolve(self, levels=levels, target=target), rows
 
     def _informative(self, table: Table, y: Array, weights: Array, sets: Indices | None) -> Array:
         """Return the weights, with 0 for a row with no exposure and for a set's only option."""
         if sets is not None:
-            weights, needed = weights * (np.bincount(sets)[sets] > 1), "two options in its set"
-        elif self.exposure is not None:
-            is_exposed = exposures.exposed(self._cells(table, self.exposure), y, weights > 0)
-            weights, needed = weights * is_exposed, "an exposure above 0"
-        else:
+            return weights * (np.bincount(sets)[sets] > 1)
+        if self.exposure is None:
             return weights
-        if not weights.any():
-            raise InputError(f"No row has both a target and {needed}. Give at least one.")
-        return weights
+        cells = self._cells(table, self.exposure)
+        return weights * exposures.exposed(cells, self.exposure_is_duration, y, weights > 0)
 
     def first_rows(
         self, table: Table, y: Any, sample_weight: Any, owner: str, dispersed: bool
     ) -> tuple[Self, Rows]:
         """Like `rows`, for the training rows, which settle what weights mean."""
         reader, rows = self.rows(table, y, sample_weight, owner)
+        if not rows.keys:
+            needed = "two options in its set" if self.choice_set else "an exposure above 0"
+            raise InputError(f"No row has both a target and {needed}. Give at least one.")
         weighting = Weighting.of(rows.design, dispersed, bool(self.task))
         weighted = attrs.evolve(rows, design=weighting.apply(rows.design))
         return attrs.evolve(reader, weighting=weighting), weighted

@@ -42,8 +42,8 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
 
         With `return_std`, also return the standard deviation of each row's target, noise included.
         """
-        predictions, deviations = self._predicted(predicting.numbers, X, return_std)
-        return (predictions, deviations) if return_std else predictions
+        found = self._predicted(predicting.numbers, X, return_std)
+        return (found.means, found.deviations) if return_std else found.means
 
     def predict_interval(self, X: Any, interval: float = 0.9) -> tuple[Array, Array]:
         """Return the lower and the upper ends between which each target has this probability.
@@ -51,8 +51,7 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         For counts and other positive targets they are skewed, and never negative.
         """
         predicting.check_level(interval)
-        means, deviations = self._predicted(predicting.numbers, X, True)
-        return predicting.ends(self._fitted, means, deviations, interval)
+        return self._predicted(predicting.numbers, X, True).ends(interval)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² over the rows that have a target."""

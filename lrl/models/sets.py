@@ -5,11 +5,16 @@ from typing import Self
 
 import attrs
 import numpy as np
+from scipy import sparse
 
-from lrl.core.arrays import Array, Indices
+from lrl.core.arrays import Array, Indices, Matrix, dense, is_sparse
 from lrl.core.errors import InputError
 from lrl.tables import frames, ids
+from lrl.tables.encoder import Encoder
 from lrl.tables.frames import Name, Table, listing
+
+# A difference between options that is under this share of a number's size may be rounding error.
+_ROUNDING = 1e-11
 
 
 @attrs.frozen(eq=False)
@@ -59,3 +64,46 @@ class Sets:
         parts = ids.split_key(self.keys[k], self.n_columns)
         task, own = parts[: self.n_task_columns], parts[self.n_task_columns :]
         return f"The choice set {listing(own)}" + f" of the task {listing(task)}" * bool(task)
+
+
+def scaled_within(encoder: Encoder, X: Matrix, sets: Indices, weights: Array) -> Encoder:
+    """Return the encoder that gives each number a variance of 1 within choice sets.
+
+    Only differences within a set affect a choice, so the priors must be on their scale. X is what
+    `encoder` made of the rows. A number that differs within no set keeps its scale.
+    """
+    columns, sizes = _numbers(encoder), np.bincount(sets)[sets]
+    if not (freedom := weights @ (1 - 1 / sizes)):
+        return encoder
+    values, scale = dense(X[:, columns]), encoder.scale.copy()
+    within = np.sqrt(weights @ (values - _means(values, sets)) ** 2 / freedom)
+    differs = within > _ROUNDING * (1 + np.abs(encoder.center[columns]) / scale[columns])
+    scale[columns[differs]] *= within[differs]
+    return attrs.evolve(encoder, scale=scale)
+
+
+def centred_within(encoder: Encoder, X: Matrix, sets: Indices) -> Matrix:
+    """Return encoded rows with each set's mean taken off its numbers. A dense X is overwritten.
+
+    This changes no probability. It keeps scores small, and two numbers that move together between
+    sets from looking collinear.
+    """
+    columns = _numbers(encoder)
+    means = _means(dense(X[:, columns]), sets)
+    if is_sparse(X):
+        return X - sparse.csr_array(means) @ sparse.eye_array(X.shape[1], format="csr")[columns]
+    X[:, columns] -= means
+    return X
+
+
+def _numbers(encoder: Encoder) -> Indices:
+    """Return the positions of the standardised features. Wide sparse input has none."""
+    is_number = [c.kind != "category" for c in encoder.columns for _ in range(c.width)]
+    return np.flatnonzero(is_number if encoder.fill is None else [])
+
+
+def _means(values: Array, sets: Indices) -> Array:
+    """Return, for each row, the mean of the rows in its set."""
+    sums = np.zeros((sets.max() + 1, values.shape[1]))
+    np.add.at(sums, sets, values)
+    return (sums / np.bincount(sets)[:, None])[sets]

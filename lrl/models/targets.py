@@ -8,6 +8,7 @@ import numpy as np
 
 from lrl.core.arrays import Array
 from lrl.core.errors import InputError, LrlWarning
+from lrl.mixed.design import Design
 from lrl.mixed.families import Family, Linked
 from lrl.tables import frames, targets
 
@@ -50,10 +51,18 @@ class Numbers:
 
 @attrs.frozen(eq=False)
 class Unscaled:
-    """A regression target of a loss that says which it accepts. `center` is added to each score."""
+    """A regression target of a loss that says which it accepts.
+
+    Attributes:
+        center: It is added to each score.
+        largest_rate: The largest target that the model has been given, for one unit of exposure.
+        missing_shares: The share of each feature column that was missing in training.
+    """
 
     loss: Any
     center: float = 0.0
+    largest_rate: float = 0.0
+    missing_shares: Array = attrs.Factory(lambda: np.zeros(0))
     scale = 1.0
     heads = 1
 
@@ -66,6 +75,11 @@ class Unscaled:
         center = float(family.link(np.average(values[used], weights=weights[used])))
         # Counts that are all 0 have no finite score.
         return cls(family.loss, center if abs(center) < 99 else 0.0)
+
+    def seeing(self, design: Design) -> Self:
+        """Return the target whose `largest_rate` takes in these rows."""
+        rate = float(np.max(design.Y * np.exp(self.center - design.offsets)))
+        return attrs.evolve(self, largest_rate=rate) if rate > self.largest_rate else self
 
     def encode(self, y: Any, n: int) -> Array:
         """Return n×1 targets, NaN where a row has none."""

@@ -178,6 +178,8 @@ def test_a_factor_gives_each_product_its_own_utility(trees):
 
 
 def test_evaluate_scores_each_set_once_and_counts_shots_in_sets(model):
+    # Twelve scored sets a group, since four leave the gain of sharing to the luck of the split.
+    X, Y = LATER[kept := LATER["trip"] < 20], TRUTH[kept]
     found = lrl.evaluate(chooser(), X, Y, shots=[0, 8], baselines={"rows": LogisticRegression()})
     error = found.error
     assert error["alone"][0] == pytest.approx(np.log(by_set(Y, X).size()).mean(), abs=0.04)
@@ -187,3 +189,28 @@ def test_evaluate_scores_each_set_once_and_counts_shots_in_sets(model):
         error[name][1] for name in ("pooled", "boosted", "alone")
     )
     assert "on the utility" in lrl.report.html(model, found)
+
+
+def test_what_all_options_of_a_set_share_changes_nothing(model):
+    def shifted(X):
+        day = np.random.default_rng(0).integers(0, 365, 1000)[X["group"] + 7 * X["trip"]]
+        departure = pd.Timestamp("2025-01-01") + pd.to_timedelta(24 * day + X["a"], unit="h")
+        return X.assign(a=departure, b=X["b"] + 1e4 * day)
+
+    found = chooser().fit(shifted(X), Y)
+    assert_allclose(found.predict_proba(shifted(LATER)), model.predict_proba(LATER), atol=1e-4)
+    assert_allclose(found.mean_coefficients() / [24, 1, 1], model.mean_coefficients(), rtol=1e-3)
+
+
+def test_a_set_of_one_option_teaches_nothing(model):
+    assert np.array_equal(model.update(X[:1], [1]).predict_proba(X), model.predict_proba(X))
+
+
+def test_pairs_get_a_notice_of_which_label_was_taken_as_chosen():
+    pairs = pd.DataFrame({"trip": np.arange(40) // 2, "a": np.sin(np.arange(40))})
+    y = np.arange(40) % 2
+    for labels in [0, 1], [0.0, 1.0], [False, True], ["No", "Yes"]:
+        chooser(None).fit(pairs, np.array(labels)[y])
+    for labels in ["chosen", "rejected"], [1, 2]:
+        with pytest.warns(lrl.LrlWarning, match=f"{labels[1]!r} was taken"):
+            chooser(None).fit(pairs, np.array(labels)[y])

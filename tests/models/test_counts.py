@@ -1,6 +1,9 @@
 """Counts, against statsmodels, closed forms and the planted means."""
 
+import copy
 import math
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import ClassVar
 
 import attrs
@@ -9,12 +12,13 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 from sklearn.metrics import mean_poisson_deviance
 
 import lrl
 from lrl.losses.negative_binomial import NegativeBinomial
 from lrl.losses.poisson import Poisson
+from lrl.mixed.families.probing import check_scale, family_of
 from lrl.testing import checks
 from tests.models.families import counts
 
@@ -90,6 +94,43 @@ def test_intervals_cover_small_and_large_counts_in_small_and_large_groups(noise)
     assert shares.between(0.84, 0.985).all(), shares
 
 
+@pytest.mark.parametrize("level", [12, 14])
+def test_intervals_cover_new_groups_however_large_the_counts(level):
+    model = poisson().fit(*counts(level=level, slopes=0)(20)[:2])
+    later, y, _ = counts(1000, level=level, slopes=0, seed=1)(1)
+    assert 0.83 < covered(model, later.assign(group=-1), y).mean() < 0.95
+
+
+@pytest.mark.parametrize("missing", [0.0, 0.7])
+def test_a_missing_category_is_averaged_over_on_the_scale_of_the_counts(missing, tmp_path):
+    (X, _, mean), rng = counts(30, level=3, slopes=0)(40), np.random.default_rng(1)
+    kind = np.resize(list("abcd"), len(X))
+    mean = mean * np.where(kind == "a", 0.1, 1)
+    X = X.assign(kind=np.where(rng.random(len(X)) < missing, None, kind))
+    lrl.save(poisson(varying=[]).fit(X, rng.poisson(mean)), tmp_path / "model")
+    model, blank = lrl.load(tmp_path / "model"), X.assign(kind=None)
+    assert model.predict(blank).sum() == pytest.approx(mean.sum(), rel=0.08)
+    assert covered(model, blank, rng.poisson(mean)).mean() > 0.87
+
+
+def test_a_new_level_of_a_factor_is_averaged_over_on_the_scale_of_the_counts():
+    (X, _, mean), rng = counts(30, level=2, slopes=0)(40), np.random.default_rng(1)
+    X = X.assign(item=rng.integers(0, 100, len(X)))
+    mean = mean * np.exp(rng.normal(size=100))[X["item"]]
+    model = poisson(factors=["item"], varying=[]).fit(X, rng.poisson(mean))
+    assert model.predict(X.assign(item=-1)).sum() == pytest.approx(mean.sum(), rel=0.15)
+
+
+def test_a_prediction_far_above_all_targets_gets_a_notice(model, tmp_path):
+    lrl.save(model, tmp_path / "model")
+    with pytest.warns(lrl.LrlWarning, match="over 10 times the largest target"):
+        lrl.load(tmp_path / "model").predict(X.assign(a=30))
+    # Neither a long exposure nor a busy new group is a reason for one.
+    model.predict(X.assign(days=1e6))
+    busy = X[:12].assign(group=-1)
+    assert model.adapt(busy, 10**5 * (1 + Y[:12])).predict(busy).max() > 100 * Y.max()
+
+
 def test_an_interval_is_that_of_the_poisson_distribution_once_the_mean_is_known():
     y = np.random.default_rng(0).poisson(40, 20_000)
     model = lrl.MetaRegressor(loss="poisson").fit(np.ones((len(y), 1)), y)
@@ -111,6 +152,24 @@ def test_no_exposure_means_no_events(model):
     assert not np.any([*model.predict(closed, True), *model.predict_interval(closed)])
     longer = poisson().fit(pd.concat([X, closed]), np.append(Y, np.zeros(30)))
     assert_allclose(longer.predict(X), model.predict(X), rtol=0.01)
+
+
+def test_rows_with_no_exposure_teach_nothing(model):
+    closed = X[:3].assign(days=0), np.zeros(3)
+    for call in model.update, model.adapt, copy.deepcopy(model).partial_fit:
+        assert np.array_equal(call(*closed).predict(X, True), model.predict(X, True))
+    with pytest.raises(lrl.InputError, match="No row has both a target and an exposure"):
+        poisson().fit(*closed)
+
+
+def test_a_duration_is_an_exposure_in_days(model, tmp_path):
+    timed = X.assign(days=pd.to_timedelta(24 * X["days"], unit="h"))
+    lrl.save(poisson().fit(timed, Y), tmp_path / "model")
+    for rows in timed, X, timed.to_dict("records"):
+        assert_allclose(lrl.load(tmp_path / "model").predict(rows), model.predict(X))
+    # This model's numbers could be in any unit.
+    with pytest.raises(lrl.InputError, match="exposure as a number"):
+        model.predict(timed)
 
 
 @pytest.mark.parametrize(
@@ -253,6 +312,35 @@ def test_a_plugins_poisson_loss_is_fitted_like_the_built_in_one(model):
 def test_a_loss_that_does_not_say_enough_is_refused(loss, message):
     with pytest.raises(lrl.ComponentError, match=message):
         lrl.MetaRegressor("group", loss=loss).fit(X, Y)
+
+
+@attrs.frozen
+class Valued:
+    """As much of a loss as its family is found from."""
+
+    labels: ClassVar = None
+    value: Callable[[float, float], float]
+
+
+@pytest.mark.parametrize(
+    ("value", "follows"),
+    [
+        (lambda a, y: np.logaddexp(0, a) - y * a, False),
+        (lambda a, y: y * math.exp(-a) + a, False),
+        (lambda a, y: (a - 2 * y) ** 2, False),
+        (lambda a, y: (a + y) ** 2, False),
+        (lambda a, y: max(0.99 * (y - a), 0.01 * (a - y)), True),
+        (lambda a, y: 0.9 * (y - a) + np.logaddexp(0, 2 * (a - y)) / 2, True),
+        (lambda a, y: special.huber(0.1, a - y), True),
+        (lambda a, y: max(abs(a - y) - 0.5, 0), True),
+        (lambda a, y: math.expm1(10 * (a - y)) - 10 * (a - y), True),
+    ],
+    ids=["logit", "log", "half", "minus", "quantile", "smooth quantile", "huber", "tube", "linex"],
+)
+def test_an_undeclared_link_is_told_from_a_loss_on_the_residual(value, follows):
+    refused = pytest.raises(lrl.ComponentError, match="its scores are no predictions")
+    with nullcontext() if follows else refused:
+        check_scale(family_of(Valued(value), lrl.component("solver", "sdca")))
 
 
 @attrs.frozen

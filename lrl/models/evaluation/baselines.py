@@ -60,16 +60,16 @@ class Baselines:
         self.sets = self.reader.sets(trial.query).owners if self.reader.choice_set else self.owners
         self.given = list(self._own_rows())
 
-    def _rows(self, sample: Sample) -> Rows:
-        return self.reader.rows(*self.trial.labelled(sample), "the model")[1]
+    def _rows(self, sample: Sample, centred: bool = True) -> Rows:
+        return self.reader.rows(*self.trial.labelled(sample), "the model", centred=centred)[1]
 
-    def _own_rows(self) -> Iterator[tuple[int, Design | None]]:
+    def _own_rows(self, centred: bool = True) -> Iterator[tuple[int, Design | None]]:
         """Yield each number of shots, with the rows of the scored tasks in the order of `keys`."""
         for shots, support in self.trial.split.supports.items():
             if not (shots or self.trial.split.is_forecast):
                 yield shots, None
                 continue
-            rows = self._rows(support) if shots else self.train
+            rows = self._rows(support, centred) if shots else self.train
             places = {key: place for place, key in enumerate(rows.keys)}
             yield shots, rows.design.take(np.array([places[key] for key in self.keys]))
 
@@ -148,6 +148,11 @@ class Baselines:
         So one fit serves any number of rows. The targets are first cleared of a linear fit.
         """
         train, family, heads = self.train.design, self.family, self.train.design.heads
+        supports = self.given
+        if self.reader.choice_set:
+            # Trees split on an option's own values, so its set's mean must stay in them.
+            train = self._rows(self.trial.split.train, centred=False).design
+            supports = list(self._own_rows(centred=False))
         if isinstance(family, Linked):
             linear = pooled_coefficients(family, train).T
         else:
@@ -169,7 +174,7 @@ class Baselines:
         earlier = np.cumsum(own := sums(train), axis=0) - own
         earlier -= earlier[train.starts[train.owners]]
         model = self._booster(train, _inputs(train.X, train.codes, earlier))
-        for _, given in self.given:
+        for _, given in supports:
             totals = np.zeros((len(self.keys), heads + 1))
             if given is not None:
                 totals = np.add.reduceat(sums(given), given.starts[:-1])

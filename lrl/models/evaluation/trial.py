@@ -105,9 +105,8 @@ class Trial:
         for support in self.split.supports.values():
             adapted = model.adapt(*self.labelled(support)) if len(support.rows) else model
             if self.data.classes is None and model._smooth:
-                means, deviations = adapted.predict(self.query, return_std=True)
-                ends = predicting.ends(adapted._fitted, means, deviations, 0.9)
-                yield Predictions(means, np.column_stack(ends))
+                found = adapted._predicted(predicting.numbers, self.query, True)
+                yield Predictions(found.means, np.column_stack(found.ends(0.9)))
             else:
                 yield self._predicted(adapted, self.query, model._smooth, "the estimator")
 

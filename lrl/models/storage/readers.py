@@ -25,6 +25,7 @@ def pack(reader: Reader) -> tuple[Header, Header]:
         "factors": reader.levels.columns,
         "choice_set": reader.choice_set,
         "exposure": reader.exposure,
+        "exposure_is_duration": reader.exposure_is_duration,
     }
     more["time"] = reader.clock and reader.clock.column.to_json()
     header = {"reader": fields(reader, names) | more, "encoder": reader.encoder.to_json()}
@@ -35,7 +36,8 @@ def pack(reader: Reader) -> tuple[Header, Header]:
     if isinstance(reader.target, Numbers):
         return header | {"target": fields(reader.target, ("center", "scale"))}, arrays
     if isinstance(reader.target, Unscaled):
-        return header | {"unscaled": reader.target.center}, arrays
+        stored = {"unscaled": reader.target.center, "largest_rate": reader.target.largest_rate}
+        return header | stored, arrays | {"missing_shares": reader.target.missing_shares}
     if reader.target.classes.dtype == object:
         return header | {"classes": list(map(values.of_label, reader.target.classes))}, arrays
     return header, arrays | {"classes": reader.target.classes}
@@ -64,12 +66,15 @@ def unpack(header: Header, arrays: Arrays, loss: Loss) -> Reader:
         clock=stored["time"] and Clock(Column.from_json(stored["time"])),
         choice_set=tuple(stored["choice_set"]),
         exposure=stored["exposure"],
+        exposure_is_duration=bool(stored.get("exposure_is_duration")),
     )
 
 
 def _target(header: Header, arrays: Arrays, loss: Loss) -> Target:
     if "unscaled" in header:
-        return Unscaled(loss, measured(header, ("unscaled",))["unscaled"])
+        center, largest_rate = measured(header, ("unscaled", "largest_rate")).values()
+        shares = values.numbers(arrays, "missing_shares", (len(header["encoder"]["columns"]),))
+        return Unscaled(loss, center, largest_rate, shares)
     if "target" in header:
         return Numbers(header["target"]["center"], header["target"]["scale"])
     if "classes" in arrays:
