@@ -13,7 +13,7 @@ from lrl.core.batch import dots
 from lrl.core.compiled import vectorized
 from lrl.mixed.conditioning import Posterior, rivals_by_conditioning
 from lrl.mixed.design import Design
-from lrl.mixed.families import Family
+from lrl.mixed.families import Classes, Family
 from lrl.mixed.posterior import Evidence, scaled_rows
 from lrl.mixed.priors import Prior
 from lrl.mixed.rivals import rivals_by_solver
@@ -81,8 +81,25 @@ class Block:
                 found.append(_evidence(design, family, scores, shard.batch.y, rivals.stiffness))
         return cls(np.array(coefs), _totals(design), tuple(found), short=short)
 
-    def updated(self, design: Design, family: Family, prior: Prior, tol: float = 1e-7) -> "Block":
-        """Return the groups after further rows, of which none is before its group's LATEST."""
+    @classmethod
+    def at_mean(cls, design: Design, family: Family, prior: Prior) -> "Block":
+        """Return groups whose coefficients are the prior's mean, with the summary of their rows."""
+        blank = cls.blank(family, prior, len(design), not is_sparse(design.Z))
+        if family.drift or family.has_sets:
+            return blank.updated(design, family, None)
+        scores = design.offsets + blank.scores(family, design.Z, design.times, design.starts)
+        stiffness = family.stiffness(scores) if isinstance(family, Classes) else 1.0
+        pairs = zip(family.logits(scores, design.sets).T, design.Y.T, strict=True)
+        found = tuple(_evidence(design, family, logits, y, stiffness) for logits, y in pairs)
+        return cls(blank.coef, _totals(design), found)
+
+    def updated(
+        self, design: Design, family: Family, prior: Prior | None, tol: float = 1e-7
+    ) -> "Block":
+        """Return the groups after further rows, of which none is before its group's LATEST.
+
+        With no `prior` their coefficients stay as they are, and only a drift follows the rows.
+        """
         design = design.in_time_order() if family.drift else design
         parts = itertools.zip_longest(self.coef, self.evidence, self.tracks)
         before = list(itertools.starmap(Posterior, parts))

@@ -42,7 +42,7 @@ class Posterior:
         design: Design,
         head: int,
         family: Family,
-        prior: Prior,
+        prior: Prior | None,
         tol: float = 1e-7,
         stiffness: Array | float = 1.0,
     ) -> tuple["Posterior", Array]:
@@ -69,7 +69,7 @@ class Posterior:
         return Posterior(self.coef + change, evidence, track, short), scores + step
 
     def _least_squares(
-        self, design: Design, family: Family, prior: Prior, targets: Array, curvature: Array
+        self, design: Design, family: Family, prior: Prior | None, targets: Array, curvature: Array
     ) -> tuple[Array, Evidence, Track | None, Array]:
         """Return the coefficients' change, all evidence, the track, and how far the scores move."""
         Z, starts, track = design.Z, design.starts, self.track
@@ -82,7 +82,8 @@ class Posterior:
             rows = scaled_rows(rows, np.sqrt(information))
         # The earlier rows and the prior balance at the old coefficients, so they pull no more.
         evidence, order = self.evidence.followed_by(Evidence(rows, starts))
-        change = evidence.fit(evidence.residuals * (order >= self.evidence.starts[-1]), prior)
+        residuals = evidence.residuals * (order >= self.evidence.starts[-1])
+        change = evidence.fit(residuals, prior) if prior else np.zeros_like(self.coef)
         moves = dots(Z, starts, change)
         if track and family.drift:
             track = track.moved(change)
@@ -94,7 +95,7 @@ def rivals_by_conditioning(
     heads: Sequence[Posterior],
     design: Design,
     family: Family,
-    prior: Prior,
+    prior: Prior | None,
     tol: float,
     departures: Array | None = None,
 ) -> Rivals:

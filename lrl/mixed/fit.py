@@ -20,7 +20,7 @@ from lrl.mixed.families.linked import Spread
 from lrl.mixed.model import Model
 from lrl.mixed.plan import Plan
 from lrl.mixed.predictor import Predictor
-from lrl.mixed.priors import AS_CERTIFIED, POOLED, Prior
+from lrl.mixed.priors import AS_CERTIFIED, POOLED
 from lrl.mixed.schema import Schema
 from lrl.mixed.settings import Settings
 from lrl.mixed.source import Source, View
@@ -143,7 +143,6 @@ def _spread(family: Family, plan: Plan, noise: float) -> Spread:
 
 
 def _solved(plan: Plan, passes: Passes, predictor: Predictor, source: Source) -> list[Block]:
-    if plan.prior is POOLED and len(source.keys) == 1:
-        # The mean is already the fit of this lone group's rows, so it must not move again.
-        predictor = attrs.evolve(predictor, prior=Prior(predictor.prior.representation, 1e15))
-    return predictor.solve(passes, source.evidence_budget)
+    # The mean is already the fit of a lone group's rows, so that group must not move from it.
+    at_mean = plan.prior is POOLED and len(source.keys) == 1
+    return predictor.solve(passes, source.evidence_budget, at_mean=at_mean)

@@ -35,12 +35,12 @@ class Predictor:
         X, mean = self.layout.rebased(X), np.atleast_2d(self.prior.mean)
         return self.shared.scores(X, codes) + self.layout.Z(X) @ mean.T  # type: ignore[no-any-return]
 
-    def solve(self, passes: Passes, evidence_budget: float) -> list[Block]:
+    def solve(self, passes: Passes, evidence_budget: float, at_mean: bool = False) -> list[Block]:
         """Fit each group. A chunk keeps its evidence if that fits its share of the budget."""
         if evidence_budget == np.inf:
-            return passes.sum(_solved, self, np.inf)[0]
+            return passes.sum(_solved, self, np.inf, at_mean)[0]
         (sizes,) = passes.sum(_evidence_sizes)
-        return passes.sum(_solved, self, evidence_budget / len(sizes))[0]
+        return passes.sum(_solved, self, evidence_budget / len(sizes), at_mean)[0]
 
     def learning_levels(self, design: Design, threads: Threads, all_shared: bool) -> "Predictor":
         """Return the predictor that has learned the design's new levels, or `all_shared` parts."""
@@ -88,8 +88,11 @@ def _evidence_sizes(chunk: Chunk) -> tuple[list[int]]:
     return ([chunk.design.Z.size * chunk.design.heads],)
 
 
-def _solved(chunk: Chunk, predictor: Predictor, budget: float) -> tuple[list[Block]]:
-    block = predictor.solved(chunk.design)
+def _solved(chunk: Chunk, predictor: Predictor, budget: float, at_mean: bool) -> tuple[list[Block]]:
+    if at_mean:
+        block = Block.at_mean(predictor.task_term(chunk.design), predictor.family, predictor.prior)
+    else:
+        block = predictor.solved(chunk.design)
     # A track has three numbers for each entry of Z.
     size = _evidence_sizes(chunk)[0][0] * (4 if block.tracks else 1)
     return ([block if size <= budget else block.without_evidence()],)
