@@ -1,6 +1,7 @@
 """What the regressor and the classifier share: scikit-learn's interface over a `Fitted`."""
 
 import copy
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
@@ -35,6 +36,7 @@ from lrl.tables.targets import row_weights
 from lrl.training.passes import Threads, threads
 
 Result = TypeVar("Result")
+Estimator = TypeVar("Estimator", bound="MetaEstimator")
 _FEW_ROWS = 16
 _IMMUTABLE = frozenset({str, int, float, bool, type(None), Fitted})
 
@@ -412,6 +414,16 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _components(self) -> int:
         d = self._fitted.model.predictor.layout.d
         return min(self.n_components or self._fitted.model.stream.rank or d, d)
+
+
+def listing_arguments(estimator: type[Estimator]) -> type[Estimator]:
+    """Add `MetaEstimator`'s arguments to a subclass's docstring, so that `help` shows them all."""
+    # Under `python -OO` there are no docstrings.
+    if estimator.__doc__ and MetaEstimator.__doc__:
+        shared = inspect.cleandoc(MetaEstimator.__doc__).partition("\nArgs:")[2]
+        summary, _, own = inspect.cleandoc(estimator.__doc__).partition("\n\nArgs:")
+        estimator.__doc__ = f"{summary}\n\nArgs:{own}{shared}"
+    return estimator
 
 
 def _threads_for(table: Table, n_jobs: int | None) -> AbstractContextManager[Threads]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from lrl.core.arrays import Array
 from lrl.core.errors import InputError
+from lrl.models.base import listing_arguments
 from lrl.models.classifier import MetaClassifier
 from lrl.models.reading import Reader
 from lrl.models.targets import Labels
@@ -15,14 +16,15 @@ from lrl.tables import targets
 from lrl.tables.frames import Name, as_table, check_alignment, listing
 
 
+@listing_arguments
 @dataclass(repr=False, eq=False)
 class MetaChoice(MetaClassifier):
     """A mixed logit. Each row is an option, and y is 1 for the one that its set's chooser took.
 
     An option's utility is linear in its features, with coefficients that differ by task, and its
     probability is the softmax over its set. That is the last column of `predict_proba`, and
-    `predict` gives 1 to the likeliest option of each set. The other arguments are those of
-    `MetaEstimator`, but the loss must be the logistic one, and `time` is refused.
+    `predict` gives 1 to the likeliest option of each set. The loss must be the logistic one, and
+    `time` is refused.
 
     Args:
         choice_set: The column, or columns, that say which of its task's sets a row is in.

@@ -11,7 +11,7 @@ from lrl.core.arrays import Array
 from lrl.core.errors import InputError
 from lrl.core.protocols import Loss
 from lrl.models import predicting
-from lrl.models.base import MetaEstimator
+from lrl.models.base import MetaEstimator, listing_arguments
 from lrl.models.targets import Labels
 from lrl.tables import targets
 from lrl.tables.frames import check_alignment
@@ -23,9 +23,10 @@ def _gives_probabilities(model: "MetaClassifier") -> bool:
     return True
 
 
+@listing_arguments
 @dataclass(repr=False, eq=False)
 class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
-    """Classification for many small groups. The arguments are those of `MetaEstimator`.
+    """Classification for many small groups: a mixed model with random intercepts and slopes.
 
     With three classes or more, each has a mean of its own, and all share B. The logistic loss
     then gives the softmax, and with any other each class stands against the rest.

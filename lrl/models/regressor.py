@@ -9,15 +9,16 @@ from sklearn.metrics import r2_score
 
 from lrl.core.arrays import Array
 from lrl.models import predicting
-from lrl.models.base import MetaEstimator
+from lrl.models.base import MetaEstimator, listing_arguments
 from lrl.models.targets import Numbers, Target, Unscaled
 from lrl.tables import targets
 from lrl.tables.frames import Name, check_alignment
 
 
+@listing_arguments
 @dataclass(repr=False, eq=False)
 class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
-    """Regression for many small groups. The other arguments are those of `MetaEstimator`.
+    """Regression for many small groups: a mixed model with random intercepts and slopes.
 
     The target is standardised, so a loss's own parameters are in its standard deviations, unless
     the loss says which targets it accepts, as "poisson" does.

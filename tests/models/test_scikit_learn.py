@@ -56,3 +56,10 @@ def test_cross_validated_probabilities_are_those_of_each_fold():
 def test_a_model_survives_the_pickling_that_parallel_tools_do(regressor, data):
     twin = pickle.loads(pickle.dumps(regressor))
     assert np.array_equal(twin.predict(data.X, True), regressor.predict(data.X, True))
+
+
+@pytest.mark.parametrize(
+    "kind", [lrl.MetaRegressor, lrl.MetaClassifier, lrl.MetaChoice, lrl.FewShotEmbedding]
+)
+def test_help_describes_every_argument_once(kind):
+    assert {kind.__doc__.count(f" {name}: ") for name in kind().get_params()} == {1}
