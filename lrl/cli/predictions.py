@@ -81,6 +81,6 @@ class Predictions:
             labels = (decisions := predicting.decisions(fitted, X, "the model")).labels()
             numeric = labels.dtype.kind in "biu"
             written = labels if numeric else list(map(functools.cache(spell), labels))
-            return [written, *(decisions.chances().T if self.probabilities else ())]
+            return [written, *(decisions.probabilities().T if self.probabilities else ())]
         found = predicting.numbers(fitted, X, "the model", self.interval is not None)
         return [found.means, *(() if self.interval is None else found.ends(self.interval))]

@@ -1,4 +1,8 @@
-"""How much of each shared coefficient a group's intercept makes up for: a share of its mean row."""
+"""How a group's random intercept compensates for an error in the shared coefficients.
+
+If the shared part is too high on a group's rows, the fitted intercept is lower by a share of that
+error. So the intercept absorbs a multiple of the group's mean row of A = [X | levels].
+"""
 
 from typing import Any
 
@@ -16,7 +20,10 @@ from lrl.mixed.priors import Prior
 def absorbed(
     block: Block, design: Design, layout: Layout, prior: Prior, before: Block | None
 ) -> Matrix:
-    """Return it for groups whose rows are the design's, and any that went into `before`."""
+    """Return groups × columns of A: how far each intercept falls as each coefficient rises.
+
+    The groups' rows are those of `design`, and any earlier ones that `before` was fitted on.
+    """
     scales, owners = _shares(block, prior) / block.totals[:, WEIGHT], design.owners
     weights, shared = design.weights * scales[owners], np.flatnonzero(layout.is_shared)
     # The entries are gathered first, since each operation on a sparse matrix has a high fixed cost.
@@ -41,14 +48,14 @@ def absorbed(
 
 
 def _shares(block: Block, prior: Prior) -> Array:
-    """Return the share of a shift in all its rows' offsets that each group makes up for."""
+    """Return the share of a shift in all its rows' offsets that each group's fit undoes."""
     gains = []
-    for evidence in block.evidence:
-        R = evidence.columns
+    for statistics in block.statistics:
+        R = statistics.columns
         constant = dense(R[:, -1:])[:, 0]
-        Phi = prior.features(evidence.sums(scaled_rows(R, constant)))
+        Phi = prior.features(statistics.sums(scaled_rows(R, constant)))
         gains.append(
-            dense((Phi * Phi).sum(axis=1)) / np.maximum(evidence.sums(constant**2), 1e-300)
+            dense((Phi * Phi).sum(axis=1)) / np.maximum(statistics.sums(constant**2), 1e-300)
         )
     gain: Array = sum(gains, np.zeros(1)) / len(gains)
     return gain / (1 + gain)

@@ -1,4 +1,4 @@
-"""A basis in which small differences between numbers count only if the target bears them out."""
+"""A change of basis for numbers that are nearly collinear or nearly constant."""
 
 import numpy as np
 import scipy.linalg
@@ -15,10 +15,12 @@ _SIGNIFICANT = 3.5
 
 
 def choose_basis(schema: Schema, sample: Design, varies: Mask) -> Matrix | None:
-    """Return the d×d matrix that encoded rows are multiplied by, or None if they need none.
+    """Return the d×d matrix that encoded rows are multiplied by, or None for the identity.
 
-    A nearly collinear number is replaced by what is new in it, since a prior would otherwise shrink
-    that away. A faint one is dropped, since it would otherwise be magnified.
+    A nearly collinear number is replaced by its part orthogonal to the others if the target depends
+    on that part, since the prior would otherwise shrink it away. A nearly constant number is
+    dropped unless the target depends on it, since standardising has magnified what may be rounding
+    error.
     """
     # Varying features come first, so that none of them comes to depend on a shared one.
     numbers = np.flatnonzero(schema.standardised)
@@ -27,8 +29,10 @@ def choose_basis(schema: Schema, sample: Design, varies: Mask) -> Matrix | None:
         return None
     columns, roots = np.append(d - 1, numbers), np.sqrt(sample.weights / sample.weights.sum())
     A, basis = roots[:, None] * dense(sample.X[:, columns]), sparse.eye_array(d, format="lil")
-    faint = schema.faint[columns]
-    dropped = np.flatnonzero(faint)[~_bears_on_target(A[:, faint], A[:, ~faint], sample)]
+    near_constant = schema.near_constant[columns]
+    dropped = np.flatnonzero(near_constant)[
+        ~_bears_on_target(A[:, near_constant], A[:, ~near_constant], sample)
+    ]
     basis[columns[dropped], columns[dropped]] = 0.0
     A, columns, changed = np.delete(A, dropped, axis=1), np.delete(columns, dropped), len(dropped)
     # A missing cell is encoded as 0, and one of them is enough to hide that columns are collinear.
@@ -59,13 +63,11 @@ def _bears_on_target(tested: Array, others: Array, sample: Design) -> Mask:
     X, R = tested / np.sqrt(w), (Y - others @ np.linalg.lstsq(others, Y)[0]) / np.sqrt(w)
     centred = [A - (total @ (w * A) / (total @ w))[sample.owners] for A in (X, R)]
     scores = []
-    for head in range(sample.heads):
-        between = total @ (w * X * R[:, [head]])
-        terms = w * centred[0] * centred[1][:, [head]]
-        within, spread = (
-            total @ terms,
-            total @ (terms**2 / copies) * counts / np.maximum(counts - 1, 1),
-        )
+    for response in range(sample.n_responses):
+        between = total @ (w * X * R[:, [response]])
+        terms = w * centred[0] * centred[1][:, [response]]
+        within = total @ terms
+        spread = total @ (terms**2 / copies) * counts / np.maximum(counts - 1, 1)
         scores += [
             np.abs(between.sum(axis=0)) / np.sqrt((between**2).sum(axis=0) + 1e-300),
             np.abs(within.sum(axis=0)) / np.sqrt(spread.sum(axis=0) + 1e-300),

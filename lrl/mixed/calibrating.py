@@ -1,4 +1,4 @@
-"""Fits a plan's calibration, of scores or of intervals, to the rows that its folds hold out."""
+"""Fits the calibration of scores or of intervals to the held-out rows of a plan's folds."""
 
 from collections.abc import Sequence
 
@@ -7,18 +7,18 @@ import numpy as np
 
 from lrl.core.arrays import Array, is_sparse
 from lrl.core.representation import Representation
-from lrl.mixed import doubt, noise
+from lrl.mixed import noise, uncertainty
 from lrl.mixed.block import Block
 from lrl.mixed.calibration import calibrated, covering_noise, fit_calibration, log_losses
 from lrl.mixed.design import Design
-from lrl.mixed.doubt import Doubt
 from lrl.mixed.families import Counts, Family, Linked
 from lrl.mixed.families.base import NO_SETS
-from lrl.mixed.families.linked import Spread
+from lrl.mixed.families.linked import LinkCalibration
 from lrl.mixed.holdout import Fold
 from lrl.mixed.plan import Plan
 from lrl.mixed.predictor import Predictor
 from lrl.mixed.priors import Prior
+from lrl.mixed.uncertainty import ScoreVariance
 
 # The share of the labels' variance between groups from which a pooled model is tried.
 _MOSTLY_ONE_LABEL = 0.5
@@ -32,11 +32,13 @@ def of_scores(
     priors: Sequence[Prior],
     whole: Sequence[Fold],
 ) -> Plan:
-    """Return a classifier's plan. `folds` hold the task term, and `whole` all features.
+    """Return a classifier's plan with its scores calibrated.
 
-    A group with no rows is calibrated apart from those with some. Where one row gives a group's
-    label away, its scores are rightly made far sharper, but only once it has that row. Such groups
-    also tell the mixed model next to nothing about the features, so a pooled model may do better.
+    `folds` hold only the task term, and `whole` the same rows with all features.
+
+    New groups are calibrated separately from known ones. If labels are nearly constant within
+    groups, a known group's scores should be far sharper than a new group's. Such groups also tell
+    the mixed model little about the features, so a pooled model may serve new groups better.
     """
     parts = []
     for fold, prior in zip(folds, priors, strict=True):
@@ -46,7 +48,7 @@ def of_scores(
         parts.append((*scores, query.Y, _weights(fold), query.sizes[query.owners], query.copies))
     known, unknown, Y, weights, sizes, firsts = map(np.concatenate, zip(*parts, strict=True))
     sets, correlation = firsts.cumsum() - 1, float(np.mean([_correlation(f.train) for f in folds]))
-    # Rows that agree within a group tell no more than one does (Kish, 1965).
+    # Correlated rows of a group count for less: this divides by the design effect (Kish, 1965).
     distinct = weights / (1 + correlation * (sizes - 1))
     plan = attrs.evolve(
         plan,
@@ -61,22 +63,25 @@ def of_scores(
         distinct @ log_losses(calibrated(scores, found), Y, family, sets)
         for scores, found in ((unknown, plan.unknown_calibration), (pooled, calibration))
     )
-    # The mixed model must win by a likelihood ratio that chance seldom gives.
+    # Keep the mixed model only if it wins by a significant likelihood ratio.
     if mixed_cost < pooled_cost - 3:
         return plan
     return attrs.evolve(plan, unknown_calibration=calibration, pools_unknown=True)
 
 
 def pooled_coefficients(family: Family, design: Design) -> Array:
-    """Return the heads × features of one model of all rows, with a ridge of 1."""
+    """Return the responses × features of one model of all rows, with a ridge of 1."""
     rows, d = attrs.evolve(design, Z=design.X).merged(), design.X.shape[1]
     prior = Prior(Representation.identity(d).with_mean(rows.zero_mean), 1 / d)
     plain = attrs.evolve(family, drift=None)
-    return Block.solve(rows, plain, prior, evidence=False).coef[:, 0]
+    return Block.solve(rows, plain, prior, statistics=False).coef[:, 0]
 
 
 def of_intervals(plan: Plan, folds: Sequence[Fold], predictors: Sequence[Predictor]) -> Plan:
-    """Return a regressor's plan. The folds hold all features, and each has its own predictor."""
+    """Return a regressor's plan with the noise under which held-out intervals cover 90%.
+
+    The folds hold all features, and each has its own predictor.
+    """
     parts = []
     for fold, predictor in zip(folds, predictors, strict=True):
         support, query = map(plan.layout.arranged, (fold.episodes.support, fold.episodes.query))
@@ -84,18 +89,21 @@ def of_intervals(plan: Plan, folds: Sequence[Fold], predictors: Sequence[Predict
         errors = scores - query.Y[:, 0]
         parts.append((errors, _weights(fold), *attrs.astuple(found, recurse=False)))
     errors, weights, *rest = map(np.concatenate, zip(*parts, strict=True))
-    found, rows = Doubt(*rest), sum(len(fold.episodes.query.Y) / fold.repeats for fold in folds)
+    found = ScoreVariance(*rest)
+    rows = sum(len(fold.episodes.query.Y) / fold.repeats for fold in folds)
     by_group = noise.choose(found, errors, weights, rows) if predictor.family.quadratic else None
     covering = covering_noise(errors, noise.variances(found, by_group), weights)
-    # A quantile needs some hundred distinct rows to be worth more than the model's own noise.
-    trust = rows / (rows + 100)
-    return attrs.evolve(plan, covering_noise=covering, trust=trust, group_noise=by_group)
+    # An empirical quantile needs about a hundred distinct rows to beat the model's own noise.
+    holdout_weight = rows / (rows + 100)
+    return attrs.evolve(
+        plan, covering_noise=covering, holdout_weight=holdout_weight, group_noise=by_group
+    )
 
 
 def of_means(
     plan: Plan, family: Linked, folds: Sequence[Fold], predictors: Sequence[Predictor]
 ) -> Plan:
-    """Like `of_intervals`, for a linked family, whose mean depends on the doubt too."""
+    """Like `of_intervals`, for a family with a link. It also calibrates the predicted means."""
     from scipy.optimize import minimize_scalar
 
     parts, offset = [], float(folds[0].train.offsets.mean())
@@ -106,32 +114,42 @@ def of_means(
         for block in predictor.solved(support, 1e-4), blank:
             scores, found = _predicted(predictor, block, query)
             noise = predictor.shared.noise
-            lifts = family.lifts(
+            corrections = family.corrections(
                 scores - query.offsets[:, 0] + offset, noise * found.unobserved, noise * found.own
             )
-            parts[-1] += [scores, lifts, noise * found.total]
+            parts[-1] += [scores, corrections, noise * found.total]
     columns = np.hstack(parts)
     stride = -(-columns.shape[1] // _MOST_SCORED)
-    y, weights, scores, lifts, total, unmoved, full_lifts, _ = columns[:, ::stride]
+    y, weights, scores, corrections, total, unmoved, full_corrections, _ = columns[:, ::stride]
 
-    def best_share(scores: Array, lifts: Array) -> float:
+    def best_share(scores: Array, corrections: Array) -> float:
         def cost(share: float) -> float:
-            averaged = (scores + share * lifts)[:, None]
+            averaged = (scores + share * corrections)[:, None]
             return float(weights @ family.losses(averaged, y[:, None], NO_SETS))
 
         return float(minimize_scalar(cost, bounds=(0, 1.0), options={"xatol": 0.02}).x)
 
-    spread = Spread(best_share(scores, lifts), best_share(unmoved, full_lifts), offset=offset)
+    link_calibration = LinkCalibration(
+        best_share(scores, corrections), best_share(unmoved, full_corrections), offset=offset
+    )
     if isinstance(family, Counts):
-        scores = scores + spread.known * lifts
-        spread = _of_counts(family, spread, y, stride * weights, scores, total)
-    return attrs.evolve(plan, spread=spread)
+        scores = scores + link_calibration.known * corrections
+        link_calibration = _of_counts(family, link_calibration, y, stride * weights, scores, total)
+    return attrs.evolve(plan, link_calibration=link_calibration)
 
 
 def _of_counts(
-    family: Counts, spread: Spread, y: Array, weights: Array, scores: Array, doubt: Array
-) -> Spread:
-    """Return the likeliest variance of held-out counts. A weak prior keeps it near the fit's."""
+    family: Counts,
+    link_calibration: LinkCalibration,
+    y: Array,
+    weights: Array,
+    scores: Array,
+    variances: Array,
+) -> LinkCalibration:
+    """Return the calibration that maximises the likelihood of held-out counts.
+
+    A weak prior keeps the variance function near the one that was fitted.
+    """
     from scipy.optimize import minimize
 
     means = family.means(scores)
@@ -139,12 +157,14 @@ def _of_counts(
     unit = family.overdispersion + 1 / max(float(np.quantile(means, 0.9)), 1.0)
     start = np.array([1.0, family.overdispersion / unit])
 
-    def moved(x: Array) -> Spread:
-        return attrs.evolve(spread, dispersion=float(x[0]), excess=float(unit * x[1]))
+    def moved(x: Array) -> LinkCalibration:
+        return attrs.evolve(link_calibration, dispersion=float(x[0]), excess=float(unit * x[1]))
 
     def cost(x: Array) -> float:
-        surprises = family.surprises(y, means, family.variances(scores, doubt, moved(x)))
-        return float(weights @ surprises + 2 * np.sum(np.log((x + 1) / (start + 1)) ** 2))
+        losses = family.negative_log_likelihoods(
+            y, means, family.variances(scores, variances, moved(x))
+        )
+        return float(weights @ losses + 2 * np.sum(np.log((x + 1) / (start + 1)) ** 2))
 
     return moved(
         minimize(
@@ -157,11 +177,11 @@ def _of_counts(
     )
 
 
-def _predicted(predictor: Predictor, block: Block, query: Design) -> tuple[Array, Doubt]:
-    """Return the scores of a regression's rows, whose groups are the block's, and their doubt."""
+def _predicted(predictor: Predictor, block: Block, query: Design) -> tuple[Array, ScoreVariance]:
+    """Return the scores and variances of a regression's rows, whose groups are the block's."""
     times, starts = query.times, query.starts
     own = block.under(predictor.shared.coef).scores(predictor.family, query.Z, times, starts)
-    (found,) = doubt.of_scores(predictor, block, query.X, query.codes, times, starts)
+    (found,) = uncertainty.of_scores(predictor, block, query.X, query.codes, times, starts)
     return (predictor.task_term(query).offsets + own)[:, 0], found
 
 

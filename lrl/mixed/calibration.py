@@ -1,4 +1,4 @@
-"""From scores to probabilities and intervals that held-out rows bear out."""
+"""Turns scores into probabilities, and calibrates probabilities and intervals."""
 
 from statistics import NormalDist
 
@@ -36,7 +36,7 @@ def by_class(columns: Array) -> Array:
 
 def log_losses(scores: Array, Y: Array, family: Family, sets: Indices) -> Array:
     """Return minus the log of the probability that each row's own class, or set's option, gets."""
-    if family.rivals:
+    if family.softmax_over:
         return family.losses(scores, Y, sets)
     given = probabilities(scores, family, sets)[np.arange(len(Y)), by_class(Y).argmax(axis=1)]
     return -np.log(np.maximum(given, 1e-15))  # type: ignore[no-any-return]
@@ -51,8 +51,9 @@ def fit_calibration(
 ) -> Calibration:
     """Return the slope and the shift of the scores that minimise the log loss (Platt, 1999).
 
-    Sigmoids of each class against the rest are too flat, and moderation inflates a rare class. The
-    weights should count distinct rows, since a weak prior holds the line where those are few.
+    It is needed because one-against-the-rest sigmoids are too flat, and moderation inflates a rare
+    class. A weak prior keeps the result near (1, 0) where rows are few, so the weights should count
+    distinct rows.
     """
     from scipy.optimize import minimize
 
@@ -65,14 +66,14 @@ def fit_calibration(
         return float(weights @ losses + 8 * x[0] ** 2 + 2 * x[1] ** 2) / float(weights.sum())
 
     x = minimize(cost, np.zeros(2), method="L-BFGS-B", bounds=[(-2, 2), (-10, 10)], tol=1e-6).x
-    return float(np.exp(x[0])), 0.0 if family.rivals else float(x[1])
+    return float(np.exp(x[0])), 0.0 if family.softmax_over else float(x[1])
 
 
 def covering_noise(errors: Array, variances: Array, weights: Array) -> float:
     """Return the noise variance under which 90% intervals cover 90% of these rows.
 
     `variances` are the targets', in units of that noise. Real errors have heavier tails than the
-    normal, so their plain variance covers too much.
+    normal, so intervals from their sample variance would cover too much.
     """
-    reach = np.quantile(errors**2 / variances, 0.9, weights=weights, method="inverted_cdf")
-    return float(reach / Z_90**2)
+    quantile = np.quantile(errors**2 / variances, 0.9, weights=weights, method="inverted_cdf")
+    return float(quantile / Z_90**2)

@@ -9,7 +9,7 @@ from lrl.mixed.calibration import AS_IS, Calibration
 
 @attrs.frozen
 class Stage:
-    """What one stage of trees came to.
+    """The outcome of one stage of boosted trees.
 
     Attributes:
         name: "curve" or "directions".

@@ -1,4 +1,4 @@
-"""Whole groups as the unit of a pass, on a thread or on a worker of a cluster."""
+"""Splits a design into chunks of whole groups, for threads or a cluster's workers."""
 
 import uuid
 from collections.abc import Callable
@@ -18,13 +18,13 @@ Value = TypeVar("Value")
 
 @attrs.define(eq=False)
 class Chunk:
-    """Groups, and what passes have worked out from them. Losing the latter costs only time."""
+    """Some whole groups, with a cache of values derived from them."""
 
     design: Design
     _kept: dict[str, tuple[object, Any]] = attrs.Factory(dict)
 
     def kept(self, name: str, version: object, build: Callable[[], Value]) -> Value:
-        """Return the value of this name, built anew unless it is of this version."""
+        """Return the cached value of this name, and rebuild it if its version differs."""
         if name not in self._kept or self._kept[name][0] != version:
             self._kept.pop(name, None)
             self._kept[name] = version, build()
@@ -40,7 +40,10 @@ class Chunk:
 
 
 def chunks(design: Design) -> list[Chunk]:
-    """Cut a design by its size alone. Each chunk returns sums over the columns of A and of Z."""
+    """Split a design into chunks. Their number depends on its size, and not on the threads.
+
+    Each chunk returns sums over the columns of A and of Z, so wider designs get larger chunks.
+    """
     (n, d), q = design.X.shape, design.Z.shape[1]
     square = min(q, DENSE_LIMIT) ** 2
     size = max(design.entries, design.Z.size, n * min(d, 32))
@@ -49,8 +52,8 @@ def chunks(design: Design) -> list[Chunk]:
 
 
 @attrs.frozen(eq=False)
-class Tasks:
-    """The chunks as the toolkit's shards: the paper's problem, with `shared` as its offsets."""
+class ChunkTasks:
+    """Presents chunks as the toolkit's shards: the paper's problem, with `shared` as offsets."""
 
     passes: Passes
     family: Family

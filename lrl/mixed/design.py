@@ -16,18 +16,18 @@ from lrl.training.shard import Shard, entries
 
 @attrs.frozen(eq=False, kw_only=True)
 class Design:
-    """Group g has rows starts[g] to starts[g + 1], and is one task for each column of Y.
+    """The design matrices and targets. Group g has rows starts[g] to starts[g + 1].
 
     Attributes:
         X: The features, n×d, dense or CSR. The last is the constant.
         Z: Those whose effects differ by group. Until a `Layout` has chosen them, it is X.
-        Y: One column, or with three classes or more one for each: the heads.
+        Y: The responses: one column, or with three classes or more one for each class.
         weights: Each row's weight, above 0.
         copies: How many observations each row stands for: its weight if that is a count, else 1.
             A choice set's rows are adjacent and one observation, so all but its first have 0.
         codes: n×factors. Each is a position in `factors`, or −1 for a row with no level.
         factors: For each level of any factor, which factor it belongs to.
-        offsets: n×heads scores from the parts of the model that are held fixed.
+        offsets: n×responses scores from the parts of the model that are held fixed.
         cells: For trees, each of the table's columns as a number or as its level's code.
         times: Each row's time, or 0 where the model has none.
     """
@@ -68,17 +68,17 @@ class Design:
         return len(self.starts) - 1
 
     @property
-    def heads(self) -> int:
+    def n_responses(self) -> int:
         return int(self.Y.shape[1])
 
     @property
     def sizes(self) -> Indices:
-        """Each group's rows."""
+        """The number of rows in each group."""
         return self.starts[1:] - self.starts[:-1]
 
     @property
     def counts(self) -> Indices:
-        """Each group's observations."""
+        """The number of observations in each group, counting `copies`."""
         return np.add.reduceat(self.copies, self.starts[:-1])
 
     @property
@@ -93,8 +93,10 @@ class Design:
 
     @property
     def zero_mean(self) -> Array:
-        """Zeros in the shape of a prior's mean: one row for each head, or a vector for one."""
-        return np.zeros(self.Z.shape[1] if self.heads == 1 else (self.heads, self.Z.shape[1]))
+        """Zeros in the shape of a prior's mean: one row for each response, or a vector for one."""
+        return np.zeros(
+            self.Z.shape[1] if self.n_responses == 1 else (self.n_responses, self.Z.shape[1])
+        )
 
     def summing(self, values: Array) -> Matrix:
         """Return the groups×rows matrix that adds up each group's rows, times their `values`."""
@@ -102,7 +104,7 @@ class Design:
         return sparse.csr_array((values, np.arange(n), self.starts), shape=(len(self), n))
 
     def select(self, rows: Indices | slice, starts: Indices) -> "Design":
-        """Return these rows, grouped anew."""
+        """Return these rows, in the groups that `starts` marks out."""
         X = self.X[rows]
         taken = {name: getattr(self, name)[rows] for name in _PER_ROW}
         Z = X if self.Z is self.X else self.Z[rows]
@@ -138,7 +140,7 @@ class Design:
         return attrs.evolve(self, starts=self.starts[[0, -1]])
 
     def given(self, offsets: Array) -> "Design":
-        """Return the task term's own problem, in which all other parts are these offsets."""
+        """Return the problem of the task term alone, with all other parts as these offsets."""
         kept = {name: getattr(self, name) for name in ("Y", "weights", "copies", "times")}
         return Design(X=self.Z, starts=self.starts, offsets=self.offsets + offsets, **kept)
 
@@ -158,7 +160,7 @@ class Design:
         return Design(X=rows[:, :d].copy(), Y=rows[:, d:].copy(), weights=weights, starts=starts)
 
     def pieces(self, count: int) -> list["Design"]:
-        """Cut the groups, in order, into about so many views of equal size."""
+        """Split the groups, in order, into about `count` views of equal size."""
         cuts = np.searchsorted(self.starts, np.linspace(0, len(self.Y), max(count, 1) + 1))
         if count <= 1:
             return [self]
@@ -171,17 +173,17 @@ class Design:
     def entries(self) -> int:
         return entries(self.X) + self.codes.size
 
-    def shard(self, head: int) -> Shard:
-        """Return the tasks of one head, with λₜ = κ/mₜ and ωₜ = mₜ. Z is not copied."""
+    def shard(self, response: int) -> Shard:
+        """Return the tasks of one response, with λₜ = κ/mₜ and ωₜ = mₜ. Z is not copied."""
         m = np.add.reduceat(self.weights, self.starts[:-1])
         shares = self.weights / np.repeat(m, self.sizes)
-        y, offsets = self.Y[:, head], self.offsets[:, head]
+        y, offsets = self.Y[:, response], self.offsets[:, response]
         batch = Batch(X=self.Z, y=y, starts=self.starts, shares=shares, lam=1 / m, offsets=offsets)
-        return Shard(batch, m, head)
+        return Shard(batch, m, response)
 
     def shards(self) -> list[Shard]:
-        """Return a shard for each head."""
-        return [self.shard(head) for head in range(self.heads)]
+        """Return a shard for each response."""
+        return [self.shard(response) for response in range(self.n_responses)]
 
 
 _PER_ROW: Sequence[str] = ("Y", "weights", "copies", "codes", "offsets", "cells", "times")

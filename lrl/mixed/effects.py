@@ -1,4 +1,4 @@
-"""The groups that a model knows, held so that adding a few never copies the many."""
+"""The random effects of all known groups, stored so that adding a few copies few others."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -11,14 +11,14 @@ from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
 from lrl.mixed.block import NO_ROWS, Block
 
-# In numbers: 4 GiB of coefficients, and blocks that are cheap to merge.
+# The most coefficients in one call (4 GiB), and the most numbers in blocks that are merged.
 MOST_COEFFICIENTS, _MERGEABLE = 2**29, 2**22
-# Blocks of like size are merged so many at a time.
+# Blocks of similar size are merged this many at a time.
 _MERGED = 8
 
 
-def check_size(groups: int, heads: int, width: int) -> None:
-    if (size := groups * heads * width) > MOST_COEFFICIENTS:
+def check_size(groups: int, n_responses: int, width: int) -> None:
+    if (size := groups * n_responses * width) > MOST_COEFFICIENTS:
         raise InputError(
             f"These tasks, classes and features make {size:,} coefficients, and the limit is "
             f"{MOST_COEFFICIENTS:,}. Let fewer columns vary, or use lrl.learn, which keeps none."
@@ -27,7 +27,7 @@ def check_size(groups: int, heads: int, width: int) -> None:
 
 @attrs.frozen(eq=False)
 class Effects:
-    """Blocks, of which later ones override earlier.
+    """A sequence of blocks. Where several hold a group, the last one counts.
 
     Attributes:
         in_use: For each block, how many of its groups no later one overrides.
@@ -45,13 +45,14 @@ class Effects:
         return sum(self.in_use)
 
     def add(self, *added: Block) -> "Effects":
-        """Return these groups too, which all differ. They replace any that were known."""
+        """Return the effects with these distinct groups added. They replace any of the same key."""
         found = self.find([key for block in added for key in block.keys])
         lost = {id(block): len(asked) for block, asked, _ in found}
         blocks = [*self.blocks, *added]
         used = [n - lost.get(id(b), 0) for b, n in zip(self.blocks, self.in_use, strict=True)]
         used += [len(block.keys) for block in added]
-        # Both kinds of tidying cost, over many calls, about as much as the groups that were added.
+        # Compact mostly replaced blocks, and merge small ones. The amortised cost of both is
+        # proportional to the number of groups added.
         for k, block in enumerate(self.blocks):
             if id(block) in lost and 0 < used[k] < len(block.keys) // 4:
                 blocks[k] = _without(block, blocks[k + 1 :])

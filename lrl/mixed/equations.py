@@ -16,15 +16,15 @@ _MOST_STEPS, MOST_MARGINAL = 200, 256
 
 @attrs.frozen(eq=False)
 class NormalEquations:
-    """One system for each head. Vectors are heads × columns × any number of right-hand sides.
+    """One system for each response. Vectors are responses × columns × right-hand sides.
 
     Attributes:
         exact: The columns whose block of AᵀSA is known.
-        block: That block, heads × exact × exact.
+        block: That block, responses × exact × exact.
         diagonal: The diagonal of AᵀSA.
         penalty: The diagonal Λ.
         product: Multiplies by AᵀSA, in one pass over the rows.
-        coupled: Likewise, with the terms that tie a softmax's heads together, if there are any.
+        coupled: Likewise, with the terms that tie a softmax's responses together, if there are any.
     """
 
     exact: Indices
@@ -48,12 +48,13 @@ class NormalEquations:
         unit = scale * H * scale.mT + 1e-13 * np.eye(len(self.exact))
         return scale * np.linalg.inv(unit) * scale.mT
 
-    def solve(self, rhs: Array, tol: float, *, by_head: bool = False) -> Array:
+    def solve(self, rhs: Array, tol: float, *, by_response: bool = False) -> Array:
         """Solve by conjugate gradients, preconditioned by the exact block and the diagonal.
 
-        It stops once every residual has fallen by the factor `tol`. `by_head` leaves out any ties.
+        It stops once every residual has fallen by the factor `tol`. `by_response` ignores the terms
+        that couple a softmax's classes.
         """
-        coupled = None if by_head else self.coupled
+        coupled = None if by_response else self.coupled
         if len(self.exact) == rhs.shape[1] and not coupled:
             return self._preconditioned(rhs)
 
@@ -88,7 +89,10 @@ class NormalEquations:
         return x
 
     def covariance(self) -> ExactBlock | None:
-        """Return the exact columns' blocks of the whole inverse, or if they are many, `inverse`."""
+        """Return the posterior covariance of the exact columns.
+
+        If they are too many to marginalise over the others, it is conditional on those.
+        """
         if self.coupled:
             return self._coupled_covariance(self.coupled)
         if (count := len(self.exact)) > MOST_MARGINAL:
@@ -102,17 +106,19 @@ class NormalEquations:
         return ExactBlock(self.exact, self.inverse, (found + found.mT) / 2)
 
     def _coupled_covariance(self, product: Callable[[Array], Array]) -> ExactBlock | None:
-        """Return that of each class's coefficients less the classes' mean, if it is affordable."""
-        heads, count = len(self.diagonal), len(self.exact)
-        if (size := heads * count) > MOST_MARGINAL:
+        """Return that of the coefficients centred over the classes, or None if it is too large."""
+        n_responses, count = len(self.diagonal), len(self.exact)
+        if (size := n_responses * count) > MOST_MARGINAL:
             return None
         units = np.zeros((*self.diagonal.shape, size))
-        units[:, self.exact] = np.eye(size).reshape(heads, count, size)
+        units[:, self.exact] = np.eye(size).reshape(n_responses, count, size)
         parts = [product(V)[:, self.exact] for V in np.array_split(units, -(-size // 8), axis=2)]
         H = np.concatenate(parts, axis=2).reshape(size, size)
         H += np.diag(self.penalty[:, self.exact].ravel())
-        centring = np.kron(np.eye(heads) - 1 / heads, np.eye(count))
-        whole = (centring @ np.linalg.solve(H, centring)).reshape(heads, count, heads, count)
+        centring = np.kron(np.eye(n_responses) - 1 / n_responses, np.eye(count))
+        whole = (centring @ np.linalg.solve(H, centring)).reshape(
+            n_responses, count, n_responses, count
+        )
         return ExactBlock(self.exact, self.inverse, np.einsum("hihj->hij", whole))
 
     def _preconditioned(self, V: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The loss to second order about the tasks' solutions, which makes every family a Gaussian one.
+"""Laplace's approximation: the loss to second order about the tasks' solutions.
 
 The `DualSolver` finds the solutions, and the `Loss` gives the slopes and curvatures there. The
 expansion of a quadratic loss is the same about any point, so that one needs no solve.
@@ -21,7 +21,7 @@ from lrl.mixed.posterior import MarginalPrecision, scaled_rows
 from lrl.mixed.priors import Prior
 from lrl.mixed.shared import Shared
 from lrl.mixed.time.drift import Whitening
-from lrl.mixed.working import Solves
+from lrl.mixed.working import WarmSolver
 from lrl.training.passes import Passes
 
 
@@ -44,7 +44,7 @@ class Estimate:
 
     @property
     def coef(self) -> Array:
-        """The shared coefficients with the prior's mean among them: heads × columns of A."""
+        """The shared coefficients with the prior's mean among them: responses × columns of A."""
         coef = self.shared.coef.copy()
         coef[:, self.layout.varying] = self.prior.mean
         return coef
@@ -58,15 +58,15 @@ class Estimate:
 
 @attrs.frozen(eq=False)
 class Expansion:
-    """One head of a chunk, as least squares whose rows are multiplied by W.
+    """One response of a chunk as a least-squares problem, whose rows are whitened by W.
 
     Attributes:
         information: Each row's weight times its curvature.
         departures: The working targets less the scores of a group that has no rows.
         scores: Those at the tasks' solutions, unless the loss is quadratic.
-        primal: This head's share of that of `Working`.
-        misses: Likewise.
-        chances: In a softmax over classes, each row's probability of this one.
+        primal: This response's share of `WorkingModel.primal`.
+        squared_errors: Its share of `WorkingModel.squared_errors`.
+        probabilities: In a softmax over classes, each row's probability of this one.
     """
 
     design: Design
@@ -77,8 +77,8 @@ class Expansion:
     S: MarginalPrecision
     scores: Array
     primal: float
-    misses: float
-    chances: Array | None
+    squared_errors: float
+    probabilities: Array | None
 
     @cached_property
     def residuals(self) -> Array:
@@ -105,56 +105,60 @@ class Expansion:
 
 
 def expansions(chunk: Chunk, at: Estimate) -> list[Expansion]:
-    """Return the chunk's expansion for each head."""
+    """Return the chunk's expansion for each response."""
 
     family, drift = at.family, at.family.drift
 
-    def arrange() -> tuple[Design, Matrix, Solves]:
+    def arrange() -> tuple[Design, Matrix, WarmSolver]:
         design = chunk.design
         if drift or family.quadratic:
             design = design.in_time_order() if drift else design.condensed()
         if design is not chunk.design or design.Z.shape[1] != len(at.layout.varying):
             design = at.layout.arranged(design)
-        return design, indicators(design.codes, len(design.factors)), Solves.of(design, family)
+        return design, indicators(design.codes, len(design.factors)), WarmSolver.of(design, family)
 
     def expand() -> list[Expansion]:
         design, levels, solves = chunk.kept("rows", (len(at.layout.varying), not drift), arrange)
         tasks = design.given(at.shared.scores(design.X, design.codes))
         working = solves.working(tasks, family, at.prior, at.shared.smoothing)
         departures = working.targets - tasks.offsets - design.Z @ np.atleast_2d(at.prior.mean).T
-        sums, found = (working.primal / design.heads, working.misses / design.heads), []
-        chances = (
-            family.chances(working.scores, design.sets).T
+        sums = (working.primal / design.n_responses, working.squared_errors / design.n_responses)
+        found = []
+        probabilities = (
+            family.probabilities(working.scores, design.sets).T
             if isinstance(family, Classes)
-            else [None] * design.heads
+            else [None] * design.n_responses
         )
-        for head, own in enumerate(chances):
-            information = design.weights * working.curvature[:, head]
+        for response, own in enumerate(probabilities):
+            information = design.weights * working.curvature[:, response]
             W = family.whitening(design, information)
             S = MarginalPrecision.of(W @ (design.Z @ at.prior.root), design.starts)
-            rows = design, levels, W, information, departures[:, head]
-            found.append(Expansion(*rows, S, working.scores[:, head], *sums, own))
+            rows = design, levels, W, information, departures[:, response]
+            found.append(Expansion(*rows, S, working.scores[:, response], *sums, own))
         return found
 
     return chunk.kept("expansions", at.version, expand)
 
 
-def moves(heads: Sequence[Expansion], V: Array) -> list[Array]:
-    """Return each head's AV, and in a softmax what its rivals' moves add to that.
+def moves(responses: Sequence[Expansion], V: Array) -> list[Array]:
+    """Return each response's whitened AV. In a softmax, add the effect of the other classes.
 
-    The true S of a softmax ties the heads together. Here each head's groups make up for that
-    head's own move, and what they leave meets the true curvature. That bounds the true one from
-    above, and equals it both where groups make up for nothing and where they make up for all.
+    The true S of a softmax couples the classes. Here each class's random effects absorb what they
+    can of that class's own change, and the true curvature is applied to the rest. That is an upper
+    bound on the true S, and is exact where the groups absorb nothing or everything.
     """
-    moved = [head.times(v) for head, v in zip(heads, V, strict=True)]
-    if heads[0].chances is None:
+    moved = [response.times(v) for response, v in zip(responses, V, strict=True)]
+    if responses[0].probabilities is None:
         return moved
-    p, weights = np.array([head.chances for head in heads])[:, :, None], heads[0].design.weights
-    information = np.array([head.information for head in heads])[:, :, None]
-    left = np.array([h.W.transposed_times(h.S @ U) for h, U in zip(heads, moved, strict=True)])
+    p = np.array([response.probabilities for response in responses])[:, :, None]
+    weights = responses[0].design.weights
+    information = np.array([response.information for response in responses])[:, :, None]
+    left = np.array([h.W.transposed_times(h.S @ U) for h, U in zip(responses, moved, strict=True)])
     left /= information
     extra = weights[:, None] * p * (left - (p * left).sum(axis=0)) / information - left
-    return [U + head.W @ more for head, U, more in zip(heads, moved, extra, strict=True)]
+    return [
+        U + response.W @ more for response, U, more in zip(responses, moved, extra, strict=True)
+    ]
 
 
 def normal_equations(passes: Passes, at: Estimate, penalty: Array) -> tuple[NormalEquations, Array]:
@@ -189,6 +193,6 @@ def _product(passes: Passes, at: Estimate, V: Array, coupled: bool = False) -> A
 
 
 def _chunk_product(chunk: Chunk, at: Estimate, V: Array, coupled: bool) -> tuple[Array]:
-    heads = expansions(chunk, at)
-    moved = moves(heads, V) if coupled else map(Expansion.times, heads, V)
-    return (np.array([h.transposed_times(h.S @ U) for h, U in zip(heads, moved, strict=True)]),)
+    responses = expansions(chunk, at)
+    moved = moves(responses, V) if coupled else map(Expansion.times, responses, V)
+    return (np.array([h.transposed_times(h.S @ U) for h, U in zip(responses, moved, strict=True)]),)

@@ -16,17 +16,17 @@ from lrl.mixed.chunks import Chunk
 from lrl.mixed.design import Design
 from lrl.mixed.effects import check_size
 from lrl.mixed.families import Counts, Family, Linked
-from lrl.mixed.families.linked import Spread
+from lrl.mixed.families.linked import LinkCalibration
 from lrl.mixed.model import Model
 from lrl.mixed.plan import Plan
 from lrl.mixed.predictor import Predictor
 from lrl.mixed.priors import AS_CERTIFIED, POOLED
 from lrl.mixed.schema import Schema
 from lrl.mixed.settings import Settings
-from lrl.mixed.source import Source, View
+from lrl.mixed.source import GroupSource, View
 from lrl.mixed.stream import Stream
 from lrl.mixed.time.backtest import Backtest
-from lrl.mixed.time.forecasts import Forecasting, reach
+from lrl.mixed.time.forecasts import Forecasting, last_time
 from lrl.mixed.train import certified, interval_noise, train
 from lrl.mixed.trees import stages
 from lrl.mixed.trees.examples import Examples
@@ -40,44 +40,47 @@ def fit(
     schema: Schema,
     keys: Sequence[str],
     sample: Design,
-    source: Source,
+    source: GroupSource,
     threads: Threads,
 ) -> Model:
     """Return the model of the groups in `source`. `sample` holds some or all, with these keys."""
     if not settings.timed:
         planned = stages.plans(settings, schema, sample, threads)[-1]
-        return _carried_out(planned, keys, sample, source)
+        return _fit_plan(planned, keys, sample, source)
     most, rate, forecasting = _backtested(settings, schema, keys, sample, threads)
     planned = stages.plans(settings, schema, sample, threads, most)[-1]
-    model = _carried_out(planned, keys, sample, source).walking(rate, forecasting.end)
+    model = _fit_plan(planned, keys, sample, source).with_common_walk(rate, forecasting.end)
     return attrs.evolve(model, forecasting=forecasting)
 
 
 def _backtested(
     settings: Settings, schema: Schema, keys: Sequence[str], sample: Design, threads: Threads
 ) -> tuple[int, float, Forecasting]:
-    """Return how many stages of trees forecasts allow, any common walk, and what doubt is left.
+    """Fit without the latest rows, and see how well they are forecast.
 
-    A stage is barred if it costs forecasts a larger share than it saves on held-out groups.
+    Return the most stages of trees to allow, the rate of any random walk common to all groups, and
+    the variance to add to forecasts. A stage is not allowed if it raises the forecasts' loss by a
+    larger share than it lowers that of held-out groups.
     """
-    end = reach(sample)
+    end = last_time(sample)
     if not (test := Backtest.of(keys, sample)):
         return 2, 0.0, Forecasting(end)
-    source = Source.local(test.early_keys, test.early, threads)
+    source = GroupSource.local(test.early_keys, test.early, threads)
     plans = stages.plans(settings, schema, test.early, threads)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        models = [_carried_out(plan, test.early_keys, test.early, source) for plan in plans]
+        models = [_fit_plan(plan, test.early_keys, test.early, source) for plan in plans]
     kept = [math.prod(1 - stage.gain for stage in plan.stages) for plan in plans]
     best = int(np.argmin([test.loss(m) * share for m, share in zip(models, kept, strict=True)]))
     most = plans[best + 1].depth - 1 if best + 1 < len(plans) else 2
     rate = test.walk_rate(models[best])
-    return most, rate, test.forecasting(models[best].walking(rate, test.start), end)
+    return most, rate, test.forecasting(models[best].with_common_walk(rate, test.start), end)
 
 
-def _carried_out(planned: Planned, keys: Sequence[str], sample: Design, source: Source) -> Model:
+def _fit_plan(planned: Planned, keys: Sequence[str], sample: Design, source: GroupSource) -> Model:
+    """Train on all groups as planned, and solve each group."""
     settings, plan, design, trees = planned.settings, planned.plan, planned.design, planned.trees
-    check_size(len(source.keys), design.heads, len(plan.layout.varying))
+    check_size(len(source.keys), design.n_responses, len(plan.layout.varying))
     folds = None if planned.folds is None else Assignment(keys, sample.starts, planned.folds)
     with source.chunks(View(plan.layout, trees, folds)) as passes:
         trained = train(settings, planned.schema, plan, design, passes)
@@ -129,20 +132,21 @@ def _carried_out(planned: Planned, keys: Sequence[str], sample: Design, source: 
         group_noise=plan.group_noise,
         unknown_calibration=plan.unknown_calibration,
         pooled=pooled,
-        spread=_spread(settings.family, plan, noise),
+        link_calibration=_link_calibration(settings.family, plan, noise),
     )
-    return model.knowing(source.keys, blocks)
+    return model.with_groups(source.keys, blocks)
 
 
-def _spread(family: Family, plan: Plan, noise: float) -> Spread:
+def _link_calibration(family: Family, plan: Plan, noise: float) -> LinkCalibration:
     if isinstance(family, Counts):
-        return plan.spread or Spread(excess=family.overdispersion)
+        return plan.link_calibration or LinkCalibration(excess=family.overdispersion)
     if isinstance(family, Linked):
-        return attrs.evolve(plan.spread or Spread(), dispersion=noise)
-    return Spread()
+        return attrs.evolve(plan.link_calibration or LinkCalibration(), dispersion=noise)
+    return LinkCalibration()
 
 
-def _solved(plan: Plan, passes: Passes, predictor: Predictor, source: Source) -> list[Block]:
+def _solved(plan: Plan, passes: Passes, predictor: Predictor, source: GroupSource) -> list[Block]:
+    """Return the posteriors of all the source's groups."""
     # The mean is already the fit of a lone group's rows, so that group must not move from it.
     at_mean = plan.prior is POOLED and len(source.keys) == 1
-    return predictor.solve(passes, source.evidence_budget, at_mean=at_mean)
+    return predictor.solve(passes, source.statistics_budget, at_mean=at_mean)

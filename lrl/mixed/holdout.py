@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.batch import ranges
-from lrl.mixed import doubt
+from lrl.mixed import uncertainty
 from lrl.mixed.block import Block
 from lrl.mixed.design import Design
 from lrl.mixed.families import Family
@@ -31,9 +31,9 @@ _WORK = 2**27
 
 @attrs.frozen(eq=False)
 class Episodes:
-    """Groups that are fitted on `support` and scored on `query`.
+    """Held-out groups, each of which is fitted on `support` and scored on `query`.
 
-    `level_variances` is the doubt about the query's offsets.
+    `level_variances` is the posterior variance of the factors' part of the query's offsets.
     """
 
     support: Design
@@ -42,16 +42,16 @@ class Episodes:
 
     def predict(self, family: Family, prior: Prior) -> Array:
         """Return the query's scores as an estimator would give them, before any calibration."""
-        block = Block.solve(self.support, family, prior, evidence=family.moderates, tol=1e-4)
+        block = Block.solve(self.support, family, prior, statistics=family.moderates, tol=1e-4)
         return self.scores(family, prior, block)
 
     def scores(self, family: Family, prior: Prior, block: Block) -> Array:
-        """Like `predict`, for any posteriors of the groups."""
+        """Like `predict`, given the groups' posteriors."""
         query = self.query
         scores = query.offsets + block.scores(family, query.Z, query.times, query.starts)
         if not family.moderates:
             return scores
-        own = doubt.of_task_term(family, prior, block, query.Z, query.times, query.starts)
+        own = uncertainty.of_task_term(family, prior, block, query.Z, query.times, query.starts)
         variances = np.column_stack([found.total for found, _ in own])
         return family.moderated(scores, self.level_variances + variances)
 
@@ -64,7 +64,7 @@ class Episodes:
 
 @attrs.frozen(eq=False)
 class Fold:
-    """Groups to train on, and episodes of the others: `repeats` of each, one after another."""
+    """Groups to train on, and `repeats` consecutive episodes of each held-out group."""
 
     train: Design
     episodes: Episodes
@@ -81,7 +81,7 @@ def affordable_groups(design: Design) -> int:
 
 
 def sample(design: Design, count: int, rng: np.random.Generator) -> Design:
-    """Return so many groups for tuning to look at."""
+    """Return `count` random groups to tune on, each with at most `MOST_ROWS` rows."""
     sizes = np.minimum(design.sizes, MOST_ROWS)
     if count == len(design) and (sizes == design.sizes).all():
         return design
@@ -101,7 +101,7 @@ def thinned(design: Design) -> Design:
 
 
 def _at_most(design: Design, groups: Indices, most: int, rng: np.random.Generator) -> Design:
-    """Draw up to about so many rows of each of these groups."""
+    """Draw up to about `most` rows of each of these groups."""
     firsts = np.flatnonzero(design.copies)
     bounds = np.searchsorted(firsts, design.starts)
     sets = np.diff(bounds)[groups]
@@ -116,9 +116,9 @@ def affordable_rounds(design: Design, least: int = 2) -> int:
 
 
 def spaced(design: Design, groups: int) -> Design | None:
-    """Return about so many evenly spaced groups, or None if that would save little.
+    """Return about `groups` evenly spaced groups, or None if that would save little work.
 
-    Of very short groups it takes more, since each tells less.
+    It takes more of them where groups are very short, since each then holds less information.
     """
     stride = min(len(design) // groups, len(design.Y) // (16 * groups))
     return design.take(np.arange(0, len(design), stride)) if stride > 2 else None
@@ -132,7 +132,7 @@ def affordable_folds(design: Design, layout: Layout) -> int:
 
 
 def folds(design: Design, count: int, rng: np.random.Generator) -> list[Fold]:
-    """Return so many folds to tune on, or all of them where the groups are very few."""
+    """Return `count` folds to tune on, or `FOLDS` of them where the groups are very few."""
     T, counts, everyone = len(design), design.counts, np.arange(len(design))
     if T < FOLDS:
         # Too few groups to spare one, so hold out rows instead.
@@ -156,6 +156,7 @@ def folds(design: Design, count: int, rng: np.random.Generator) -> list[Fold]:
 
 
 def few_shots(design: Design, chosen: Indices, rng: np.random.Generator) -> Episodes:
+    """Return an episode of each chosen group, with a random number of support rows."""
     # The user's new tasks may have any few rows, so cover the range evenly on a log scale.
     counts = design.counts[chosen]
     most = np.minimum(0.75 * counts, 128)
@@ -192,6 +193,6 @@ def split(
 def draw(
     firsts: Indices, sizes: Indices, wanted: Indices, rng: np.random.Generator
 ) -> tuple[Indices, Indices]:
-    """Return so many distinct positions from each run, in random order, and where each starts."""
+    """Sample `wanted` distinct positions from each range, and return where each sample starts."""
     drawn = [rng.choice(n, k, replace=False) for n, k in zip(sizes, wanted, strict=True)]
     return np.repeat(firsts, wanted) + np.concatenate(drawn), np.append(0, np.cumsum(wanted))

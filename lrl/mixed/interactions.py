@@ -13,7 +13,7 @@ from lrl.mixed.screening import AFFORDABLE, with_varying
 
 
 def widened(layout: Layout, design: Design, sample: Design, at: Estimate) -> Layout:
-    """Return the layout in which a large category varies too, if held-out residuals ask for it."""
+    """Return the layout with random slopes for each large category that the residuals call for."""
     varies = ~layout.is_shared
     blocks = np.unique(layout.blocks[~varies & (layout.blocks >= LEVELS)])
     if not len(blocks):
@@ -23,24 +23,25 @@ def widened(layout: Layout, design: Design, sample: Design, at: Estimate) -> Lay
     E = np.hstack([e.S @ e.residuals[:, None] for e in expansions(Chunk(sample), at)])
     for block in blocks:
         members = layout.blocks == block
-        if len(design) * design.heads * (varies | members).sum() <= AFFORDABLE:
+        if len(design) * design.n_responses * (varies | members).sum() <= AFFORDABLE:
             levels = sparse.csr_array(sample.X[:, np.flatnonzero(members)] > 0, dtype=np.float64)
             varies = varies | members if _interacts(levels, sample, E) else varies
     return layout if (varies == ~layout.is_shared).all() else with_varying(layout, varies, design)
 
 
 def _interacts(levels: "sparse.csr_array[np.float64]", sample: Design, E: Array) -> bool:
-    """Whether a group's other rows predict 2% of a row's residual through its level.
+    """Whether the residuals E show an interaction of the groups with a category's levels.
 
-    They may do so by sharing the level, or by levels that move with it in the other half of the
-    groups.
+    It must explain 2% of their variance. A row's residual is predicted from its group's other rows
+    in two ways: from those of the same level, and from a low-rank model of the levels that is
+    fitted on the other half of the groups.
     """
     rows, codes = levels.nonzero()
     owners, rng = sample.owners[rows], np.random.default_rng(0)
     cells = np.unique(owners * levels.shape[1] + codes, return_inverse=True)[1]
     same, alike, E = np.zeros(E[rows].shape), np.zeros(E[rows].shape), E[rows]
-    for head, e in enumerate(E.T):
-        same[:, head] = (np.bincount(cells, e)[cells] - e) / (np.bincount(cells)[cells] + 1)
+    for response, e in enumerate(E.T):
+        same[:, response] = (np.bincount(cells, e)[cells] - e) / (np.bincount(cells)[cells] + 1)
         scaled = e / np.sqrt(np.bincount(codes, e * e)[codes] + 1e-300)
         U = sparse.csr_array((scaled, (owners, codes)), (len(sample), levels.shape[1]))
         for half in (0, 1):
@@ -49,7 +50,7 @@ def _interacts(levels: "sparse.csr_array[np.float64]", sample: Design, E: Array)
                 V = np.linalg.qr(other.T @ (other @ V))[0]
             loadings = V[codes[own]]
             traits = (U @ V)[owners[own]] - scaled[own, None] * loadings
-            alike[own, head] = (traits * loadings).sum(axis=1)
+            alike[own, response] = (traits * loadings).sum(axis=1)
     for guess in (same, alike):
         agreement = guess * E
         gain = agreement.sum() ** 2 / max(np.vdot(guess, guess) * np.vdot(E, E), 1e-300)

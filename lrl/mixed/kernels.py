@@ -29,7 +29,7 @@ def _whiten(G: Array, N: Array) -> float:
 
     Each row of N follows from those above it. Taking four of them at once halves the time.
     """
-    volume = 0.0
+    log_det = 0.0
     for i in range(len(G)):
         g, new, pivot = G[i], N[i], 1.0 + G[i, i]
         for r in range(0, i - 3, 4):
@@ -53,8 +53,8 @@ def _whiten(G: Array, N: Array) -> float:
         new[i], scale = 1.0, 1 / np.sqrt(pivot)
         for j in range(i + 1):
             new[j] *= scale
-        volume += np.log(pivot)
-    return volume
+        log_det += np.log(pivot)
+    return log_det
 
 
 @kernel
@@ -85,17 +85,17 @@ def factor_inverses(Phi: Array, starts: Indices, places: Indices) -> tuple[Array
 
     Where N is square, (I + ΦΦᵀ)⁻¹ is NᵀN. Where it has a row for each column of Φ, it is I − NᵀN.
     """
-    flat, volume = np.zeros(places[-1]), 0.0
+    flat, log_det = np.zeros(places[-1]), 0.0
     for t in range(len(starts) - 1):
         own = Phi[starts[t] : starts[t + 1]]
         N = flat[places[t] : places[t + 1]].reshape((-1, len(own)))
         if len(N) == len(own):
-            volume += _whiten(np.dot(own, own.T), N)
+            log_det += _whiten(np.dot(own, own.T), N)
         else:
             inverse = np.zeros((len(N), len(N)))
-            volume += _whiten(np.dot(own.T, own), inverse)
+            log_det += _whiten(np.dot(own.T, own), inverse)
             np.dot(inverse, own.T, N)
-    return flat, volume
+    return flat, log_det
 
 
 @kernel
@@ -182,8 +182,8 @@ def leverages(
 ) -> tuple[Array, Array, Array]:
     """Return zᵀ(I + ΦᵀΦ)⁻¹z and kᵀk for each row z of Z, and each task's tr H and tr H(I − H).
 
-    H is the hat matrix. k = (I + ΦΦᵀ)⁻¹Φz weighs the task's rows in z's score.
-    Rᵀk is taken off `left`.
+    H is the hat matrix, and k = (I + ΦΦᵀ)⁻¹Φz holds the weights of the task's rows in z's score.
+    `own` and `asked` say where each task starts in Φ and in Z. Rᵀk is subtracted from `left`.
     """
     variances, from_noise, traces = np.zeros(len(Z)), np.zeros(len(Z)), np.zeros((len(own) - 1, 2))
     for i in range(len(Z)):

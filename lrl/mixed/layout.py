@@ -1,4 +1,4 @@
-"""The part that each encoded feature plays in the model."""
+"""Which encoded features have random slopes, and how the shared effects are shrunk."""
 
 import attrs
 import numpy as np
@@ -14,9 +14,9 @@ from lrl.mixed.priors import Prior
 CONSTANT, FEATURES, DESCRIPTORS, LEVELS = range(4)
 # Up to this many sparse columns are as quick to handle when dense.
 FEW_COLUMNS = 128
-# Up to this many, one solve takes less time than conjugate gradients.
+# Up to this many features, a direct solve is faster than conjugate gradients.
 _ALL_EXACT = 256
-# Features have a deviation of 1, so an entry of the basis or a value above this stands out.
+# Features have a standard deviation of 1, so a basis entry or a value above this is large.
 _MAGNIFIED = 4.0
 
 
@@ -26,7 +26,7 @@ class Layout:
 
     Attributes:
         varying: The features that make up Z. The last is the constant.
-        blocks: Each feature's block.
+        blocks: For each feature, the block of shared coefficients whose prior variance it has.
         is_dense: Whether Z is dense.
         basis: A sparse d×d matrix that encoded rows are multiplied by, or None for the identity.
     """
@@ -57,9 +57,9 @@ class Layout:
         """Whether the model has any part beside the task term."""
         return len(self.varying) < self.d or design.codes.shape[1] > 0
 
-    def zero_mean(self, heads: int) -> Array:
-        """Return zeros in the shape of a prior's mean: a row for each head, or a vector for one."""
-        return np.zeros(len(self.varying) if heads == 1 else (heads, len(self.varying)))
+    def zero_mean(self, n_responses: int) -> Array:
+        """Return zeros shaped like a prior's mean: a row a response, or a vector for one."""
+        return np.zeros(len(self.varying) if n_responses == 1 else (n_responses, len(self.varying)))
 
     def only_intercept(self) -> "Layout":
         return attrs.evolve(self, varying=self.varying[-1:], is_dense=True)
@@ -67,8 +67,8 @@ class Layout:
     def rebased(self, X: Matrix) -> Matrix:
         """Return encoded rows in the model's basis.
 
-        A missing cell is encoded as 0, which a magnified difference of columns would turn into a
-        wild value. Such a difference counts as missing too.
+        The basis may magnify the difference of two nearly collinear columns. If one of them is
+        missing, and so encoded as 0, that difference would be huge, so it is set to 0 too.
         """
         if self.basis is None:
             return X
@@ -96,7 +96,7 @@ class Layout:
         return attrs.evolve(design, X=Z if len(self.varying) == self.d else design.X, Z=Z)
 
     def apply(self, design: Design) -> Design:
-        """Return a design of encoded rows as the model sees it."""
+        """Return a design of encoded rows in the model's basis, with this layout's Z."""
         return self.arranged(
             design if self.basis is None else attrs.evolve(design, X=self.rebased(design.X))
         )
@@ -108,7 +108,7 @@ class Layout:
         return basis[:, self.varying]
 
     def encoded(self, shared: Array, own: Array) -> Array:
-        """Return heads×d coefficients of the encoded features, from the shared ones and Z's."""
+        """Return responses×d coefficients of the encoded features, from the shared ones and Z's."""
         total = shared[:, : self.d].copy()
         total[:, self.varying] += own
         return total if self.basis is None else total @ self.basis.T
@@ -121,7 +121,7 @@ class Layout:
         mean = self.encoded(shared, np.atleast_2d(prior.mean)).reshape(*prior.mean.shape[:-1], -1)
         if not B.c or q <= DENSE_LIMIT:
             return Prior.from_root(self.embedding @ prior.root, mean)
-        # B's floor has no thin factor, so here it is spread over the other features as well.
+        # B's multiple of the identity has no thin factor, so it is extended to all features.
         F = self.embedding @ B.F
         trace = B.c * self.d + float(np.vdot(F, F))
         return Prior(type(B)(B.c / trace, F / np.sqrt(trace), mean), prior.strength / trace)

@@ -17,25 +17,25 @@ _BLOCK_ENTRIES = 2**22
 
 @attrs.frozen(eq=False)
 class Lookup:
-    """Throughout, row i is in the group keys[owners[i]]."""
+    """Finds the posteriors of groups. In every method, row i is in the group keys[owners[i]]."""
 
     predictor: Predictor
     effects: Effects
 
     def own_scores(self, Z: Matrix, times: Array, keys: Sequence[str], owners: Indices) -> Array:
-        """Return the rows × heads scores of the task term and the drift."""
+        """Return the rows × responses scores of the task term and the drift."""
         family, shared = self.predictor.family, self.predictor.shared
         scores = np.empty((len(owners), len(shared.coef)))
-        for block, rows, starts in self.rows(keys, owners, times, evidence=False):
+        for block, rows, starts in self.rows(keys, owners, times, statistics=False):
             scores[rows] = block.under(shared.coef).scores(family, Z[rows], times[rows], starts)
         return scores
 
     def rows(
-        self, keys: Sequence[str], owners: Indices, times: Array, evidence: bool
+        self, keys: Sequence[str], owners: Indices, times: Array, statistics: bool
     ) -> Iterator[tuple[Block, Indices, Indices]]:
-        """Yield posteriors, the rows that are theirs, and where each posterior's rows start."""
+        """Yield each block of posteriors, the rows of its groups, and where each group's start."""
         since = float(times.min()) if self.predictor.family.drift else 0.0
-        found = self.posteriors(keys, apart=False, evidence=evidence, since=since)
+        found = self.posteriors(keys, apart=False, statistics=statistics, since=since)
         if len(keys) == 1:
             for block, _ in found:
                 yield block, np.arange(len(owners)), np.array([0, len(owners)])
@@ -49,14 +49,15 @@ class Lookup:
     def posteriors(
         self, keys: Sequence[str], apart: bool, **kept: Any
     ) -> Iterator[tuple[Block, Indices]]:
-        """Yield blocks with what `Block.take` has `kept`, and their groups' positions in `keys`.
+        """Yield blocks of posteriors, and their groups' positions in `keys`.
 
-        The unknown groups come last. Unless they are wanted `apart`, one posterior serves them all.
+        `kept` is passed to `Block.take`. Unknown groups come last, with the prior as their
+        posterior. They share one entry of that block, unless they are wanted `apart`.
         """
         predictor, known = self.predictor, []
         for block, asked, places in self.effects.find(keys):
             known.append(asked)
-            # A piece at a time, so that copies of coefficients and evidence stay small.
+            # A piece at a time, so that copies of coefficients and statistics stay small.
             step = max(_BLOCK_ENTRIES * len(block.keys) // block.size, 1)
             for part in (slice(first, first + step) for first in range(0, len(asked), step)):
                 yield block.take(places[part], **kept), asked[part]

@@ -1,4 +1,4 @@
-"""Puts rows in an order that depends only on what they hold."""
+"""Sorts rows by their contents, so that a fit does not depend on the table's order."""
 
 import attrs
 import numpy as np
@@ -11,11 +11,11 @@ from lrl.mixed.kernels import order_within, permute_rows
 def sorted_design(
     design: Design, owners: Indices, sets: Indices | None = None
 ) -> tuple[Design, Indices]:
-    """Return the rows of positive weight by group, and the position that each had.
+    """Return the rows of positive weight sorted by group, and their original positions.
 
-    Rows are drawn by position when they are held out, so a fit depends on their order. A dense X
-    is sorted in place, since a copy would set the fit's peak of memory. The rows of each of any
-    choice `sets` come to follow each other.
+    Within a group they are sorted by a hash, since held-out rows are drawn by position. A dense X
+    is sorted in place, since a copy would double the peak memory. The rows of each of the choice
+    `sets` become adjacent.
     """
     if len(owners) == 1:
         return design, np.zeros(1, np.int64)
@@ -38,7 +38,7 @@ def sorted_design(
 
 
 def feature_hashes(design: Design) -> Array:
-    """Return a number for each row's features and levels.
+    """Return a hash of each row's features and levels.
 
     The order of the columns only breaks ties, so it seldom changes a fit either.
     """
@@ -49,9 +49,9 @@ def feature_hashes(design: Design) -> Array:
 
 
 def target_hashes(design: Design) -> Array:
-    return np.nan_to_num(design.Y) @ _multipliers(design.heads)
+    return np.nan_to_num(design.Y) @ _multipliers(design.n_responses)
 
 
 def _multipliers(n: int) -> Array:
-    """Return numbers of which no small multiples cancel."""
+    """Return n irregular numbers, so that different rows seldom get the same hash."""
     return 1.5 + np.sin(np.arange(1.0, n + 1) ** 2)

@@ -1,4 +1,4 @@
-"""How much more than Poisson's the variance of counts is, beyond the groups' effects."""
+"""Estimates the negative binomial's overdispersion of counts, given the groups' effects."""
 
 import attrs
 import numpy as np
@@ -19,11 +19,11 @@ _TURNS, _MOST_ROWS = 6, 2**16
 
 
 def fitted(passes: Passes, at: Estimate, design: Design, form: Covariance) -> Estimate:
-    """Return the estimate after turns of finding the overdispersion and of fitting under it."""
+    """Alternate between estimating the overdispersion and refitting the model under it."""
     for _ in range(_TURNS):
         if not isinstance(family := at.family, Counts):
             break
-        found = _likeliest(family, at, design)
+        found = _estimate(family, at, design)
         if abs(found - family.overdispersion) <= 0.05 * found:
             break
         at = attrs.evolve(at, family=attrs.evolve(family, overdispersion=found))
@@ -31,22 +31,22 @@ def fitted(passes: Passes, at: Estimate, design: Design, form: Covariance) -> Es
     return at
 
 
-def _likeliest(family: Counts, at: Estimate, design: Design) -> float:
+def _estimate(family: Counts, at: Estimate, design: Design) -> float:
     """Maximise the adjusted profile likelihood (Cox and Reid, 1987), with the means held fixed."""
     from scipy.optimize import minimize_scalar
 
     (found,) = expansions(Chunk(design), at)
     rows = found.design
     leverages = 1 - found.S.own_diagonal() * found.W.scales**2 / found.information
-    # The shared coefficients' freedom is spread evenly over the rows.
+    # The shared coefficients' degrees of freedom are spread evenly over the rows.
     leverages += (1 - leverages) * min(at.dof / rows.copies.sum(), 0.9)
     kept = slice(None, None, -(-len(leverages) // _MOST_ROWS))
     y, weights, means = rows.Y[kept, 0], rows.weights[kept], family.means(found.scores[kept])
 
     def cost(log_excess: float) -> float:
         ratios: Array = 1 + np.exp(log_excess) * means
-        surprises = family.surprises(y, means, means * ratios)
-        return float(weights @ surprises - leverages[kept] @ np.log(ratios) / 2)
+        losses = family.negative_log_likelihoods(y, means, means * ratios)
+        return float(weights @ losses - leverages[kept] @ np.log(ratios) / 2)
 
     # Below this no count's variance changes by a thousandth.
     least = np.log(np.clip(1e-3 / means.max(), _LEAST, 1.0))

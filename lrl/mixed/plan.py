@@ -1,11 +1,11 @@
-"""What was decided on a sample, in terms that carry over to all groups."""
+"""The decisions that tuning makes on a sample, and that training applies to all groups."""
 
 import attrs
 
 from lrl.core.arrays import Array
 from lrl.mixed.calibration import AS_IS, Calibration
 from lrl.mixed.expansion import Estimate
-from lrl.mixed.families.linked import Spread
+from lrl.mixed.families.linked import LinkCalibration
 from lrl.mixed.layout import Layout
 from lrl.mixed.noise import GroupNoise
 from lrl.mixed.priors import COMMON, Covariance, Reshaping
@@ -13,13 +13,13 @@ from lrl.mixed.priors import COMMON, Covariance, Reshaping
 
 @attrs.frozen(eq=False)
 class Loop:
-    """How the likelihood's loop is run on all groups.
+    """The arguments with which `likelihood.maximize` is run on all groups.
 
     Attributes:
-        start: Where it starts.
-        form: The covariance that it fits.
-        target: What that is drawn towards, if not the plain prior's.
-        rounds: The most that it takes, unless its parts settle slowly.
+        start: The initial estimate.
+        form: The structure of the groups' covariance.
+        target: The matrix that the covariance is shrunk towards, or None for `Prior.plain`'s.
+        rounds: The most rounds. Models with factors, which converge slowly, get more.
     """
 
     start: Estimate
@@ -29,8 +29,8 @@ class Loop:
 
 
 @attrs.frozen
-class Effort:
-    """The groups that tuning looks at, and its folds. With a seed they fix what is held out."""
+class TuningSize:
+    """The numbers of groups and folds in tuning. With the seed they fix what is held out."""
 
     groups: int
     folds: int
@@ -38,23 +38,23 @@ class Effort:
 
 @attrs.frozen(eq=False, kw_only=True)
 class Plan:
-    """The layout, where the prior comes from, and what held-out tasks showed of it.
+    """The layout, how the prior is to be fitted, and the calibration from held-out tasks.
 
     Attributes:
         loop: None if nothing is fitted by likelihood.
-        prior: The loop's own covariance, or the paper's optimum in this shape.
-        multiple: Of the prior's own strength.
+        prior: Either the likelihood's covariance, or how to reshape the paper's optimum.
+        multiple: What the fitted prior's strength is multiplied by.
         training_strength: The κ of the paper's problem.
-        mean_penalty: Its ridge, against a sum of losses, and times κ where that is below 1.
+        mean_penalty: The ridge on the mean, relative to a sum of losses. See `mean_ridge`.
         covering_noise: The noise variance under which intervals covered the held-out rows.
-        trust: How much that counts beside the noise that the training rows show.
+        holdout_weight: The weight of `covering_noise`, against the training rows' own estimate.
         group_noise: The prior on each group's own noise, if they differ.
-        calibration: Of a classifier's scores.
+        calibration: The slope and the shift of a classifier's scores.
         unknown_calibration: Likewise, for a group that has no rows.
-        pools_unknown: Whether such a group gets one pooled model's scores, not the mean's.
-        spread: Of a linked family's predictions, if any rows were held out.
+        pools_unknown: Whether such a group is scored by a pooled model instead of the prior's mean.
+        link_calibration: That of a family with a link, if any rows were held out.
         cost: The held-out loss.
-        effort: What that was measured with, or None if nothing could be held out.
+        tuning_size: How much was held out to measure it, or None if nothing could be.
     """
 
     layout: Layout
@@ -64,14 +64,14 @@ class Plan:
     training_strength: float
     mean_penalty: float = 0.1
     covering_noise: float = 1.0
-    trust: float = 0.0
+    holdout_weight: float = 0.0
     group_noise: GroupNoise | None = None
     calibration: Calibration = AS_IS
     unknown_calibration: Calibration = attrs.Factory(lambda self: self.calibration, takes_self=True)
     pools_unknown: bool = False
-    spread: Spread | None = None
+    link_calibration: LinkCalibration | None = None
     cost: float = 0.0
-    effort: Effort | None = None
+    tuning_size: TuningSize | None = None
 
     def mean_ridge(self, weight: float) -> float:
         """Return γ for rows of this total weight."""

@@ -14,12 +14,12 @@ from lrl.mixed.design import Design
 from lrl.mixed.expansion import Estimate
 from lrl.mixed.families import Counts, Family, Softmax
 from lrl.mixed.layout import Layout
-from lrl.mixed.plan import Effort, Loop, Plan
+from lrl.mixed.plan import Loop, Plan, TuningSize
 from lrl.mixed.priors import AS_CERTIFIED, COMMON, LEAST, POOLED
 from lrl.mixed.schema import Schema
 from lrl.mixed.selection import Search
 from lrl.mixed.settings import Settings
-from lrl.mixed.time.estimation import fit_drift, stand_in
+from lrl.mixed.time.estimation import fit_drift, surrogate
 from lrl.training.census import affordable_rank
 from lrl.training.passes import Local, Threads
 
@@ -32,14 +32,15 @@ def plan(
     schema: Schema,
     design: Design,
     threads: Threads,
-    effort: Effort | None = None,
+    tuning_size: TuningSize | None = None,
 ) -> tuple[Settings, Plan]:
     """Return the settings with any drift and an affordable rank, and the plan that predicts best.
 
-    Given another plan's `effort`, it holds out the same rows, so that their costs can be compared.
+    Given another plan's `tuning_size`, it holds out the same rows, so that their costs can be
+    compared.
     """
     rng = np.random.default_rng(settings.seed)
-    groups = effort.groups if effort else holdout.affordable_groups(design)
+    groups = tuning_size.groups if tuning_size else holdout.affordable_groups(design)
     sample = holdout.sample(design, groups, rng)
     layout = schema.settled or screening.lay_out(schema, design, sample)
     sample = attrs.evolve(sample, X=(X := layout.rebased(sample.X)), Z=X)
@@ -51,8 +52,8 @@ def plan(
     if not holdout.can_hold_out(design):
         return _pooled(_affordable(settings, layout), layout, sample, threads)
 
-    likely, start = settings.refine and family.likelihood, None
-    if likely or _fits_shared(family, layout, design):
+    by_likelihood, start = settings.refine and family.likelihood, None
+    if by_likelihood or _fits_shared(family, layout, design):
         start = _first_fit(settings, layout, sample, threads)
     if start and schema.asked is None and not (schema.settled or family.drift):
         wider = interactions.widened(layout, design, start.layout.arranged(sample), start)
@@ -61,20 +62,20 @@ def plan(
         layout = wider if wider.is_dense or not family.has_sets else layout
     settings = attrs.evolve(settings, family=start.family) if start else settings
 
-    effort = effort or Effort(groups, holdout.affordable_folds(sample, layout))
-    folds = holdout.folds(sample, effort.folds, rng)
+    tuning_size = tuning_size or TuningSize(groups, holdout.affordable_folds(sample, layout))
+    folds = holdout.folds(sample, tuning_size.folds, rng)
     settings, plans = _affordable(settings, layout), []
-    if start and likely and (start.layout is layout or not schema.settled):
+    if start and by_likelihood and (start.layout is layout or not schema.settled):
         search = Search(settings, start.layout, start, folds, threads)
-        plans.append(search.by_likelihood(schema.idle_within(start.layout)))
-    if not (likely and _is_narrow(layout, sample)):
+        plans.append(search.by_likelihood(schema.null_space_within(start.layout)))
+    if not (by_likelihood and _is_narrow(layout, sample)):
         start = start if _fits_shared(family, layout, design) else None
         plans.append(Search(settings, layout, start, folds, threads).by_optimum())
-    return settings, attrs.evolve(min(plans, key=lambda found: found.cost), effort=effort)
+    return settings, attrs.evolve(min(plans, key=lambda found: found.cost), tuning_size=tuning_size)
 
 
 def _fits_shared(family: Family, layout: Layout, design: Design) -> bool:
-    """Whether even the paper's optimum needs parts that only the likelihood's loop can fit."""
+    """Whether the likelihood's loop is needed even if B is the paper's optimum."""
     return layout.has_shared(design) or isinstance(family, Softmax | Counts)
 
 
@@ -91,6 +92,7 @@ def _affordable(settings: Settings, layout: Layout) -> Settings:
 
 
 def _is_narrow(layout: Layout, sample: Design) -> bool:
+    """Whether Z is small enough for the likelihood to factor a matrix for each task."""
     q = len(layout.varying)
     side = np.average(np.minimum(sample.sizes, q), weights=sample.sizes)
     return layout.is_dense and q <= DENSE_LIMIT and bool(side <= _LARGEST_SIDE)
@@ -108,7 +110,7 @@ def _first_fit(settings: Settings, layout: Layout, sample: Design, threads: Thre
 
 def _with_drift(settings: Settings, layout: Layout, sample: Design, threads: Threads) -> Settings:
     _check_width(layout, "follow through time. Name fewer in varying=, or leave out time=.")
-    family = stand_in(settings.family)
+    family = surrogate(settings.family)
     at = _first_fit(attrs.evolve(settings, family=family), layout, sample, threads)
     few = holdout.thinned(at.layout.arranged(sample))
     return settings.drifting(fit_drift(at, settings.family, few, threads))
@@ -117,7 +119,7 @@ def _with_drift(settings: Settings, layout: Layout, sample: Design, threads: Thr
 def _pooled(
     settings: Settings, layout: Layout, sample: Design, threads: Threads
 ) -> tuple[Settings, Plan]:
-    """Return the plan for one group, or groups of one row, where the data show only the mean."""
+    """Return the plan for one group, or groups of one row. Only the mean is then identifiable."""
     family = settings.family
     needed = _fits_shared(family, layout, sample) or (settings.refine and family.likelihood)
     start = likelihood.start(family, layout.only_intercept(), sample, LEAST**2)

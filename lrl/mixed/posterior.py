@@ -15,7 +15,7 @@ from lrl.core.arrays import DENSE_LIMIT, Array, Indices, Matrix, dense, is_spars
 from lrl.core.batch import dots, ranges
 from lrl.mixed import kernels
 from lrl.mixed.priors import Prior
-from lrl.mixed.runs import Runs
+from lrl.mixed.ragged import RaggedRows
 
 
 def scaled_rows(X: Matrix, scales: Array) -> Matrix:
@@ -23,7 +23,7 @@ def scaled_rows(X: Matrix, scales: Array) -> Matrix:
 
 
 def beside(X: Matrix, column: Array) -> Matrix:
-    """Return X with one more column."""
+    """Return X with `column` appended."""
     if is_sparse(X):
         return sparse.hstack([X, sparse.csr_array(column[:, None])], format="csr")
     return np.ascontiguousarray(np.concatenate([X, column[:, None]], axis=1))
@@ -44,8 +44,8 @@ class MarginalPrecision:
         m, q = np.diff(starts), Phi.shape[1]
         ranks = np.where(m <= 2 * q, m, q)
         places = np.append(0, np.cumsum(ranks * m))
-        flat, volume = kernels.factor_inverses(np.ascontiguousarray(Phi), starts, places)
-        return cls(starts, ranks, places, flat, volume)
+        flat, log_det = kernels.factor_inverses(np.ascontiguousarray(Phi), starts, places)
+        return cls(starts, ranks, places, flat, log_det)
 
     def __matmul__(self, M: Array) -> Array:
         return kernels.times_inverses(self.flat, self.starts, self.places, np.ascontiguousarray(M))
@@ -75,13 +75,13 @@ class MarginalPrecision:
 
 @attrs.frozen(eq=False)
 class Leverage:
-    """How rows' scores hang on their tasks' evidence.
+    """How the scores of some rows depend on their tasks' training rows.
 
     Attributes:
         variances: Each row's posterior variance.
-        from_noise: The part of it that the evidence's noise causes. The rest is the prior's.
-        unexplained: The part of each row of Z that the evidence does not answer for, so that the
-            prior's mean does. It is None unless that was asked for.
+        from_noise: The part of it that is due to the training rows' noise. The rest is the prior's.
+        unexplained: The derivative of each score in the prior's mean: the row of Z, less the part
+            that the training rows determine. It is None unless it was asked for.
         traces: For each task, those of its hat matrix H and of H(I − H).
     """
 
@@ -92,11 +92,11 @@ class Leverage:
 
 
 @attrs.frozen(eq=False)
-class Evidence(Runs):
-    """For each task, rows with the Gram matrix of its whitened [Z | residuals].
+class SufficientStatistics(RaggedRows):
+    """For each task, a few rows with the same Gram matrix as its whitened [Z | residuals].
 
-    They outlast the prior. A task has at most one for each column, if they are dense. The
-    residuals are 0 unless the loss is quadratic.
+    They stay valid when the prior changes. If they are dense, a task has at most as many rows as
+    there are columns. The residuals are 0 unless the loss is quadratic.
     """
 
     @classmethod
@@ -106,13 +106,14 @@ class Evidence(Runs):
 
     @classmethod
     def of(cls, R: Matrix, residuals: Array, starts: Indices) -> Self:
-        """Return the evidence of whitened rows."""
+        """Return the statistics of whitened rows R and their residuals."""
         rows = beside(R, residuals)
         if not is_sparse(rows):
             rows, starts = kernels.condense(rows, starts)
         if (sizes := starts[1:] - starts[:-1]).max() <= DENSE_LIMIT + 1:
             return cls(rows, starts)
-        # A task both tall and wide keeps evenly spaced rows only, which errs towards doubt.
+        # A task that is both tall and wide keeps only evenly spaced rows, which widens its
+        # intervals.
         strides = -(-sizes // DENSE_LIMIT)
         steps, kept = ranges(0 * sizes, sizes // strides)
         firsts, strides = (np.repeat(v, np.diff(kept)) for v in (starts[:-1], strides))
@@ -129,7 +130,7 @@ class Evidence(Runs):
         return dense(self.rows[:, -1:])[:, 0]
 
     def sums(self, values: Matrix) -> Matrix:
-        """Add up a value or a row for each of the rows, over each task."""
+        """Return each task's sum of `values`, which has an entry or a row for each of `rows`."""
         n, tasks = values.shape[0], len(self.starts) - 1
         if is_sparse(values) or not self.sizes.all():
             return sparse.csr_array((np.ones(n), np.arange(n), self.starts), (tasks, n)) @ values
@@ -150,7 +151,7 @@ class Evidence(Runs):
         return prior.representation.times(pulls) / prior.strength
 
     def leverage(self, prior: Prior, Z: Matrix, starts: Indices, explain: bool) -> Leverage:
-        """Return it for rows of which task t has starts[t] to starts[t + 1]."""
+        """Return the leverage of the rows of Z, of which task t has starts[t] to starts[t + 1]."""
         R = self.columns.astype(np.float64)
         own, asked = prior.features(R), prior.features(Z)
         if not is_sparse(Z):

@@ -1,4 +1,4 @@
-"""The parts that groups borrow, and how further groups are solved under them."""
+"""The parameters that all groups share, and the fitting of further groups under them."""
 
 import attrs
 import numpy as np
@@ -19,7 +19,7 @@ from lrl.training.passes import Local, Passes, Threads
 
 @attrs.frozen(eq=False)
 class Predictor:
-    """What a group needs from all the others: the shared part, and the prior on its own."""
+    """A model without its groups: the shared part, and the prior on a group's random effects."""
 
     family: Family
     layout: Layout
@@ -31,19 +31,25 @@ class Predictor:
         return design.given(self.shared.scores(design.X, design.codes))
 
     def mean_scores(self, X: Matrix, codes: Indices) -> Array:
-        """Return the rows × heads scores of a group that has no rows."""
+        """Return the rows × responses scores of a group that has no rows."""
         X, mean = self.layout.rebased(X), np.atleast_2d(self.prior.mean)
         return self.shared.scores(X, codes) + self.layout.Z(X) @ mean.T  # type: ignore[no-any-return]
 
-    def solve(self, passes: Passes, evidence_budget: float, at_mean: bool = False) -> list[Block]:
-        """Fit each group. A chunk keeps its evidence if that fits its share of the budget."""
-        if evidence_budget == np.inf:
+    def solve(self, passes: Passes, statistics_budget: float, at_mean: bool = False) -> list[Block]:
+        """Fit each group, or with `at_mean` give it the prior's mean.
+
+        A chunk keeps its sufficient statistics if they fit within its share of the budget.
+        """
+        if statistics_budget == np.inf:
             return passes.sum(_solved, self, np.inf, at_mean)[0]
-        (sizes,) = passes.sum(_evidence_sizes)
-        return passes.sum(_solved, self, evidence_budget / len(sizes), at_mean)[0]
+        (sizes,) = passes.sum(_statistics_sizes)
+        return passes.sum(_solved, self, statistics_budget / len(sizes), at_mean)[0]
 
     def learning_levels(self, design: Design, threads: Threads, all_shared: bool) -> "Predictor":
-        """Return the predictor that has learned the design's new levels, or `all_shared` parts."""
+        """Return the predictor with the design's new levels fitted.
+
+        With `all_shared`, all other shared coefficients are updated too.
+        """
         layout, prior, shared = self.layout, self.prior, self.shared.extended(design)
         if shared is self.shared and not all_shared:
             return self
@@ -53,7 +59,7 @@ class Predictor:
         if not free.any():
             return self
         if (q := len(layout.varying)) > DENSE_LIMIT or not layout.is_dense:
-            # Z is too wide to integrate out, so let its constant stand for it.
+            # Z is too wide to integrate out, so approximate it by a random intercept.
             design = attrs.evolve(
                 design, offsets=design.offsets + design.Z @ np.atleast_2d(prior.mean).T
             )
@@ -66,7 +72,9 @@ class Predictor:
 
     def solved(self, design: Design, tol: float = 1e-8) -> Block:
         """Return the posteriors of these groups."""
-        block = Block.solve(self.task_term(design), self.family, self.prior, evidence=True, tol=tol)
+        block = Block.solve(
+            self.task_term(design), self.family, self.prior, statistics=True, tol=tol
+        )
         return self._absorbing(block, design)
 
     def updated(self, before: Block, design: Design) -> Block:
@@ -84,8 +92,8 @@ class Predictor:
         return block.absorbing(found, self.shared.coef)
 
 
-def _evidence_sizes(chunk: Chunk) -> tuple[list[int]]:
-    return ([chunk.design.Z.size * chunk.design.heads],)
+def _statistics_sizes(chunk: Chunk) -> tuple[list[int]]:
+    return ([chunk.design.Z.size * chunk.design.n_responses],)
 
 
 def _solved(chunk: Chunk, predictor: Predictor, budget: float, at_mean: bool) -> tuple[list[Block]]:
@@ -94,5 +102,5 @@ def _solved(chunk: Chunk, predictor: Predictor, budget: float, at_mean: bool) ->
     else:
         block = predictor.solved(chunk.design)
     # A track has three numbers for each entry of Z.
-    size = _evidence_sizes(chunk)[0][0] * (4 if block.tracks else 1)
-    return ([block if size <= budget else block.without_evidence()],)
+    size = _statistics_sizes(chunk)[0][0] * (4 if block.tracks else 1)
+    return ([block if size <= budget else block.without_statistics()],)

@@ -1,8 +1,8 @@
-"""The prior on a group's coefficients, and the two kinds of candidate for it.
+"""The prior on a group's coefficients, and the two ways of estimating it.
 
 The paper's objective is in-sample, so its optimum gives weight to noise. A `Reshaping` changes that
-optimum's spectrum, and needs nothing of the loss. A `Covariance` is fitted by marginal likelihood,
-which charges for each direction.
+optimum's eigenvalues, and works for any loss. A `Covariance` is fitted by marginal likelihood,
+which penalises each direction that it uses, but needs a loss that is a likelihood.
 """
 
 import enum
@@ -20,7 +20,7 @@ LEAST, MOST = 1e-7, 1e7
 
 @attrs.frozen(eq=False)
 class Prior:
-    """All that a new task borrows: B with its mean, and the κ of λₜ = κ/mₜ.
+    """The distribution of a task's coefficients: B with its mean, and the κ of λₜ = κ/mₜ.
 
     For a likelihood with the noise variance φ, it is N(μ, φC) with C = B/κ.
     """
@@ -30,7 +30,7 @@ class Prior:
 
     @classmethod
     def plain(cls, mean: Array) -> "Prior":
-        """Return what to assume unseen: half of B on the last feature, which is the constant."""
+        """Return the default prior. Half of B's trace is on the intercept, the last feature."""
         d = mean.shape[-1]
         return cls(Representation(0.5 / d, np.sqrt(0.5) * np.eye(d, 1, 1 - d), mean), 1.0)
 
@@ -61,10 +61,10 @@ class Prior:
         shaped = np.reshape(mean, self.mean.shape)
         return Prior(self.representation.with_mean(shaped), self.strength)
 
-    def confined(self, idle: Array, rank: int | None) -> "Prior":
-        """Return the prior within `rank`, and without the orthonormal directions `idle`."""
+    def restricted(self, null_space: Array, rank: int | None) -> "Prior":
+        """Return the prior cut to `rank`, with no variance in the orthonormal `null_space`."""
         L = self.root
-        L = L - idle @ (idle.T @ L)
+        L = L - null_space @ (null_space.T @ L)
         B = Symmetric.gram(L).normalize(rank)
         return Prior(B.with_mean(self.mean), 1 / float(np.vdot(L, L)))
 
@@ -115,7 +115,7 @@ class Structure(enum.Enum):
 
 @attrs.frozen
 class Covariance:
-    """A structure for C, drawn towards a target as if by `shrinkage` fully observed tasks."""
+    """A structure for C, shrunk towards a target as if by `shrinkage` fully observed tasks."""
 
     structure: Structure
     shrinkage: float = 0.0
@@ -124,7 +124,7 @@ class Covariance:
         return self.structure.value.format(self.shrinkage)
 
     def step(self, L: Array, P: Array, W: Array, target: Array) -> tuple[Array, float]:
-        """Return the next root of C, and how far it moved, weighted by the freedom in use.
+        """Return the next root of C, and the size of the change weighted by degrees of freedom.
 
         In coordinates where C = I, let W be the sum of the tasks' wwᵀ/φ and P that of ΦᵀSΦ. The
         likelihood is stationary where they are equal. MacKay's update moves C by their ratio, and
@@ -155,7 +155,7 @@ class Covariance:
 POOLED = Covariance(Structure.FIXED)
 COMMON = Covariance(Structure.COMMON, 0.25)
 DIAGONAL = Covariance(Structure.DIAGONAL, 2.0)
-CORRELATED = tuple(Covariance(Structure.FULL, pull) for pull in (256, 64, 16, 2, 0.25))
+CORRELATED = tuple(Covariance(Structure.FULL, shrinkage) for shrinkage in (256, 64, 16, 2, 0.25))
 
 
 def square_root(A: Array, least: float = LEAST, most: float = MOST) -> Array:

@@ -20,19 +20,21 @@ class Schema:
         sources: The column of the table that each came from, counting up from 0.
         standardised: Whether each is a number with mean 0 and variance 1.
         missing_is_zero: Whether a missing cell is encoded as 0 in all its features.
-        faint: Whether each varies so little, beside its size, that rounding could be the cause.
-        idle: Orthonormal columns to which every row is orthogonal.
-        asked: Whether the user lets each vary by group, or None to have that chosen.
+        near_constant: Whether each varies so little, relative to its size, that rounding could be
+            the cause.
+        null_space: Orthonormal columns to which every row is orthogonal, such as the sum of a
+            category's centred indicators.
+        asked: Whether `varying=` names each, or None if that was not given.
         is_category: For each column of the table, whether it is one.
-        changing: Whether each is known, from other rows, to change within a group.
-        settled: A layout that must be kept, because groups were solved in it.
+        changing: Whether each is known to change within a group, from rows outside the sample.
+        settled: A layout that must be kept, because known groups were solved in it.
     """
 
     sources: Indices
     standardised: Mask
     missing_is_zero: bool
-    faint: Mask
-    idle: Array
+    near_constant: Mask
+    null_space: Array
     asked: Mask | None
     is_category: Mask
     changing: Mask | bool = False
@@ -52,14 +54,15 @@ class Schema:
             self,
             sources=np.append(self.sources, self.sources[-1] + 1 + np.arange(count)),
             standardised=widened(self.standardised),
-            faint=widened(self.faint),
-            idle=widened(self.idle),
+            near_constant=widened(self.near_constant),
+            null_space=widened(self.null_space),
             asked=widened(self.asked, np.arange(count) >= curves),
             changing=widened(self.changing),
         )
 
-    def idle_within(self, layout: Layout) -> Array:
-        idle = self.idle[layout.varying]
-        idle = idle[:, idle.any(axis=0)]
-        # A prior needs some direction, even where choice sets leave it only their idle constant.
-        return idle[:, : len(idle) - 1]
+    def null_space_within(self, layout: Layout) -> Array:
+        """Return the part of the null space that lies among the layout's varying features."""
+        null_space = self.null_space[layout.varying]
+        null_space = null_space[:, null_space.any(axis=0)]
+        # Leave the prior one direction, even if Z is only the constant, which choice sets ignore.
+        return null_space[:, : len(null_space) - 1]

@@ -1,4 +1,4 @@
-"""Reads a layout off the rows: which features may vary by group, and how each is shrunk."""
+"""Chooses a layout from the rows: which features vary by group, and how each is shrunk."""
 
 import attrs
 import numpy as np
@@ -18,7 +18,10 @@ _SAME = 1e-5
 
 
 def lay_out(schema: Schema, design: Design, sample: Design) -> Layout:
-    """Return the layout in which all varies but a group's descriptors and large categories."""
+    """Return the layout. By default all features vary but descriptors and large categories.
+
+    A descriptor is a group-level feature: one that is constant within every group.
+    """
     sources = schema.sources
     large = np.bincount(sources) > MANY_LEVELS
     blocks = np.where(_describes_groups(design, schema), DESCRIPTORS, FEATURES)
@@ -50,7 +53,7 @@ def _describes_groups(design: Design, schema: Schema) -> Mask:
 
 
 def same_within_sets(design: Design, schema: Schema) -> Mask:
-    """Return whether each feature's column tells no two options of a choice set apart."""
+    """Return whether each feature's column is constant within every choice set."""
     if design.copies.all():
         return np.zeros(len(schema.sources), bool)
     starts = np.append(np.flatnonzero(design.copies), len(design.Y))
@@ -60,7 +63,7 @@ def same_within_sets(design: Design, schema: Schema) -> Mask:
 
 
 def changes_within_groups(design: Design, schema: Schema) -> Mask:
-    """Return whether each feature's column has two values in some group. A missing one is none.
+    """Return whether each feature's column has two values in some group, missing cells aside.
 
     Large categories are not looked at, and nor is a table too wide to make dense. They count as
     changing.

@@ -12,7 +12,7 @@ from lrl.core.arrays import Array
 from lrl.core.representation import Representation
 from lrl.core.results import Progress
 from lrl.mixed import calibrating, likelihood
-from lrl.mixed.chunks import Tasks, chunks
+from lrl.mixed.chunks import ChunkTasks, chunks
 from lrl.mixed.expansion import Estimate
 from lrl.mixed.families import Linked
 from lrl.mixed.holdout import Episodes, Fold, affordable_rounds, thinned
@@ -52,7 +52,10 @@ class _Candidate:
 
 
 class Search:
-    """The folds as the task term sees them: each with a shared part that has not seen its tasks."""
+    """Compares priors by cross-validation.
+
+    Each fold's shared part is fitted on its training groups, and then held fixed as offsets.
+    """
 
     def __init__(
         self,
@@ -79,29 +82,29 @@ class Search:
             rounds = min(affordable_rounds(few := thinned(train)), 3)
             at = likelihood.maximize(Local(chunks(few)), at, COMMON, plain, rounds)
             shared = at.split(at.coef, layout)[0]
-        doubt = shared.level_variances(layout, query.X, query.codes)
+        level_variances = shared.level_variances(layout, query.X, query.codes)
         train, support, query = (
             design.given(shared.scores(design.X, design.codes))
             for design in (train, support, query)
         )
-        return Fold(train, Episodes(support, query, doubt), fold.repeats), at, shared
+        return Fold(train, Episodes(support, query, level_variances), fold.repeats), at, shared
 
     @property
     def _knows_levels(self) -> bool:
-        """Whether held-out rows' levels are known well. If not, their errors pass for noise."""
+        """Whether held-out rows' levels are well estimated. If not, their error mimics noise."""
         return bool(max(np.mean(fold.episodes.level_variances) for fold in self.folds) < 0.1)
 
-    def by_likelihood(self, idle: Array) -> Plan:
-        """Fit ever freer covariances in all folds at once, until they have twice got worse."""
+    def by_likelihood(self, null_space: Array) -> Plan:
+        """Fit ever more flexible covariances in all folds, until two in a row predict worse."""
         assert self.start
         paths, seen = [self._path(k) for k in range(len(self.folds))], []
         while all(steps := list(self.threads.map(lambda path: next(path, None), paths))):
             forms, estimates, targets = zip(*steps, strict=True)
-            priors = [at.prior.confined(idle, self.settings.rank) for at in estimates]
+            priors = [at.prior.restricted(null_space, self.settings.rank) for at in estimates]
             C = np.mean([at.prior.covariance for at in estimates], axis=0)
             root = square_root(C) if forms[0].structure is Structure.FULL else np.sqrt(C)
             start = attrs.evolve(self.start, prior=Prior.from_root(root, self.start.prior.mean))
-            # With the least shrinkage and five tasks a column, the target need hold nothing back.
+            # With the least shrinkage and five tasks a column, shrink towards the estimate itself.
             is_free = forms[0] is CORRELATED[-1] and len(self.folds[0].train) >= 5 * len(C)
             target = C if is_free else np.mean(targets, axis=0)
             plan = Plan(
@@ -117,8 +120,8 @@ class Search:
         # Prefer the simplest covariance unless it loses by half a standard error, and any simpler
         # one that also loses by under 0.5%. Keep the likelihood's strength unless it loses by two.
         least = min(seen, key=_COST)
-        rivals = seen[:1] + [c for c in seen if c.cost - least.cost <= 0.005 * abs(least.cost)]
-        best = next(c for c in rivals if not _clearly_less(least.losses, c.losses, 0.5))
+        contenders = seen[:1] + [c for c in seen if c.cost - least.cost <= 0.005 * abs(least.cost)]
+        best = next(c for c in contenders if not _clearly_less(least.losses, c.losses, 0.5))
         # Under a link it is always kept. Large counts fix a group's intercept under any prior, so
         # held-out rows would let a multiple shrink the variance that a new group's interval needs.
         if self._knows_levels and not isinstance(self.settings.family, Linked):
@@ -145,13 +148,14 @@ class Search:
         settings, first = self.settings, self.folds[0].train
         q = first.Z.shape[1]
         blank, trains, means = Representation.identity(q), [fold.train for fold in self.folds], []
-        if settings.family.rivals:
-            # The paper's problem holds rivals fixed, so a softmax's mean is its likelihood's.
+        if settings.family.softmax_over:
+            # The paper's problem holds the other classes or options fixed, so a softmax takes its
+            # mean from the likelihood.
             means = [at.split(at.coef, self.layout)[1] for at in self.estimates if at]
             pairs = zip(trains, means, strict=True)
             trains = [rows.given(rows.Z @ np.atleast_2d(mean).T) for rows, mean in pairs]
         blank = blank if means else blank.with_mean(first.zero_mean)
-        tasks = [Tasks(Local(chunks(rows)), settings.family) for rows in trains]
+        tasks = [ChunkTasks(Local(chunks(rows)), settings.family) for rows in trains]
         latest = [blank] * len(tasks)
 
         @functools.cache
@@ -174,10 +178,10 @@ class Search:
             found = map(Representation.with_mean, latest, means) if means else latest
             return self._candidate(plan, [Prior(B, strength) for B in found])
 
-        strength, penalty = (
-            settings.strength or float(first.weights @ (first.copies > 0) / first.copies.sum()),
-            0.1,
+        strength = settings.strength or float(
+            first.weights @ (first.copies > 0) / first.copies.sum()
         )
+        penalty = 0.1
         if 12 * q > first.copies.sum() and not means:
             penalty = descend(lambda value: optima(strength, value).cost, 10.0, penalty)
         if settings.strength is None:
@@ -186,7 +190,7 @@ class Search:
         return self._calibrated(self._reshaped(best) if settings.refine else best)
 
     def _reshaped(self, optimum: _Candidate) -> _Candidate:
-        """Return the best reshaping, once the leading few are each at their best strength."""
+        """Return the optimum's best reshaping, after tuning the strength of the top three."""
         candidates, rank = [], self.settings.rank
         columns = min(prior.representation.F.shape[1] for prior in optimum.priors)
         for shape in (shape for shape in RESHAPINGS if (shape.cut or 0) < max(columns, 1)):
@@ -218,7 +222,7 @@ class Search:
         return _Candidate(scaled, np.concatenate(by_fold), plan)
 
     def _calibrated(self, best: _Candidate) -> Plan:
-        """Return the plan with the noise, or the calibration of scores, that held-out rows show."""
+        """Return the plan with its intervals or its scores calibrated on the held-out rows."""
         family, plan = self.settings.family, attrs.evolve(best.plan, cost=best.cost)
         if not family.smooth or (family.classifies and not self.settings.refine):
             return plan
@@ -229,7 +233,11 @@ class Search:
         if isinstance(family, Linked):
             return calibrating.of_means(plan, family, self.whole_folds, predictors)
         plan = calibrating.of_intervals(plan, self.whole_folds, predictors)
-        return plan if self._knows_levels else attrs.evolve(plan, covering_noise=1.0, trust=0.0)
+        return (
+            plan
+            if self._knows_levels
+            else attrs.evolve(plan, covering_noise=1.0, holdout_weight=0.0)
+        )
 
 
 _COST = operator.attrgetter("cost")
@@ -247,6 +255,9 @@ def descend(cost: Callable[[float], float], ratio: float, start: float = 1.0) ->
 
 
 def _clearly_less(first: Array, second: Array, errors: float) -> bool:
-    """Whether paired losses favour `first` by so many standard errors, and more if they are few."""
+    """Whether `first` is lower by `errors` standard errors of the paired differences.
+
+    The bar is raised where there are few pairs.
+    """
     gains, n = second - first, len(first)
     return n > 1 and bool(gains.mean() > errors * (1 + 5 / n) * gains.std(ddof=1) / math.sqrt(n))

@@ -17,6 +17,8 @@ from lrl.training.passes import Passes
 
 @attrs.frozen(eq=False)
 class Settings:
+    """An estimator's arguments, checked, and with its components built."""
+
     family: Family
     learner: OnlineLearner[Any]
     oracle: EigenOracle
@@ -46,7 +48,7 @@ class Settings:
         rough: bool = False,
         near: bool = False,
     ) -> Optimum:
-        """Return the paper's optimum, over the mean too, with this ridge, if `start` has one."""
+        """Return the paper's optimum. If `start` has a mean, that is fitted with this ridge."""
         return optimizer.optimize(
             tasks,
             census(tasks),

@@ -1,7 +1,7 @@
-"""What all groups have in common: one coefficient for each shared feature and each factor's level.
+"""The effects that all groups share: fixed effects, and the random intercepts of factors.
 
-Both are columns of one matrix A = [X | levels], and differ only in the block that shrinks them.
-Nesting needs no code: it is a pattern of A.
+Both are coefficients of one design matrix A = [X | levels], and differ only in which block's prior
+variance they have. Nested factors need no special code, since nesting is a pattern in A.
 """
 
 from typing import Any, Self
@@ -17,12 +17,15 @@ from lrl.mixed.layout import LEVELS, Layout
 
 @attrs.frozen(eq=False)
 class ExactBlock:
-    """The covariance of some features' shared effects. For one in Z, that is the prior's mean.
+    """The posterior covariance of some features' shared effects.
+
+    For a feature in Z, the shared effect is the prior's mean.
 
     Attributes:
         columns: Those features.
-        conditional: heads × columns × columns, given all other coefficients, such as the levels'.
-        marginal: The same with those unknown too.
+        conditional: responses × columns × columns, given all other coefficients, such as the
+            levels'.
+        marginal: The same, with the other coefficients integrated out.
     """
 
     columns: Indices
@@ -38,12 +41,12 @@ class Shared:
     """The posterior of A's coefficients, in units of the noise variance.
 
     Attributes:
-        coef: heads × columns. It is 0 for the features in Z, whose mean is the prior's.
+        coef: responses × columns. It is 0 for the features in Z, whose mean is the prior's.
         precision: The diagonal of the posterior's precision, likewise.
         blocks: Each column's block.
         variances: Each block's prior variance.
         noise: The variance φ of a target about its score, as the likelihood estimates it.
-        smoothing: What a kinked loss was smoothed by, which sets the unit of the precision.
+        smoothing: The smoothing of a kinked loss, which sets the unit of the precision.
         covariance: The part of the posterior's covariance that is known, if any is.
         freedom: The degrees of freedom with which the variances between groups are known.
     """
@@ -61,7 +64,7 @@ class Shared:
     def blank(cls, layout: Layout, design: Design) -> Self:
         """Return the prior, before any row is seen."""
         variances = np.ones(max(layout.blocks.max() + 1, LEVELS) + design.codes.shape[1])
-        shape = (design.heads, layout.d)
+        shape = (design.n_responses, layout.d)
         return cls(np.zeros(shape), np.ones(shape), layout.blocks, variances).extended(design)
 
     @property
@@ -75,14 +78,14 @@ class Shared:
         return len(self.variances) > LEVELS
 
     @property
-    def caution(self) -> float:
-        """What makes up, in a 90% interval, for a variance that rests on so little `freedom`."""
+    def t_inflation(self) -> float:
+        """The factor on a variance that turns a normal 90% interval into Student's."""
         x = 1 / self.freedom
-        # Student's 95th percentile over the normal's, and the one freedom that the mean has taken.
+        # The squared ratio of the two 95th percentiles, times 1 + 1/freedom for the estimated mean.
         return (1 + 0.926 * x + 0.863 * x**2 + 1.05 * x**3) ** 2 * (1 + x)
 
     def extended(self, design: Design) -> Self:
-        """Return the posterior with the prior for each level that it does not yet have."""
+        """Return the posterior with the design's new levels added, each at its prior."""
         factors = design.factors[len(self.blocks) - design.X.shape[1] :]
         if not len(factors):
             return self
@@ -96,7 +99,7 @@ class Shared:
         )
 
     def scores(self, X: Matrix, codes: Indices) -> Array:
-        """Return rows × heads scores. A level that was never seen, or is missing, adds nothing."""
+        """Return rows × responses scores. A new or missing level adds nothing."""
         d = X.shape[1]
         scores = np.zeros((len(codes), len(self.coef)))
         if self.coef[:, :d].any():
@@ -128,10 +131,11 @@ class Shared:
     def variance_absorbed(
         self, absorbed: Matrix, X: Matrix, codes: Indices, starts: Indices
     ) -> Array:
-        """Return what to add to `level_variances` for groups whose intercepts have `absorbed`.
+        """Return the correction to `level_variances` for what the groups' intercepts absorb.
 
-        An error of level j moves a row's score by Aᵢⱼ less what its group's intercept made up for.
-        So a known class is no less sure for any doubt about its school.
+        An error in level j moves a row's score by Aᵢⱼ, less what its group's intercept has
+        absorbed. So uncertainty about a school's effect does not widen the interval of a
+        well-observed class in it.
         """
 
         def variances(columns: Indices) -> Array:

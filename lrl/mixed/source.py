@@ -1,4 +1,4 @@
-"""Where the groups of a fit are held, and how it sees their rows."""
+"""Gives a fit access to its groups, whether they are in memory or on a cluster."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -16,7 +16,7 @@ from lrl.training.passes import Local, Passes, Threads
 
 @attrs.frozen(eq=False)
 class View:
-    """How a fit sees encoded rows: with any tree columns, and in a layout.
+    """The transformation of encoded rows that a fit works on: tree columns, then the layout.
 
     With `folds`, a row that the trees were grown on gets its out-of-fold columns.
     """
@@ -31,19 +31,19 @@ class View:
 
 
 @attrs.frozen(eq=False)
-class Source:
+class GroupSource:
     """All the groups of a fit, which may be on other machines.
 
     Attributes:
         keys: The groups' names, in the order of the chunks.
-        chunks: Holds the chunks, as a `View` sees them, for the length of a block.
-        evidence_budget: How many numbers may be kept for intervals.
+        chunks: Given a `View`, returns a context manager that holds the transformed chunks.
+        statistics_budget: How many numbers of sufficient statistics may be kept.
     """
 
     keys: Sequence[str]
     chunks: Callable[[View], AbstractContextManager[Passes]]
-    evidence_budget: float = np.inf
+    statistics_budget: float = np.inf
 
     @classmethod
-    def local(cls, keys: Sequence[str], design: Design, threads: Threads) -> "Source":
+    def local(cls, keys: Sequence[str], design: Design, threads: Threads) -> "GroupSource":
         return cls(keys, lambda view: nullcontext(Local(view.chunks(keys, design), threads)))

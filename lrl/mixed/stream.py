@@ -1,8 +1,9 @@
-"""`partial_fit`: an online learner, whose average is blended with what `fit` found.
+"""`partial_fit`: an online learner, whose average B is blended with the prior from `fit`.
 
-Each side counts by the weight of its rows. So any learner can go on from a fit without knowing
-of it. Where groups differ far more than the noise, the little weight that a learner leaves on idle
-directions does harm. So its share is discounted as far as pays on groups that it has not yet seen.
+Each is weighted by the total weight of its rows, so any learner can continue a fit without being
+initialised from it. A learner leaves a little weight on unused directions, which does harm where
+groups differ far more than the noise. So its share is discounted by whichever factor has best
+predicted incoming groups.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,10 +32,10 @@ _SCORED = 200
 
 @attrs.frozen(eq=False)
 class Stream:
-    """The learner's side of a model. Its state is None until it has seen a task.
+    """The online learner and what it is blended with. `state` is None until it has seen a task.
 
     Attributes:
-        refined: Whether `base` is anything but the paper's optimum.
+        refined: Whether `base` was refined, and so is not the paper's optimum.
         base: The prior that `fit` found, from rows of the total weight `base_weight`.
         costs: The held-out loss so far under each discount.
     """
@@ -62,12 +63,17 @@ class Stream:
         return Online(self.family.objective(strength, self.mean_ridge), self.learner, setup, 1e-4)
 
     def feed(self, groups: Design, mean: Array, threads: Threads) -> "Stream":
-        """Return the stream after `groups`, taken in random order. `mean` is the latest one."""
-        weight, heads = self.weight + groups.weights.sum(), groups.heads
+        """Return the stream after learning from `groups` in random order.
+
+        `mean` is the model's current mean, at which a softmax's other classes are held fixed.
+        """
+        weight, n_responses = self.weight + groups.weights.sum(), groups.n_responses
         groups = self.family.independent(_without_drift(groups, self.family), mean)
-        online = self.online(self.state.horizon if self.state else heads * len(groups))
+        online = self.online(self.state.horizon if self.state else n_responses * len(groups))
         state = self.state or online.start(self.base.mean)
-        order = np.random.default_rng([self.seed, state.tasks]).permutation(heads * len(groups))
+        order = np.random.default_rng([self.seed, state.tasks]).permutation(
+            n_responses * len(groups)
+        )
         while len(order):
             taken, order = np.split(order, [online.room(state)])
             state = online.absorb(state, _shards(groups, taken), threads)
@@ -108,7 +114,7 @@ class Stream:
 
 
 def _without_drift(groups: Design, family: Family) -> Design:
-    """Return rows with the drift filtered out, if the loss allows. A learner knows no time."""
+    """Return rows with the drift filtered out, if the loss is quadratic. Learners ignore time."""
     if not (family.drift and family.quadratic):
         return groups
     rows = groups.in_time_order()
@@ -119,6 +125,6 @@ def _without_drift(groups: Design, family: Family) -> Design:
 
 
 def _shards(groups: Design, tasks: np.ndarray) -> list[Shard]:
-    """Return the tasks at these positions, which count through each group's heads in turn."""
-    chosen, heads = np.divmod(tasks, groups.heads)
-    return [groups.take(chosen[heads == k]).shard(k) for k in np.unique(heads).tolist()]
+    """Return the tasks at these positions, which count through each group's responses in turn."""
+    chosen, responses = np.divmod(tasks, groups.n_responses)
+    return [groups.take(chosen[responses == k]).shard(k) for k in np.unique(responses).tolist()]

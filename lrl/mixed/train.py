@@ -8,7 +8,7 @@ from lrl.core.representation import Representation
 from lrl.core.results import Optimum
 from lrl.mixed import holdout, likelihood
 from lrl.mixed.calibrating import pooled_coefficients
-from lrl.mixed.chunks import Chunk, Tasks, chunks
+from lrl.mixed.chunks import Chunk, ChunkTasks, chunks
 from lrl.mixed.design import Design
 from lrl.mixed.expansion import Estimate
 from lrl.mixed.families import Linked
@@ -23,13 +23,13 @@ from lrl.training.census import census
 from lrl.training.certificate import solve_all
 from lrl.training.passes import Local, Passes
 
-# Of very many groups, so many lead most of the way to a fit for a small share of the work.
+# With very many groups, fits on samples of these sizes give a cheap warm start.
 _LEADING_GROUPS = (1000, 8000)
 
 
 @attrs.frozen(eq=False)
 class Trained:
-    """A predictor that knows no group yet, and what was found on the way to it.
+    """A predictor with no groups yet, and by-products of training it.
 
     Attributes:
         weight: The rows' total weight.
@@ -48,13 +48,13 @@ def train(
 ) -> Trained:
     """Fit the shared part and the prior to all groups. `design` holds them all, or a sample."""
     family, layout, noise, optimum = settings.family, plan.layout, None, None
-    shared, mean = Shared.blank(layout, design), layout.zero_mean(design.heads)
+    shared, mean = Shared.blank(layout, design), layout.zero_mean(design.n_responses)
     weight, groups, count = passes.sum(_totals)
     if estimate := plan.loop and _maximized(plan, plan.loop, design, passes):
         shared, mean = estimate.split(estimate.coef, layout)
         passes.sum(Chunk.forget)
     match plan.prior, estimate:
-        case Reshaping() as shape, _ if family.rivals:
+        case Reshaping() as shape, _ if family.softmax_over:
             unlearned = Prior(Representation.identity(len(layout.varying)).with_mean(mean), 1.0)
             held = Predictor(family, layout, shared, unlearned)
             optimum = certified(settings, plan, held, design, passes)
@@ -63,13 +63,13 @@ def train(
             )
         case Reshaping() as shape, _:
             start = Representation.identity(len(layout.varying)).with_mean(0 * mean)
-            tasks, strength = Tasks(passes, family, shared), plan.training_strength
+            tasks, strength = ChunkTasks(passes, family, shared), plan.training_strength
             optimum = settings.optimum(tasks, start, strength, plan.mean_ridge(weight))
             prior = Prior(shape.apply(optimum.representation, settings.rank), strength)
         case Covariance(Structure.FIXED), Estimate() as at if family.likelihood:
             prior, noise = Prior.plain(mean), at.shared.noise
         case Covariance(), Estimate() as at if family.likelihood:
-            prior = at.prior.confined(schema.idle_within(layout), settings.rank)
+            prior = at.prior.restricted(schema.null_space_within(layout), settings.rank)
         case _:
             rows = layout.apply(design)
             rows = rows.given(shared.scores(rows.X, rows.codes))
@@ -86,14 +86,14 @@ def _maximized(plan: Plan, loop: Loop, design: Design, passes: Passes) -> Estima
     at, form = loop.start, loop.form
     target = Prior.plain(at.prior.mean).covariance if loop.target is None else loop.target
     if form is POOLED or design.codes.size or not at.family.likelihood:
-        # Parts that can stand in for each other settle slowly.
+        # Effects that are nearly confounded converge slowly, so allow more rounds.
         at = likelihood.maximize(passes, at, form, target, rounds=40, tol=1e-4)
     elif few := holdout.spaced(design, _LEADING_GROUPS[-1]):
         at = likelihood.maximize(Local(chunks(plan.layout.apply(few))), at, form, target, rounds=8)
         at = likelihood.maximize(passes, at, form, target, rounds=8, tol=0.1)
     else:
         at = likelihood.maximize(passes, at, form, target, loop.rounds)
-    is_exact = len(at.layout.exact) == len(at.shared.blocks) and at.family.rivals != "classes"
+    is_exact = len(at.layout.exact) == len(at.shared.blocks) and at.family.softmax_over != "classes"
     return at if is_exact else likelihood.solve_shared(passes, at)
 
 
@@ -103,7 +103,7 @@ def _totals(chunk: Chunk) -> tuple[float, int, int]:
 
 
 def _with_covariance(predictor: Predictor, passes: Passes) -> Predictor:
-    """Return a predictor that no likelihood has fitted, with the doubt about its mean."""
+    """Add the mean's posterior covariance to a predictor that was not fitted by likelihood."""
     layout, prior = predictor.layout, predictor.prior
     if not (predictor.family.smooth and layout.is_dense and layout.d <= DENSE_LIMIT):
         return predictor
@@ -124,10 +124,10 @@ def certified(
     start, near = prior.representation.with_mean(None), False
     for groups in _LEADING_GROUPS if family.smooth else ():
         if few := holdout.spaced(design, groups):
-            tasks = Tasks(Local(chunks(plan.layout.apply(few))), family, fixed)
+            tasks = ChunkTasks(Local(chunks(plan.layout.apply(few))), family, fixed)
             found = attrs.evolve(settings, progress=None).optimum(tasks, start, strength, near=near)
             start, near = found.representation, True
-    found = settings.optimum(Tasks(passes, family, fixed), start, strength, near=near)
+    found = settings.optimum(ChunkTasks(passes, family, fixed), start, strength, near=near)
     return attrs.evolve(found, representation=found.representation.with_mean(prior.mean))
 
 
@@ -136,12 +136,14 @@ def interval_noise(plan: Plan, trained: Trained, design: Design, passes: Passes)
     predictor, covering = trained.predictor, plan.covering_noise
     if isinstance(predictor.family, Linked):
         return predictor.shared.noise
-    if predictor.family.classifies or plan.trust > 0.99:
+    if predictor.family.classifies or plan.holdout_weight > 0.99:
         return covering
     if trained.pooled_noise is not None:
         return trained.pooled_noise
     own = _own_noise(plan, predictor, design, passes)
-    return float(max(covering, 0.0) ** plan.trust * max(own, 0.0) ** (1 - plan.trust))
+    return float(
+        max(covering, 0.0) ** plan.holdout_weight * max(own, 0.0) ** (1 - plan.holdout_weight)
+    )
 
 
 def _own_noise(plan: Plan, predictor: Predictor, design: Design, passes: Passes) -> float:
@@ -150,9 +152,9 @@ def _own_noise(plan: Plan, predictor: Predictor, design: Design, passes: Passes)
     if predictor.family.drift:
         return shared.noise
     objective = predictor.family.objective(prior.strength)
-    tasks = Tasks(passes, predictor.family, shared)
+    tasks = ChunkTasks(passes, predictor.family, shared)
     total = 2 * tasks.sum(solve_all, objective, prior.representation, 1e-6, 0.0)[0]
     total += float(np.sum(shared.coef**2 * shared.penalty * (shared.blocks >= LEVELS)))
-    # The mean has fitted some of the residuals.
+    # Correct for the degrees of freedom that the mean has used.
     n, d = int(design.copies.sum()), int(np.sum(plan.layout.blocks < LEVELS))
     return total / census(tasks).weight * n / (n - d) if n > d + 1 else plan.covering_noise

@@ -17,7 +17,7 @@ class Weighting:
     Attributes:
         unit: What weights are divided by. A row that is given no weight has this one.
         mean: Their mean.
-        are_counts: Whether a weight of 30 is 30 observations, which a hold-out may part.
+        are_counts: Whether a weight of 30 is 30 observations, which a hold-out may split.
     """
 
     unit: float = 1.0
@@ -46,11 +46,12 @@ class Weighting:
 
 
 def is_frequency_table(design: Design) -> bool:
-    """Whether rows list the outcomes of a cell, which is a group with one set of features.
+    """Whether the weights are the counts of a frequency table.
 
-    Two single observations of a cell agree at least as often as any two rows do. Two rows of a
-    frequency table seldom or never agree, even where several tables are stacked. Class weights,
-    survey weights and the precisions of means do not pass, and so are never parted in a hold-out.
+    A cell is a group with one set of features. Two single observations of a cell have the same
+    outcome at least as often as any two rows do. Two rows of a frequency table seldom or never do,
+    even where several tables are stacked. Class weights, survey weights and the precisions of means
+    fail this test, so their rows are held out whole.
     """
     n = len(design.Y)
     if np.ptp(design.weights) == 0:

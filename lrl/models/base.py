@@ -1,4 +1,4 @@
-"""What the regressor and the classifier share: scikit-learn's interface over a `Fitted`."""
+"""What the estimators share: scikit-learn's interface over a `Fitted`."""
 
 import copy
 import inspect
@@ -25,8 +25,8 @@ from lrl.mixed.settings import Settings
 from lrl.models import coefficients, notices, summaries
 from lrl.models.fitted import Fitted
 from lrl.models.fitting import fit_rows, refit
-from lrl.models.partitions import Partition, fit_on_cluster
-from lrl.models.reading import Reader, Rows
+from lrl.models.partitions import PartitionLoader, fit_on_cluster
+from lrl.models.reading import EncodedRows, Reader
 from lrl.models.targets import Target
 from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import resolve, resolve_pair, title
@@ -104,7 +104,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         y: Any,
         sample_weight: Any = None,
         *,
-        partitions: Sequence[Partition],
+        partitions: Sequence[PartitionLoader],
         client: Any,
         progress: Reporter | None = None,
     ) -> Self:
@@ -285,16 +285,17 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         weights = row_weights(sample_weight, table.shape[0])
         return Reader.fit(table, y, weights, self._target(y, weights, classes), self)
 
-    def _family(self, rivals: str | None = None) -> Family:
-        """Return that of the loss, once it is known to suit this estimator."""
-        family, name = family_of(*resolve_pair(self.loss, self.solver), rivals), type(self).__name__
+    def _family(self, softmax_over: str | None = None) -> Family:
+        """Return the family of the loss, after checking that it suits this estimator."""
+        family = family_of(*resolve_pair(self.loss, self.solver), softmax_over)
+        name = type(self).__name__
         loss = title("loss", family.loss)
         if family.classifies != is_classifier(self):
             raise ComponentError(
                 f"{name} cannot use the loss {loss}. Choose "
                 f"another, or use {'MetaClassifier' if family.classifies else 'MetaRegressor'}."
             )
-        if rivals == "options" and not family.rivals:
+        if softmax_over == "options" and not family.softmax_over:
             raise ComponentError(f"{name} cannot use the loss {loss}. Use loss='logistic'.")
         has_log_link = isinstance(family, Linked) and family.has_log_link
         if getattr(self, "exposure", None) is not None and not has_log_link:
@@ -307,7 +308,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _first_rows(
         self, X: Any, y: Any, sample_weight: Any, reader: Reader | None = None
-    ) -> tuple[Reader, Rows]:
+    ) -> tuple[Reader, EncodedRows]:
         reader, family = reader or self._reader(X, y, sample_weight), self._family()
         dispersed = family.dispersed and not family.classifies
         table, owner = as_table(X), type(self).__name__
@@ -318,8 +319,10 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _settings(self, reader: Reader, progress: Reporter | None = None) -> Settings:
         """Check every argument, and build the components."""
-        rivals = "options" if reader.choice_set else "classes" if reader.target.heads > 1 else None
-        family, d = self._family(rivals), reader.encoder.width
+        softmax_over = (
+            "options" if reader.choice_set else "classes" if reader.target.n_responses > 1 else None
+        )
+        family, d = self._family(softmax_over), reader.encoder.width
         if self.n_components is not None and whole(self.n_components, "n_components") > d:
             raise InputError(f"n_components is {self.n_components}. Ask for at most {d}.")
         unit = reader.weighting.unit
@@ -352,8 +355,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             )
         return self._set_fitted(fitted.remembering(rows))
 
-    def _continued(self, reader: Reader, rows: Rows, pool: Threads) -> Fitted:
-        """Return the fit after `rows`. A young stream is fitted anew once its groups double."""
+    def _continued(self, reader: Reader, rows: EncodedRows, pool: Threads) -> Fitted:
+        """Return the fit after `rows`. A short stream is refitted whenever its groups double."""
         old = self._fitted
         if not rows.keys:
             return old.after(reader, old.model, rows, old.early)
@@ -363,7 +366,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if len(early.keys).bit_length() == len(old.early.keys).bit_length():
             return old.streamed(reader, rows, pool, early)
         # A file of format 1 has each class against the rest, and stays so.
-        family = self._family(old.model.predictor.family.rivals)
+        family = self._family(old.model.predictor.family.softmax_over)
         settings = attrs.evolve(self._settings(reader), family=family)
         if old.model.effects.count > len(old.early.keys):
             model = refit(old.model, settings, reader.schema(), early, pool)
@@ -390,7 +393,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 state[name] = value.copy() if type(value) is np.ndarray else copy.deepcopy(value)
         return twin
 
-    def _rows(self, table: Table, y: Any, sample_weight: Any) -> tuple[Reader, Rows]:
+    def _rows(self, table: Table, y: Any, sample_weight: Any) -> tuple[Reader, EncodedRows]:
         self._check_fitted()
         return self._fitted.reader.rows(table, y, sample_weight, type(self).__name__)
 

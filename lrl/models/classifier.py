@@ -71,7 +71,7 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         """Return each class's probability, in the order of `classes_` for every group."""
-        return self._predicted(predicting.decisions, X).chances()
+        return self._predicted(predicting.decisions, X).probabilities()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy over the rows that have a label, which may be of any type."""

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from lrl.core.arrays import DENSE_LIMIT, Array, dense
 from lrl.core.errors import ComponentError, InputError
-from lrl.mixed import doubt, noise
+from lrl.mixed import noise, uncertainty
 from lrl.mixed.effects import MOST_COEFFICIENTS
 from lrl.mixed.equations import MOST_MARGINAL
 from lrl.models.fitted import Fitted
@@ -20,20 +20,20 @@ _PIECE = 2**21
 def coefficients(fitted: Fitted, interval: float | None) -> Any:
     reader, predictor = fitted.reader, fitted.model.predictor
     keys, own = fitted.model.coefficients()
-    layout, heads = predictor.layout, len(own)
-    if (size := len(keys) * heads * layout.d) > MOST_COEFFICIENTS:
+    layout, n_responses = predictor.layout, len(own)
+    if (size := len(keys) * n_responses * layout.d) > MOST_COEFFICIENTS:
         raise InputError(
             f"This table would have {size:,} cells, and the limit is {MOST_COEFFICIENTS:,}. Make a "
             "category of many levels a factor, or read its effects from mean_coefficients()."
         )
-    order, ids = sorted_ids(reader, reader.task, keys, heads)
+    order, ids = sorted_ids(reader, reader.task, keys, n_responses)
     shared = np.tile(predictor.shared.coef[:, : layout.d], (len(keys), 1))
     coef = layout.encoded(shared, own[:, order].swapaxes(0, 1).reshape(len(shared), -1))
     columns = in_units(fitted, coef, reader.target.center)
     if interval is not None:
-        reach = _reach(fitted, interval)
+        half_width = _half_width(fitted, interval)
         variances = _of_groups(fitted)[:, order].swapaxes(0, 1).reshape(len(coef), -1)
-        columns = _with_ends(fitted, columns, reach * np.sqrt(variances))
+        columns = _with_ends(fitted, columns, half_width * np.sqrt(variances))
     return frame(reader, with_classes(reader, ids, len(coef)) + columns)
 
 
@@ -42,12 +42,12 @@ def mean_coefficients(fitted: Fitted, interval: float | None) -> Any:
     if interval is not None:
         columns = _with_ends(fitted, columns, _margins(fitted, interval))
     return frame(
-        fitted.reader, with_classes(fitted.reader, [], fitted.reader.target.heads) + columns
+        fitted.reader, with_classes(fitted.reader, [], fitted.reader.target.n_responses) + columns
     )
 
 
 def shared_effects(fitted: Fitted, interval: float) -> tuple[list[str], Array]:
-    """Return the names, and heads × names × (mean, lower, upper, deviation across groups).
+    """Return the names, and responses × names × (mean, lower, upper, deviation across groups).
 
     The ends are NaN where the model cannot give them.
     """
@@ -62,10 +62,10 @@ def shared_effects(fitted: Fitted, interval: float) -> tuple[list[str], Array]:
 
 
 def _margins(fitted: Fitted, interval: float) -> Array:
-    """Return heads × coefficients half-widths of the shared effects' intervals."""
-    reach, predictor = _reach(fitted, interval, shared=True), fitted.model.predictor
-    variances = doubt.of_shared(predictor, dense(_contrasts(fitted)))
-    return reach * np.sqrt(_noise(fitted) * np.maximum(variances, 0.0))
+    """Return responses × coefficients half-widths of the shared effects' intervals."""
+    half_width, predictor = _half_width(fitted, interval, shared=True), fitted.model.predictor
+    variances = uncertainty.of_shared(predictor, dense(_contrasts(fitted)))
+    return half_width * np.sqrt(_noise(fitted) * np.maximum(variances, 0.0))
 
 
 def _means(fitted: Fitted) -> Columns:
@@ -75,25 +75,28 @@ def _means(fitted: Fitted) -> Columns:
 
 
 def _noise(fitted: Fitted) -> float:
-    """Return the noise variance as the likelihood has it. That of intervals discounts outliers."""
+    """Return the likelihood's noise variance. The calibrated one would discount outliers."""
     shared = fitted.model.predictor.shared
     return shared.noise if shared.covariance else fitted.model.noise
 
 
 def _of_groups(fitted: Fitted) -> Array:
-    """Return the heads × groups × coefficients variances, in the order of `Model.coefficients`."""
+    """Return responses × groups × coefficients variances, ordered as `Model.coefficients` is."""
     model, A, parts = fitted.model, dense(_contrasts(fitted)), []
     for block in model.effects.current():
-        if not block.evidence:
+        if not block.statistics:
             raise InputError(
                 "Some tasks came from a stream or a cluster after the 256 MiB kept for intervals "
                 "were full. Adapt the model to their rows first, or leave the interval out."
             )
         groups, pieces = np.arange(len(block.keys)), len(block.keys) * A.size // _PIECE
         for piece in np.array_split(groups, min(pieces + 1, len(groups))):
-            heads = doubt.of_coefficients(model.predictor, block.take(piece), A)
-            found = [noise.variances(head, model.group_noise, of_target=False) for head in heads]
-            parts.append(np.reshape(found, (len(heads), len(piece), len(A))))
+            parts_by_response = uncertainty.of_coefficients(model.predictor, block.take(piece), A)
+            found = [
+                noise.variances(response, model.group_noise, of_target=False)
+                for response in parts_by_response
+            ]
+            parts.append(np.reshape(found, (len(found), len(piece), len(A))))
     return _noise(fitted) * np.maximum(np.concatenate(parts, axis=1), 0.0)
 
 
@@ -113,12 +116,13 @@ def _contrasts(fitted: Fitted) -> Any:
         ],
         format="csr",
     )
-    idle = sparse.csr_array(np.insert(encoder.idle(), [-1] * trees, 0.0, axis=0))
-    A = (A - A @ idle @ idle.T)[bool(fitted.reader.choice_set) :]
+    null_space = sparse.csr_array(np.insert(encoder.idle(), [-1] * trees, 0.0, axis=0))
+    A = (A - A @ null_space @ null_space.T)[bool(fitted.reader.choice_set) :]
     return A if layout.basis is None else A @ layout.basis
 
 
 def _obstacle(fitted: Fitted, shared: bool) -> Exception | None:
+    """Return the error that says why this model has no intervals, or None if it has them."""
     predictor = fitted.model.predictor
     if not predictor.family.smooth:
         return ComponentError("An interval needs a smooth loss. Fit with the default one.")
@@ -127,17 +131,19 @@ def _obstacle(fitted: Fitted, shared: bool) -> Exception | None:
             f"X has {predictor.layout.d - 1:,} encoded features, which is too many for intervals "
             "of their coefficients. Fit on fewer, or make a category of many levels a factor."
         )
-    if shared and not predictor.shared.covariance and predictor.family.rivals:
+    if shared and not predictor.shared.covariance and predictor.family.softmax_over:
         return InputError(
             "The classes and features make too many shared effects for intervals, which take at "
             f"most {MOST_MARGINAL}. Fit on fewer, or leave the interval out."
         )
     if shared and not predictor.shared.covariance:
-        return InputError("A file of format 1 holds no doubt about the mean. Fit the model again.")
+        return InputError(
+            "A file of format 1 holds no covariance of the mean. Fit the model again."
+        )
     return None
 
 
-def _reach(fitted: Fitted, interval: float, shared: bool = False) -> float:
+def _half_width(fitted: Fitted, interval: float, shared: bool = False) -> float:
     """Return the half-width in the target's units, for a variance of 1 in the model's."""
     from scipy.special import stdtrit
 

@@ -14,7 +14,7 @@ from lrl.core.representation import Representation
 from lrl.core.results import Progress, Reporter
 from lrl.datasets.episodes import pair_tasks
 from lrl.mixed.selection import descend
-from lrl.models.separation import Episodes, class_folds, margin
+from lrl.models.separation import FewShotTrials, class_folds, margin
 from lrl.training import optimizer
 from lrl.training.census import census
 from lrl.training.packing import pack
@@ -28,7 +28,7 @@ _ENOUGH_CLASSES = 50
 # An identity matrix of this side takes 128 MiB.
 _WIDEST_IDENTITY = 4096
 Shape = tuple[float, float]  # the power of the eigenvalues, and the share spread over all axes
-Settings = tuple[float, float, Shape]  # the whitening's damping, λ, and the shape
+Hyperparameters = tuple[float, float, Shape]  # the whitening's damping, λ, and the shape
 
 
 @attrs.frozen
@@ -153,14 +153,14 @@ class Contrasts:
 
     def _tune(
         self, principal: Principal, codes: Indices, fold: Indices, rng: np.random.Generator
-    ) -> Settings:
-        episodes = Episodes.draw(codes, fold, rng)
-        Z, others = principal.scores[episodes.rows], np.where(np.isin(codes, fold), -1, codes)
+    ) -> Hyperparameters:
+        trials = FewShotTrials.draw(codes, fold, rng)
+        Z, others = principal.scores[trials.rows], np.where(np.isin(codes, fold), -1, codes)
 
         @functools.cache
         def best(damping: float, lam: float) -> tuple[float, Shape]:
             maps = self._maps(principal, others, damping, lam, (self.n_tasks + 1) // 2)
-            found = min((float(episodes.errors(Z @ W).mean()), shape) for shape, W in maps)
+            found = min((float(trials.errors(Z @ W).mean()), shape) for shape, W in maps)
             if self.progress:
                 self.progress(Progress("tuning", best.cache_info().misses))
             return found
@@ -170,17 +170,23 @@ class Contrasts:
         return damping, lam, best(damping, lam)[1]
 
     def _check(
-        self, X: Matrix, codes: Indices, fold: Indices, settings: Settings, rng: np.random.Generator
+        self,
+        X: Matrix,
+        codes: Indices,
+        fold: Indices,
+        settings: Hyperparameters,
+        rng: np.random.Generator,
     ) -> Array:
         """Return the errors of the fold's classes under the learned map and the plain one, 2×k."""
-        episodes, others = Episodes.draw(codes, fold, rng), np.flatnonzero(~np.isin(codes, fold))
+        trials, others = FewShotTrials.draw(codes, fold, rng), np.flatnonzero(~np.isin(codes, fold))
         if not _varies(X[others]):
-            return np.full((2, episodes.owners[-1] + 1), 0.5)
-        # The axes are found anew, since axes that have seen a class flatter the map on it.
+            return np.full((2, trials.owners[-1] + 1), 0.5)
+        # The axes are found anew, since axes fitted on a class would make the map look too good on
+        # it.
         principal = self._principal(X[others])
         learned = self._learned(principal, codes[others], settings, (self.n_tasks + 1) // 2)
         maps = (learned, self._plain(principal))
-        return np.array([episodes.errors(project(X[episodes.rows])) for project in maps])
+        return np.array([trials.errors(project(X[trials.rows])) for project in maps])
 
     def _principal(self, X: Matrix) -> Principal:
         return Principal.of(X, self.n_components or 0, self.seed)
@@ -193,7 +199,7 @@ class Contrasts:
         return Projection(principal.mean, principal.axes[:, : self.n_components])
 
     def _learned(
-        self, principal: Principal, codes: Indices, settings: Settings, count: int
+        self, principal: Principal, codes: Indices, settings: Hyperparameters, count: int
     ) -> Projection:
         damping, lam, shape = settings
         W = dict(self._maps(principal, codes, damping, lam, count))[shape]

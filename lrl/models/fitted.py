@@ -1,4 +1,4 @@
-"""What an estimator learned: how to read tables, and the mixed model. Learning makes a new one."""
+"""What `fit` learned, as an immutable value: the table's encoding and the mixed model."""
 
 import warnings
 
@@ -13,14 +13,15 @@ from lrl.mixed.model import Model, Query
 from lrl.mixed.priors import Prior
 from lrl.mixed.screening import changes_within_groups
 from lrl.mixed.trees.columns import with_columns
-from lrl.models.reading import Reader, Rows
+from lrl.models.reading import EncodedRows, Reader
 from lrl.models.targets import Labels
 from lrl.tables.frames import Name, Table, listing
 from lrl.tables.spelling import spell
 from lrl.training.passes import Threads
 
-# A stream or a cluster may bring more rows than memory holds, so their evidence stops at 256 MiB.
-EVIDENCE_BUDGET = 2**25
+# A stream or a cluster may bring more rows than memory holds, so the sufficient statistics that are
+# kept for them stop at 256 MiB.
+STATISTICS_BUDGET = 2**25
 # A new stream is refitted each time its groups double, until it has this many, or entries of X.
 _SETTLED_GROUPS, _SETTLED_ENTRIES = 128, 2**20
 
@@ -30,14 +31,14 @@ class Fitted:
     """A reader and a model, with counts of the rows that they used and skipped.
 
     Attributes:
-        early: The rows of a stream that is still too short to have settled the tuning.
+        early: The rows of a stream so far, kept while it is short enough to be refitted.
     """
 
     reader: Reader
     model: Model
     rows: int
     skipped: int
-    early: Rows | None = None
+    early: EncodedRows | None = None
 
     @property
     def prior(self) -> Prior:
@@ -47,18 +48,18 @@ class Fitted:
 
     @property
     def optimum(self) -> Prior:
-        """The certified B over all the encoded features, with what its κ is multiplied by there."""
+        """The certified B over all encoded features. Its strength is the factor on κ there."""
         predictor, B = self.model.predictor, self.model.optimum.representation
         return predictor.layout.encoded_prior(Prior(B, 1.0), predictor.shared.coef)
 
-    def adapted(self, reader: Reader, rows: Rows, threads: Threads) -> "Fitted":
+    def adapted(self, reader: Reader, rows: EncodedRows, threads: Threads) -> "Fitted":
         """Return the fit that also knows the tasks of `rows`, which `reader` has read."""
         if not rows.keys:
             return self.after(reader, self.model, rows, self.early)
         model = self.model.adapted(rows.keys, rows.design, threads)
         return self.after(reader, model, rows, self.early and self.early.without(set(rows.keys)))
 
-    def updated(self, reader: Reader, rows: Rows, threads: Threads) -> "Fitted":
+    def updated(self, reader: Reader, rows: EncodedRows, threads: Threads) -> "Fitted":
         """Return the fit in which `rows` are added to their tasks' earlier ones."""
         if not rows.keys:
             return self.after(reader, self.model, rows, self.early)
@@ -66,7 +67,7 @@ class Fitted:
         return self.after(reader, model, rows, self.early and self.early.without(set(rows.keys)))
 
     def streamed(
-        self, reader: Reader, rows: Rows, threads: Threads, early: Rows | None
+        self, reader: Reader, rows: EncodedRows, threads: Threads, early: EncodedRows | None
     ) -> "Fitted":
         """Return the fit that has learned from the tasks of `rows`, and knows them."""
         if changing := self._changing_descriptors(rows):
@@ -76,10 +77,10 @@ class Fitted:
                 "name it in varying=, and fit again."
             )
             warnings.warn(message, LrlWarning, stacklevel=5)
-        model = self.model.streamed(rows.keys, rows.design, threads, EVIDENCE_BUDGET)
+        model = self.model.streamed(rows.keys, rows.design, threads, STATISTICS_BUDGET)
         return self.after(reader, model, rows, early)
 
-    def _changing_descriptors(self, rows: Rows) -> list[Name]:
+    def _changing_descriptors(self, rows: EncodedRows) -> list[Name]:
         described = self.model.predictor.layout.blocks[: self.reader.encoder.width] == DESCRIPTORS
         described[-1] = False
         if self.early or self.reader.varying is not None or not described.any():
@@ -88,12 +89,14 @@ class Fitted:
         changing = described & changes_within_groups(rows.design, schema)
         return [columns[k].name for k in np.unique(schema.sources[changing])]
 
-    def after(self, reader: Reader, model: Model, rows: Rows, early: Rows | None) -> "Fitted":
-        """Return the fit with these parts, and with `rows` counted."""
+    def after(
+        self, reader: Reader, model: Model, rows: EncodedRows, early: EncodedRows | None
+    ) -> "Fitted":
+        """Return the fit with this reader and model, and with `rows` added to its counts."""
         used, skipped = self.rows + len(rows.design.Y), self.skipped + rows.skipped
         return Fitted(reader, model, used, skipped).remembering(early)
 
-    def remembering(self, early: Rows | None) -> "Fitted":
+    def remembering(self, early: EncodedRows | None) -> "Fitted":
         """Return the fit that keeps a stream's rows so far, if they are still few."""
         few = (
             early and len(early.keys) < _SETTLED_GROUPS and early.design.entries < _SETTLED_ENTRIES
@@ -108,7 +111,7 @@ class Fitted:
             return []
         of = (
             [f": {spell(c)}" for c in target.classes]
-            if isinstance(target, Labels) and target.heads > 1
+            if isinstance(target, Labels) and target.n_responses > 1
             else [""]
         )
         directions = range(1, trees.width - len(of) + 1)

@@ -1,4 +1,4 @@
-"""From rows in memory to a `Fitted`: at once, or as a stream that is refitted while it is young."""
+"""Fits a model to encoded rows in memory, or refits the first groups of a stream."""
 
 import attrs
 
@@ -6,23 +6,27 @@ from lrl.mixed.fit import fit
 from lrl.mixed.model import Model
 from lrl.mixed.schema import Schema
 from lrl.mixed.settings import Settings
-from lrl.mixed.source import Source
-from lrl.models.reading import Rows
+from lrl.mixed.source import GroupSource
+from lrl.models.reading import EncodedRows
 from lrl.training.passes import Threads
 
 
-def fit_rows(settings: Settings, schema: Schema, rows: Rows, pool: Threads) -> Model:
-    source = Source.local(rows.keys, rows.design, pool)
+def fit_rows(settings: Settings, schema: Schema, rows: EncodedRows, pool: Threads) -> Model:
+    source = GroupSource.local(rows.keys, rows.design, pool)
     return fit(settings, schema, rows.keys, rows.design, source, pool)
 
 
-def refit(old: Model, settings: Settings, schema: Schema, rows: Rows, pool: Threads) -> Model:
-    """Fit anew, but keep the groups that `adapt` or `update` gave, and what those rest on.
+def refit(
+    old: Model, settings: Settings, schema: Schema, rows: EncodedRows, pool: Threads
+) -> Model:
+    """Fit anew, but keep the groups that `adapt` or `update` added.
 
-    That is the features that they are in, and any drift that they were followed under.
+    Their posteriors are valid only in the old layout, trees and drift, so those are kept too.
     """
     if old.trees:
-        schema = schema.with_trees(rows.design.heads, old.trees.width - rows.design.heads)
+        schema = schema.with_trees(
+            rows.design.n_responses, old.trees.width - rows.design.n_responses
+        )
         rows = attrs.evolve(rows, design=old.trees.extended(rows.design))
     schema = attrs.evolve(schema, settled=old.predictor.layout)
     drift, effects = old.predictor.family.drift, old.effects
@@ -30,7 +34,7 @@ def refit(old: Model, settings: Settings, schema: Schema, rows: Rows, pool: Thre
     model = fit_rows(attrs.evolve(settings, trees=False).drifting(own), schema, rows, pool)
     # Either all groups have tracks, or none has.
     if drift and not model.predictor.family.drift:
-        model = model.walking(drift.rate * drift.unit, drift.start)
+        model = model.with_common_walk(drift.rate * drift.unit, drift.start)
     elif model.predictor.family.drift and not drift:
         effects = effects.starting_to_drift()
     return attrs.evolve(

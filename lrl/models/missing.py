@@ -1,4 +1,4 @@
-"""The doubt that a missing cell leaves: how far the prediction moves as the cell takes values."""
+"""The uncertainty from missing cells: how a score changes as they take their training values."""
 
 from collections.abc import Iterator
 from statistics import NormalDist
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, dense, is_sparse
-from lrl.mixed.families.linked import Linked, Spread
+from lrl.mixed.families.linked import LinkCalibration, Linked
 from lrl.mixed.model import Query
 from lrl.mixed.trees.columns import with_columns
 from lrl.mixed.trees.forest import Inputs
@@ -36,7 +36,12 @@ class Moves:
     changes: Array
 
     def mixture(
-        self, family: Linked, scores: Array, variances: Array, spread: Spread, shares: Array
+        self,
+        family: Linked,
+        scores: Array,
+        variances: Array,
+        calibration: LinkCalibration,
+        shares: Array,
     ) -> "Mixture":
         """Return the distribution of these rows' targets, given all rows' scores and variances.
 
@@ -47,7 +52,9 @@ class Moves:
         drawn = scores + np.sort(self.changes, axis=0)
         added = family.link(family.means(drawn).mean(axis=0)) - scores
         drawn -= added * (self.missing @ shares) / self.missing.sum(axis=1)
-        return Mixture(self.rows, family.means(drawn), family.variances(drawn, variances, spread))
+        return Mixture(
+            self.rows, family.means(drawn), family.variances(drawn, variances, calibration)
+        )
 
 
 @attrs.frozen(eq=False)
@@ -66,18 +73,20 @@ class Mixture:
         means = self.means[part]
         return means.mean(axis=0), self.variances[part].mean(axis=0) + means.var(axis=0)
 
-    def interval(self, family: Linked, level: float, spread: Spread) -> tuple[Array, Array]:
+    def interval(
+        self, family: Linked, level: float, calibration: LinkCalibration
+    ) -> tuple[Array, Array]:
         """Return the ends of central intervals.
 
         Two moments miss a tail that comes from one level of a category. But the mixture's 5th
         percentile is at most the 20th of its lowest quarter, and so on, so the widest end is used.
         """
-        lower, upper = family.interval(*self.moments(), level, spread)
+        lower, upper = family.interval(*self.moments(), level, calibration)
         for count in (_DRAWS // 4, _DRAWS // 8):
             if (own := 1 - (1 - level) * _DRAWS / count) > 0:
                 low, high = self.moments(slice(count)), self.moments(slice(-count, None))
-                lower = np.minimum(lower, family.interval(*low, own, spread)[0])
-                upper = np.maximum(upper, family.interval(*high, own, spread)[1])
+                lower = np.minimum(lower, family.interval(*low, own, calibration)[0])
+                upper = np.maximum(upper, family.interval(*high, own, calibration)[1])
         return lower, upper
 
 
@@ -111,7 +120,7 @@ def moves(fitted: Fitted, table: Table, owner: str, query: Query, scores: Array)
 
 
 def _draws(encoder: Encoder) -> Iterator[tuple[Inputs, Array]]:
-    """Yield rows, as cells and encoded, in which each column has its spread in training."""
+    """Yield rows, as cells and encoded, that sample each column's training distribution."""
     shares = (np.arange(_DRAWS) + 0.5) / _DRAWS
     normal = np.array([NormalDist().inv_cdf(share) for share in shares])
     cells, first = np.zeros((len(encoder.columns), _DRAWS), np.float32), 0

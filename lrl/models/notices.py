@@ -1,4 +1,4 @@
-"""What a model says, or refuses, when rows are not what the call is meant for."""
+"""Warnings and errors for rows that are valid, but probably not what the user meant."""
 
 import warnings
 from typing import Any
@@ -10,7 +10,7 @@ from lrl.mixed.block import COUNT, LATEST
 from lrl.mixed.families import Counts, Family
 from lrl.mixed.screening import same_within_sets
 from lrl.models.fitted import Fitted
-from lrl.models.reading import Reader, Rows
+from lrl.models.reading import EncodedRows, Reader
 from lrl.models.targets import Labels
 from lrl.tables import lookalikes, targets, totals
 from lrl.tables.frames import Table, cells, listing
@@ -21,7 +21,7 @@ from lrl.tables.spelling import spell
 _PLAIN_LABELS = {("0", "1"), ("-1", "1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y")}
 
 
-def of_table(reader: Reader, table: Table, y: Any, rows: Rows) -> None:
+def of_table(reader: Reader, table: Table, y: Any, rows: EncodedRows) -> None:
     """Give a notice of ids and levels that look alike, and of rows that look like totals."""
     for names, keys in [
         (reader.task, rows.keys),
@@ -49,8 +49,8 @@ def of_table(reader: Reader, table: Table, y: Any, rows: Rows) -> None:
                 warnings.warn(str(error), LrlWarning, stacklevel=3)
 
 
-def of_first_rows(reader: Reader, rows: Rows, family: Family) -> None:
-    """Give a notice of counts that look like rates, and of columns that can sway no choice."""
+def of_first_rows(reader: Reader, rows: EncodedRows, family: Family) -> None:
+    """Give a notice of counts that look like rates, and of doubtful tables of choices."""
     Y = rows.design.Y
     if isinstance(family, Counts) and (Y % 1).any() and np.median(Y[Y > 0]) < 1:
         message = (
@@ -62,8 +62,8 @@ def of_first_rows(reader: Reader, rows: Rows, family: Family) -> None:
         _of_chosen_label(*reader.target.classes.tolist())
     if reader.choice_set and not reader.for_trees:
         schema, columns = reader.schema(), reader.encoder.columns
-        idle = np.unique(schema.sources[:-1][same_within_sets(rows.design, schema)[:-1]])
-        if names := [columns[k].name for k in idle]:
+        null_space = np.unique(schema.sources[:-1][same_within_sets(rows.design, schema)[:-1]])
+        if names := [columns[k].name for k in null_space]:
             message = (
                 f"All options of each set have the same {listing(names)}, which therefore sways no "
                 "choice. Multiply it by a feature of the options, or fit with trees, or drop it."
@@ -82,7 +82,7 @@ def _of_chosen_label(other: Any, chosen: Any) -> None:
         warnings.warn(message, LrlWarning, stacklevel=5)
 
 
-def of_replaced_rows(fitted: Fitted, rows: Rows, call: str) -> None:
+def of_replaced_rows(fitted: Fitted, rows: EncodedRows, call: str) -> None:
     """Give a notice if a group would end up with fewer rows than it had."""
     had, counts = fitted.model.effects.totals(rows.keys)[:, COUNT], rows.design.counts
     if len(fewer := np.flatnonzero(counts < had)):
@@ -107,12 +107,12 @@ def of_unseen_levels(fitted: Fitted, table: Table, owner: str) -> None:
         warnings.warn(message, LrlWarning, stacklevel=4)
 
 
-def check_update(fitted: Fitted, rows: Rows) -> None:
-    """Refuse rows of a group that has kept no evidence, or that come before its latest."""
+def check_update(fitted: Fitted, rows: EncodedRows) -> None:
+    """Refuse rows of a group that kept no statistics, or that come before its latest row."""
     reader, effects, design = fitted.reader, fitted.model.effects, rows.design
     remedy = "Give that task's whole history to adapt"
     for block, asked, _ in effects.find(rows.keys):
-        if not block.evidence:
+        if not block.statistics:
             cause = (
                 "it came from a stream or a cluster after the 256 MiB kept for that were full"
                 if fitted.model.predictor.family.smooth

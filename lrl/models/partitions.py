@@ -13,23 +13,23 @@ from lrl.mixed.fit import fit
 from lrl.mixed.schema import Mask
 from lrl.mixed.screening import changes_within_groups
 from lrl.mixed.settings import Settings
-from lrl.mixed.source import Source, View
-from lrl.models.fitted import EVIDENCE_BUDGET, Fitted
-from lrl.models.reading import Reader, Rows
+from lrl.mixed.source import GroupSource, View
+from lrl.models.fitted import STATISTICS_BUDGET, Fitted
+from lrl.models.reading import EncodedRows, Reader
 from lrl.models.targets import Target, Unscaled
 from lrl.tables.frames import as_table, listing
 from lrl.tables.ids import split_key
 from lrl.training.cluster import cluster, run_each
 from lrl.training.passes import Threads
 
-Partition = Callable[[], tuple[Any, Any, Any]]
+PartitionLoader = Callable[[], tuple[Any, Any, Any]]
 
 
 def fit_on_cluster(
     settings: Settings,
     reader: Reader,
-    sample: Rows,
-    partitions: Sequence[Partition],
+    sample: EncodedRows,
+    partitions: Sequence[PartitionLoader],
     client: Any,
     threads: Threads,
 ) -> Fitted:
@@ -49,7 +49,9 @@ def fit_on_cluster(
 
     changing = np.any([contents.changing for contents in found if contents.keys], axis=0)
     schema = attrs.evolve(reader.schema(), changing=changing)
-    model = fit(settings, schema, sample.keys, design, Source(keys, held, EVIDENCE_BUDGET), threads)
+    model = fit(
+        settings, schema, sample.keys, design, GroupSource(keys, held, STATISTICS_BUDGET), threads
+    )
     return Fitted(reader, model, sum(c.rows for c in found), sum(c.skipped for c in found))
 
 
@@ -82,12 +84,12 @@ class _Contents:
     target: Target | None = None
 
 
-def _read(reader: Reader, partition: Partition) -> tuple[Reader, Rows] | None:
+def _read(reader: Reader, partition: PartitionLoader) -> tuple[Reader, EncodedRows] | None:
     X, y, sample_weight = partition()
     return reader.rows(as_table(X), y, sample_weight, "the model") if X.shape[0] else None
 
 
-def _contents(reader: Reader, partition: Partition) -> _Contents:
+def _contents(reader: Reader, partition: PartitionLoader) -> _Contents:
     blank = attrs.evolve(reader, levels=type(reader.levels)(reader.levels.columns))
     if not (read := _read(blank, partition)):
         return _Contents()
@@ -99,7 +101,7 @@ def _contents(reader: Reader, partition: Partition) -> _Contents:
     return _Contents(rows.keys, keys, len(rows.design.Y), rows.skipped, changing, read[0].target)
 
 
-def _chunks(reader: Reader, view: View, partition: Partition) -> list[Chunk]:
+def _chunks(reader: Reader, view: View, partition: PartitionLoader) -> list[Chunk]:
     if not (read := _read(reader, partition)) or not read[1].keys:
         return []
     if read[0].levels is not reader.levels:

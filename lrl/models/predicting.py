@@ -1,4 +1,4 @@
-"""What a `Fitted` says of a table, in the target's own terms. It needs no scikit-learn."""
+"""The predictions of a `Fitted`, in the target's own units. It needs no scikit-learn."""
 
 import warnings
 from numbers import Real
@@ -11,7 +11,7 @@ from lrl.core.arrays import Array, Indices
 from lrl.core.errors import ComponentError, InputError, LrlWarning, RowError
 from lrl.mixed.calibration import probabilities
 from lrl.mixed.families import Linked
-from lrl.mixed.model import Query, Scores
+from lrl.mixed.model import ModelScores, Query
 from lrl.mixed.schema import Mask
 from lrl.models import missing
 from lrl.models.fitted import Fitted
@@ -23,7 +23,7 @@ _FAR_ABOVE = 10
 
 
 @attrs.frozen(eq=False)
-class Estimates:
+class NumericPredictions:
     """A regressor's predictions, and the targets' standard deviations if they were asked for.
 
     Under a link, `mixture` has the distribution of the rows that have missing cells.
@@ -41,22 +41,26 @@ class Estimates:
             margins = -NormalDist().inv_cdf((1 - level) / 2) * deviations
             return means - margins, means + margins
         ends, rows = np.zeros((2, len(means))), deviations > 0
-        ends[:, rows] = family.interval(means[rows], deviations[rows] ** 2, level, model.spread)
+        ends[:, rows] = family.interval(
+            means[rows], deviations[rows] ** 2, level, model.link_calibration
+        )
         if self.mixture:
-            ends[:, self.mixture.rows] = self.mixture.interval(family, level, model.spread)
+            ends[:, self.mixture.rows] = self.mixture.interval(
+                family, level, model.link_calibration
+            )
         lower, upper = np.where(rows, ends, means)
         return lower, upper
 
 
-def numbers(fitted: Fitted, table: Table, owner: str, spread: bool) -> Estimates:
-    """Return a regressor's predictions and, if `spread`, the targets' deviations about them."""
+def numbers(fitted: Fitted, table: Table, owner: str, with_variances: bool) -> NumericPredictions:
+    """Return a regressor's predictions, and optionally the targets' standard deviations."""
     model, target, family = fitted.model, fitted.reader.target, fitted.model.predictor.family
-    if spread and not family.smooth:
+    if with_variances and not family.smooth:
         raise ComponentError("return_std needs a smooth loss. Fit with loss='squared'.")
     query = fitted.query(table, owner)
-    found = _predicted(fitted, query, spread or isinstance(family, Linked))
+    found = _predicted(fitted, query, with_variances or isinstance(family, Linked))
     scores, variances = found.values[:, 0], found.variances[:, 0]
-    if spread:
+    if with_variances:
         for row in np.flatnonzero(np.isnan(variances))[:1]:
             problem = (
                 "the task has no interval: it came from a stream or a cluster after the 256 MiB "
@@ -64,29 +68,34 @@ def numbers(fitted: Fitted, table: Table, owner: str, spread: bool) -> Estimates
             )
             raise RowError(int(row), None, problem)
     if not isinstance(family, Linked):
-        if spread and (moves := missing.moves(fitted, table, owner, query, scores)):
+        if with_variances and (moves := missing.moves(fitted, table, owner, query, scores)):
             variances[moves.rows] += np.mean(moves.changes**2, axis=0)
         means = target.center + target.scale * scores
-        return Estimates(fitted, means, target.scale * np.sqrt(variances))
+        return NumericPredictions(fitted, means, target.scale * np.sqrt(variances))
     assert isinstance(target, Unscaled)
     with np.errstate(over="ignore", invalid="ignore"):
         moves = missing.moves(fitted, table, owner, query, scores)
         scores = model.decisions(query, found)[:, 0]
-        means, totals = family.means(scores), family.variances(scores, variances, model.spread)
+        means = family.means(scores)
+        totals = family.variances(scores, variances, model.link_calibration)
         shares = target.missing_shares
-        mixture = moves.mixture(family, scores, variances, model.spread, shares) if moves else None
+        mixture = (
+            moves.mixture(family, scores, variances, model.link_calibration, shares)
+            if moves
+            else None
+        )
         if mixture:
             means[mixture.rows], totals[mixture.rows] = mixture.moments()
-    _refuse_far(~np.isfinite(means) | (spread & ~np.isfinite(totals)))
+    _refuse_far(~np.isfinite(means) | (with_variances & ~np.isfinite(totals)))
     exposures = fitted.reader.exposures(table)
     means, deviations = means * (exposures > 0), np.sqrt(totals) * (exposures > 0)
     is_far = means > _FAR_ABOVE * target.largest_rate * exposures
     if is_far.any() and target.largest_rate and family.has_log_link:
-        _tell_far(target.largest_rate, fitted.reader.exposure is not None)
-    return Estimates(fitted, means, deviations, mixture)
+        _warn_far(target.largest_rate, fitted.reader.exposure is not None)
+    return NumericPredictions(fitted, means, deviations, mixture)
 
 
-def _tell_far(largest: float, has_exposure: bool) -> None:
+def _warn_far(largest: float, has_exposure: bool) -> None:
     # The text names no row, so that Python shows it once for a table that comes in chunks.
     unit = " for one unit of exposure" * has_exposure
     message = (
@@ -105,24 +114,26 @@ def check_level(interval: float) -> None:
 
 @attrs.frozen(eq=False)
 class Decisions:
-    """A classifier's rows × heads scores, moderated and calibrated, and each row's choice set."""
+    """A classifier's calibrated rows × responses scores, and each row's choice set."""
 
     fitted: Fitted
     scores: Array
     sets: Indices
 
     def labels(self) -> np.ndarray:
-        """Return the classes that the scores favour. In a choice set, one row gets the second."""
+        """Return the classes of highest score. In a choice set, one row gets the chosen label."""
         target, scores = self.fitted.reader.target, self.scores
         assert isinstance(target, Labels)
         if self.fitted.reader.choice_set:
             order, best = np.lexsort([-scores[:, 0], self.sets]), np.zeros(len(scores), np.int64)
             best[order] = np.diff(self.sets[order], prepend=-1) > 0
         else:
-            best = (scores[:, 0] > 0).astype(int) if target.heads == 1 else scores.argmax(axis=1)
+            best = (
+                (scores[:, 0] > 0).astype(int) if target.n_responses == 1 else scores.argmax(axis=1)
+            )
         return target.classes[best]
 
-    def chances(self) -> Array:
+    def probabilities(self) -> Array:
         """Return the rows × classes probabilities."""
         return probabilities(self.scores, self.fitted.model.predictor.family, self.sets)
 
@@ -133,9 +144,9 @@ def decisions(fitted: Fitted, table: Table, owner: str) -> Decisions:
     return Decisions(fitted, model.decisions(query, found), query.sets)
 
 
-def _predicted(fitted: Fitted, query: Query, spread: bool) -> Scores:
+def _predicted(fitted: Fitted, query: Query, with_variances: bool) -> ModelScores:
     with np.errstate(over="ignore", invalid="ignore"):
-        found = fitted.model.predict(query, spread)
+        found = fitted.model.predict(query, with_variances)
     _refuse_far(~np.isfinite(found.values) | np.isinf(found.variances))
     return found
 

@@ -1,4 +1,4 @@
-"""How a fitted model reads X and y: the same way at every call, here or on a worker."""
+"""Encodes X and y for a fitted model, the same way at every call and on every worker."""
 
 import warnings
 from collections.abc import Collection, Sequence
@@ -29,10 +29,10 @@ MOST_TREE_COLUMNS, MOST_TREE_CLASSES = 2000, 50
 
 
 @attrs.frozen(eq=False)
-class Rows:
+class EncodedRows:
     """A labelled table, encoded: its groups with their keys, and how many rows had no target.
 
-    `positions` has each row's place in the table, unless they come from several.
+    `positions` has each row's position in the table. It is None if they come from several tables.
     """
 
     keys: list[str]
@@ -40,26 +40,26 @@ class Rows:
     skipped: int = 0
     positions: Indices | None = None
 
-    def without(self, keys: Collection[str]) -> "Rows":
+    def without(self, keys: Collection[str]) -> "EncodedRows":
         """Return the rows of all other groups."""
         kept = np.flatnonzero([key not in keys for key in self.keys])
-        return Rows([self.keys[k] for k in kept], self.design.take(kept))
+        return EncodedRows([self.keys[k] for k in kept], self.design.take(kept))
 
-    def followed_by(self, later: "Rows") -> "Rows":
-        """Return the groups of both. Those of `later` replace any that are here."""
+    def followed_by(self, later: "EncodedRows") -> "EncodedRows":
+        """Return the groups of both. Those of `later` replace any of the same key."""
         earlier = self.without(set(later.keys))
-        return Rows(earlier.keys + later.keys, earlier.design.followed_by(later.design))
+        return EncodedRows(earlier.keys + later.keys, earlier.design.followed_by(later.design))
 
 
 @attrs.frozen(eq=False)
 class Reader:
-    """The columns that name tasks and levels, the features' encoder and the target's.
+    """The roles of a table's columns, and the encoders of its features and its target.
 
     Attributes:
-        whole_ids: The columns of ids that held numbers, so that tables give numbers back.
-        backend: The library that the frame came from, likewise.
+        whole_ids: The columns of ids that held numbers, so that results give them back as numbers.
+        backend: The library that the frame came from, in which results are given back.
         varying: The columns that the user lets vary by task, or None to have them chosen.
-        faint: The columns that vary so little, beside their size, that it may be rounding.
+        near_constant: The columns that vary so little, beside their size, that it may be rounding.
         for_trees: Whether rows are also read as trees need them.
         clock: The column that holds the time, if one does.
         choice_set: The columns that name a row's choice set within its task, if it has one.
@@ -76,7 +76,7 @@ class Reader:
     weighting: Weighting = attrs.Factory(Weighting)
     levels: Levels = attrs.Factory(Levels)
     varying: tuple[Name, ...] | None = None
-    faint: tuple[Name, ...] = ()
+    near_constant: tuple[Name, ...] = ()
     for_trees: bool = False
     clock: Clock | None = None
     choice_set: tuple[Name, ...] = ()
@@ -112,9 +112,11 @@ class Reader:
             if set(varying) & set(exposure):
                 raise InputError("varying names the exposure, which is no feature. Leave it out.")
         whole = tuple(name for name in grouping if frames.cells(table, name).quantity == "number")
-        name, backend, faint = targets.target_name(y), frames.backend(table), encoder.faint(table)
+        name = targets.target_name(y)
+        backend = frames.backend(table)
+        near_constant = encoder.faint(table)
         reader = cls(
-            task, encoder, target, name, whole, backend, Weighting(), levels, varying, faint
+            task, encoder, target, name, whole, backend, Weighting(), levels, varying, near_constant
         )
         clock = None if roles.time is None else _clock(table, roles, task, counted)
         for_trees = _wants_trees(roles.trees, encoder, target)
@@ -128,7 +130,7 @@ class Reader:
         return reader._exposed(table, exposure[0], counted) if exposure else reader
 
     def _exposed(self, table: Table, exposure: Name, weights: Array) -> Self:
-        """Return the reader with this exposure, whose target's center is that of one unit of it."""
+        """Return the reader with this exposure, and with the target's center for one unit of it."""
         is_duration = exposures.is_duration(self._cells(table, exposure), exposure, weights)
         reader = attrs.evolve(self, exposure=exposure, exposure_is_duration=is_duration)
         total = weights @ reader.exposures(table, weights > 0)
@@ -137,7 +139,7 @@ class Reader:
         return attrs.evolve(reader, target=attrs.evolve(self.target, center=float(center)))
 
     def keeping_constants(self) -> Self:
-        """Return a reader under which a feature that has not varied yet may still do so."""
+        """Return a reader that does not zero the features that have been constant so far."""
         center, scale = self.encoder.center, self.encoder.scale
         scale = np.where(np.isinf(scale), np.maximum(np.abs(center), 1.0), scale)
         return attrs.evolve(self, encoder=attrs.evolve(self.encoder, scale=scale))
@@ -150,16 +152,16 @@ class Reader:
         def features_of(names: Collection[Name]) -> Any:
             return np.repeat([*(column.name in names for column in columns), False], widths)
 
-        centred, idle = encoder.fill is None, encoder.idle()
+        centred, null_space = encoder.fill is None, encoder.idle()
         if self.choice_set:
-            idle = np.hstack([idle, np.eye(len(idle), 1, 1 - len(idle))])
+            null_space = np.hstack([null_space, np.eye(len(null_space), 1, 1 - len(null_space))])
         numbers = {column.name for column in columns if centred and column.kind != "category"}
         return Schema(
             sources=np.repeat(np.arange(len(widths)), widths),
             standardised=features_of(numbers),
             missing_is_zero=centred,
-            faint=features_of(self.faint),
-            idle=idle,
+            near_constant=features_of(self.near_constant),
+            null_space=null_space,
             asked=None if self.varying is None else features_of(self.varying),
             is_category=np.array([column.kind == "category" for column in columns], bool),
         )
@@ -184,7 +186,7 @@ class Reader:
         return self.clock.read(self._cells(table, column.name), needed)
 
     def exposures(self, table: Table, needed: Any = True) -> Array:
-        """Return each row's, or 1 without that column. One that is not `needed` may be missing."""
+        """Return each row's exposure, or 1. One that is not `needed` may be missing."""
         if self.exposure is None:
             return np.ones(table.shape[0])
         return exposures.read(self._cells(table, self.exposure), self.exposure_is_duration, needed)
@@ -218,7 +220,7 @@ class Reader:
 
     def rows(
         self, table: Table, y: Any, sample_weight: Any, owner: str, *, centred: bool = True
-    ) -> tuple[Self, Rows]:
+    ) -> tuple[Self, EncodedRows]:
         """Return the rows that have a target and a weight, and a reader that knows their levels.
 
         Rows with no exposure, and choice sets of one option, are left out, so none may remain.
@@ -234,7 +236,7 @@ class Reader:
         skipped = int(np.count_nonzero(~labelled))
         if not weights.any():
             nothing = Design(X=X[:0], Y=Y[:0], weights=weights[:0], starts=np.zeros(1, np.int64))
-            return self, Rows([], nothing, skipped)
+            return self, EncodedRows([], nothing, skipped)
         X = centred_within(self.encoder, X, sets) if sets is not None and centred else X
         levels, codes = self._levels(table, weights > 0)
         design = Design(
@@ -250,7 +252,7 @@ class Reader:
         )
         design, positions = sorted_design(design, owners, sets)
         kept = [keys[k] for k in owners[positions[design.starts[:-1]]].tolist()]
-        rows = Rows(kept, self.weighting.apply(design), skipped, positions)
+        rows = EncodedRows(kept, self.weighting.apply(design), skipped, positions)
         target = self.target.seeing(design) if isinstance(self.target, Unscaled) else self.target
         if levels is self.levels and target is self.target:
             return self, rows
@@ -267,7 +269,7 @@ class Reader:
 
     def first_rows(
         self, table: Table, y: Any, sample_weight: Any, owner: str, dispersed: bool
-    ) -> tuple[Self, Rows]:
+    ) -> tuple[Self, EncodedRows]:
         """Like `rows`, for the training rows, which settle what weights mean."""
         reader, rows = self.rows(table, y, sample_weight, owner)
         if not rows.keys:
@@ -323,9 +325,9 @@ def _wants_trees(trees: Any, encoder: Encoder, target: Target) -> bool:
             f"X has {len(encoder.columns):,} feature columns, and trees take at most "
             f"{MOST_TREE_COLUMNS:,}. Drop some, or fit without trees."
         )
-    if trees and target.heads > MOST_TREE_CLASSES:
+    if trees and target.n_responses > MOST_TREE_CLASSES:
         raise InputError(
-            f"y holds {target.heads:,} classes, and trees take at most {MOST_TREE_CLASSES}. "
+            f"y holds {target.n_responses:,} classes, and trees take at most {MOST_TREE_CLASSES}. "
             "Merge the rare ones, or fit without trees."
         )
     return bool(trees)

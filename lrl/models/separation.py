@@ -23,7 +23,7 @@ def class_folds(codes: Indices, rng: np.random.Generator) -> list[Indices]:
 
 
 @attrs.frozen(eq=False)
-class Episodes:
+class FewShotTrials:
     """Few-shot trials, in which each class is known by the mean of one to five of its rows.
 
     Attributes:

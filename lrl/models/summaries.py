@@ -45,8 +45,8 @@ def factor_effects(fitted: Fitted, factor: Name | Sequence[Name]) -> Any:
         names = listing(c[0] if len(c) == 1 else list(c) for c in levels.columns)
         remedy = f"The factors are {names}." if names else "Name it in factors=, and fit again."
         raise InputError(f"{factor!r} is not a factor of this model. {remedy}")
-    number, heads = known.index(wanted), len(shared.coef)
-    order, ids = sorted_ids(reader, levels.columns[number], levels.keys_of(number), heads)
+    number, n_responses = known.index(wanted), len(shared.coef)
+    order, ids = sorted_ids(reader, levels.columns[number], levels.keys_of(number), n_responses)
     places = fitted.model.predictor.layout.d + np.flatnonzero(levels.owners == number)[order]
     effects, precision = (values[:, places].T.ravel() for values in (shared.coef, shared.precision))
     errors, scale = np.sqrt(shared.noise / precision), reader.target.scale
@@ -114,9 +114,9 @@ def frame(reader: Reader, columns: Columns) -> Any:
 
 
 def sorted_ids(
-    reader: Reader, names: Sequence[Name], keys: Sequence[str], heads: int
+    reader: Reader, names: Sequence[Name], keys: Sequence[str], n_responses: int
 ) -> tuple[list[int], Columns]:
-    """Return the order of these keys, and the columns of their ids in it, each once a head."""
+    """Return the order of these keys, and the columns of their ids in it, each once a response."""
     parts, values = [split_key(key, len(names)) for key in keys], []
     for k, name in enumerate(names):
         texts = [part[k] for part in parts]
@@ -125,7 +125,7 @@ def sorted_ids(
     # Keys are text, in which 10 comes before 2, so sort by the ids themselves.
     order = sorted(range(len(keys)), key=list(zip(*values, keys, strict=True)).__getitem__)
     titles = [str(name) if reader.encoder.named else f"x{name}" for name in names]
-    columns = [[ids[k] for k in order for _ in range(heads)] for ids in values]
+    columns = [[ids[k] for k in order for _ in range(n_responses)] for ids in values]
     return order, list(zip(titles, columns, strict=True))
 
 

@@ -21,7 +21,7 @@ class Numbers:
 
     center: float
     scale: float
-    heads = 1
+    n_responses = 1
 
     @classmethod
     def fit(cls, y: Any, weights: Array) -> Self:
@@ -51,10 +51,10 @@ class Numbers:
 
 @attrs.frozen(eq=False)
 class Unscaled:
-    """A regression target of a loss that says which it accepts.
+    """A regression target that is not standardised, because its loss restricts its values.
 
     Attributes:
-        center: It is added to each score.
+        center: The link of the mean target, which is added to each score.
         largest_rate: The largest target that the model has been given, for one unit of exposure.
         missing_shares: The share of each feature column that was missing in training.
     """
@@ -64,7 +64,7 @@ class Unscaled:
     largest_rate: float = 0.0
     missing_shares: Array = attrs.Factory(lambda: np.zeros(0))
     scale = 1.0
-    heads = 1
+    n_responses = 1
 
     @classmethod
     def fit(cls, y: Any, weights: Array, family: Family) -> Self:
@@ -77,7 +77,7 @@ class Unscaled:
         return cls(family.loss, center if abs(center) < 99 else 0.0)
 
     def seeing(self, design: Design) -> Self:
-        """Return the target whose `largest_rate` takes in these rows."""
+        """Return the target with `largest_rate` updated by these rows."""
         rate = float(np.max(design.Y * np.exp(self.center - design.offsets)))
         return attrs.evolve(self, largest_rate=rate) if rate > self.largest_rate else self
 
@@ -89,14 +89,14 @@ class Unscaled:
 
 @attrs.frozen(eq=False)
 class Labels:
-    """A target of classes: one head for two of them, and otherwise one for each."""
+    """A target of classes: one response for two of them, and otherwise one for each."""
 
     classes: np.ndarray
     center = 0.0
     scale = 1.0
 
     @property
-    def heads(self) -> int:
+    def n_responses(self) -> int:
         return 1 if len(self.classes) == 2 else len(self.classes)
 
     @classmethod
@@ -116,10 +116,10 @@ class Labels:
         return cls(found)
 
     def encode(self, y: Any, n: int) -> Array:
-        """Return n×heads labels of ±1, NaN where a row has none."""
+        """Return n×responses labels of ±1, NaN where a row has none."""
         codes = targets.labels(y, n, self.classes)[1][:, None]
-        heads = [1] if len(self.classes) == 2 else np.arange(len(self.classes))
-        return np.where(codes < 0, np.nan, np.where(codes == heads, 1.0, -1.0))
+        positives = [1] if len(self.classes) == 2 else np.arange(len(self.classes))
+        return np.where(codes < 0, np.nan, np.where(codes == positives, 1.0, -1.0))
 
 
 Target = Numbers | Unscaled | Labels

@@ -55,7 +55,7 @@ def html(model: MetaEstimator, evaluation: Evaluation) -> str:
         clock=model._fitted.reader.clock,
         effects=facts.effects(model),
         task=model._fitted.reader.task,
-        heads=model._fitted.reader.target.heads,
+        heads=model._fitted.reader.target.n_responses,
         shares=shares,
         needed=int(np.searchsorted(np.cumsum(shares), 0.9)) + 1,
         refined=model._fitted.model.stream.refined,

@@ -98,7 +98,7 @@ def curves(model: MetaEstimator) -> Figure:
         raise InputError(
             "The model has no trees, so its effects are its coefficients(). Fit it with trees=True."
         )
-    found, heads = dependence.leading(model._fitted), model._fitted.reader.target.heads
+    found, heads = dependence.leading(model._fitted), model._fitted.reader.target.n_responses
     rows, across = -(-len(found) // 3), min(len(found), 3)
     figure, panels = _figure(0.6 + 2.6 * rows, max(across, 1), rows=max(rows, 1))
     for axes, curve in zip(panels, found, strict=False):

@@ -6,13 +6,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg, sparse
 
-from lrl.mixed import likelihood, rivals
+from lrl.mixed import likelihood, multinomial
 from lrl.mixed.chunks import chunks
 from lrl.mixed.design import Design, indicators
 from lrl.mixed.families import family_of
 from lrl.mixed.layout import CONSTANT, FEATURES, Layout
 from lrl.mixed.ordering import sorted_design
-from lrl.mixed.posterior import Evidence, MarginalPrecision
+from lrl.mixed.posterior import MarginalPrecision, SufficientStatistics
 from lrl.mixed.priors import Prior
 from lrl.registry.lookup import resolve_pair
 from lrl.training.passes import Local
@@ -41,8 +41,10 @@ def test_posterior_variances_are_those_of_bayesian_regression(kind):
     rng = np.random.default_rng(0)
     (Z, asked), L = rng.normal(size=(2, STARTS[-1], 4)), rng.normal(size=(4, 4))
     information, prior = rng.uniform(0.1, 3, len(Z)), Prior.from_root(L, np.zeros(4))
-    evidence = Evidence.of(kind(np.sqrt(information)[:, None] * Z), 0 * information, STARTS)
-    found = evidence.leverage(prior, kind(asked), STARTS, explain=False)
+    statistics = SufficientStatistics.of(
+        kind(np.sqrt(information)[:, None] * Z), 0 * information, STARTS
+    )
+    found = statistics.leverage(prior, kind(asked), STARTS, explain=False)
     for rows, traces in zip(np.split(np.arange(len(Z)), STARTS[1:-1]), found.traces, strict=True):
         gram, A = Z[rows].T * information[rows] @ Z[rows], asked[rows]
         V = np.linalg.inv(np.linalg.inv(L @ L.T) + gram)
@@ -87,11 +89,11 @@ def test_sorting_in_place_keeps_each_row_whole_and_drops_those_of_no_weight():
 
 
 def test_groups_whose_classes_are_separated_settle_in_a_few_steps(monkeypatch):
-    rng, calls, solve = np.random.default_rng(0), [], rivals.Shard.solve
+    rng, calls, solve = np.random.default_rng(0), [], multinomial.Shard.solve
     X, mean = np.column_stack([rng.normal(size=(200, 2)), np.ones(200)]), rng.normal(size=(4, 3))
     Y = 2 * np.eye(4)[(X @ mean.T).argmax(axis=1)] - 1
     design = Design(X=X, Y=Y, weights=np.ones(200), starts=np.arange(0, 201, 2))
     family = family_of(*resolve_pair("logistic", None), "classes")
-    monkeypatch.setattr(rivals.Shard, "solve", lambda *a: calls.append(a) or solve(*a))
-    rivals.rivals_by_solver(design, family, Prior.plain(50 * mean), design.shards(), 1e-8)
+    monkeypatch.setattr(multinomial.Shard, "solve", lambda *a: calls.append(a) or solve(*a))
+    multinomial.solve_classes(design, family, Prior.plain(50 * mean), design.shards(), 1e-8)
     assert len(calls) < 4 * 20

@@ -17,18 +17,20 @@ STARTS = np.array([0, 1, 4, 13, 30])
 N, NOISE = 30, 0.6
 
 
-def marginal(loss, heads=1, levels=0):
+def marginal(loss, n_responses=1, levels=0):
     rng, family = np.random.default_rng(0), family_of(*resolve_pair(loss, None))
-    Y = rng.normal(size=(N, heads))
+    Y = rng.normal(size=(N, n_responses))
     design = Design(
         X=rng.normal(size=(N, 2)),
         Y=np.sign(Y) if family.classifies else Y,
         weights=rng.uniform(0.5, 2, N),
         starts=STARTS,
         codes=rng.integers(-1, levels, (N, min(levels, 1))),
-        offsets=0.3 * rng.normal(size=(N, heads)),
+        offsets=0.3 * rng.normal(size=(N, n_responses)),
     )
-    return Marginal(Fixed(family, design, np.full(levels, 2.0), np.zeros((heads, levels)), 0.5))
+    return Marginal(
+        Fixed(family, design, np.full(levels, 2.0), np.zeros((n_responses, levels)), 0.5)
+    )
 
 
 def settled(objective, values, noise):
@@ -47,21 +49,24 @@ def differences(function, values, step):
 
 
 def dense_terms(fixed, values, noise):
-    """rᵀK⁻¹r over all heads, and log det K without the levels, for the squared loss."""
-    design, heads = fixed.design, fixed.design.heads
-    Z, roots = np.hstack([design.Z, values[heads:].T / np.sqrt(noise)]), np.sqrt(design.weights)
+    """rᵀK⁻¹r over all n_responses, and log det K without the levels, for the squared loss."""
+    design, n_responses = fixed.design, fixed.design.n_responses
+    Z, roots = (
+        np.hstack([design.Z, values[n_responses:].T / np.sqrt(noise)]),
+        np.sqrt(design.weights),
+    )
     K = np.eye(N) + np.outer(roots, roots) * (Z @ Z.T) * (design.owners[:, None] == design.owners)
     A = roots[:, None] * indicators(design.codes, len(fixed.penalty)).toarray()
-    R = roots[:, None] * (design.Y - design.offsets - values[:heads].T)
+    R = roots[:, None] * (design.Y - design.offsets - values[:n_responses].T)
     misfit = np.vdot(R, np.linalg.solve(K + A / fixed.penalty @ A.T, R))
-    return misfit, heads * np.linalg.slogdet(K)[1]
+    return misfit, n_responses * np.linalg.slogdet(K)[1]
 
 
-@pytest.mark.parametrize(("heads", "directions", "levels"), [(1, 0, 0), (1, 3, 0), (2, 2, 5)])
-def test_the_gradient_is_that_of_the_dense_gaussian_likelihood(heads, directions, levels):
-    objective = marginal("squared", heads, levels)
-    fixed = objective.heads[0].fixed
-    values = np.random.default_rng(1).normal(size=(heads + directions, N))
+@pytest.mark.parametrize(("n_responses", "directions", "levels"), [(1, 0, 0), (1, 3, 0), (2, 2, 5)])
+def test_the_gradient_is_that_of_the_dense_gaussian_likelihood(n_responses, directions, levels):
+    objective = marginal("squared", n_responses, levels)
+    fixed = objective.responses[0].fixed
+    values = np.random.default_rng(1).normal(size=(n_responses + directions, N))
 
     def scaled_cost(values):
         misfit, volume = dense_terms(fixed, values, NOISE)
@@ -70,8 +75,10 @@ def test_the_gradient_is_that_of_the_dense_gaussian_likelihood(heads, directions
     gradient, _ = settled(objective, values, NOISE).derivatives(values, NOISE)
     assert_allclose(gradient, differences(scaled_cost, values, 1e-5), atol=1e-6)
     misfit, volume = dense_terms(fixed, values, NOISE)
-    noise = misfit / (heads * N)
-    assert_allclose(objective.deviance(values, NOISE), (heads * N * np.log(noise) + volume, noise))
+    noise = misfit / (n_responses * N)
+    assert_allclose(
+        objective.deviance(values, NOISE), (n_responses * N * np.log(noise) + volume, noise)
+    )
 
 
 def test_the_curves_curvature_is_the_second_derivative():
@@ -84,7 +91,7 @@ def test_the_curves_curvature_is_the_second_derivative():
 
 
 def test_a_groups_curvature_is_the_second_derivative_in_a_shift_of_all_its_rows():
-    objective, values = marginal("squared", heads=2), np.zeros((2, N))
+    objective, values = marginal("squared", n_responses=2), np.zeros((2, N))
     change = objective.derivatives(values + 1, NOISE)[0] - objective.derivatives(values, NOISE)[0]
     assert_allclose(objective.group_curvatures(), np.add.reduceat(change, STARTS[:-1], axis=1))
 
@@ -156,17 +163,19 @@ def grouped(sizes):
 
 def test_groups_are_held_out_whole_and_a_lone_groups_equal_rows_stay_together():
     rng, design = np.random.default_rng(0), grouped(range(1, 41))
-    dealt = folds.deal(design, rng)
+    dealt = folds.assign_folds(design, rng)
     assert_array_equal(dealt, dealt[design.starts[:-1]][design.owners])
     assert_array_equal(np.bincount(dealt), [205] * 4)
-    assert_array_equal(folds.deal(grouped([2, 30, 4]), rng), np.repeat([2, 0, 1], [2, 30, 4]))
+    assert_array_equal(
+        folds.assign_folds(grouped([2, 30, 4]), rng), np.repeat([2, 0, 1], [2, 30, 4])
+    )
     lone = Design(
         X=np.ones((40, 1)),
         Y=np.arange(40.0)[:, None] % 8,
         weights=np.ones(40),
         starts=np.array([0, 40]),
     )
-    dealt = folds.deal(lone, rng)
+    dealt = folds.assign_folds(lone, rng)
     assert_array_equal(dealt, np.tile(dealt[:8], 5))
     assert_array_equal(np.bincount(dealt), [10] * 4)
 
@@ -174,7 +183,7 @@ def test_groups_are_held_out_whole_and_a_lone_groups_equal_rows_stay_together():
 @pytest.mark.parametrize("sizes", [[10] * 100, [300] * 4, [200] * 20])
 def test_the_trees_see_no_more_rows_than_the_limit(monkeypatch, sizes):
     monkeypatch.setattr(folds, "MOST_ROWS", 400)
-    dealt = folds.deal(grouped(sizes), np.random.default_rng(0))
+    dealt = folds.assign_folds(grouped(sizes), np.random.default_rng(0))
     assert np.sum(dealt != folds.UNSEEN) == 400
     assert set(dealt) == {folds.UNSEEN, 0, 1, 2, 3}
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from lrl.mixed import doubt
+from lrl.mixed import uncertainty
 from lrl.mixed.block import Block
 from lrl.mixed.design import Design
 from lrl.mixed.families import family_of
@@ -58,12 +58,12 @@ def test_whitening_inverts_the_covariance(drift):
 @pytest.mark.parametrize("drift", DRIFTS + WALKS)
 def test_scores_and_variances_before_between_at_and_after_the_known_times(drift):
     design, family, prior = problem("squared", drift)
-    block, rng = Block.solve(design, family, prior, evidence=True), np.random.default_rng(1)
+    block, rng = Block.solve(design, family, prior, statistics=True), np.random.default_rng(1)
     Z, times = rng.normal(size=(4, 15, 3)), rng.uniform(-5, 30, (4, 15))
     times[:, 0], starts = design.times[STARTS[:-1]], 15 * np.arange(5)
     asked = Z.reshape(60, 3), times.ravel(), starts
     scores = block.scores(family, *asked).reshape(4, 15)
-    variances = next(doubt.of_task_term(family, prior, block, *asked))[0].total.reshape(4, 15)
+    variances = next(uncertainty.of_task_term(family, prior, block, *asked))[0].total.reshape(4, 15)
     for g, C in enumerate([prior.covariance] * 4):
         own = design.take(np.array([g]))
         V = own.Z @ C @ own.Z.T + covariance(drift, own.times, own.times) + np.diag(1 / own.weights)
@@ -79,7 +79,7 @@ def test_scores_and_variances_before_between_at_and_after_the_known_times(drift)
 @pytest.mark.parametrize("drift", DRIFTS[:2])
 def test_the_logistic_scores_are_the_mode_of_the_dense_posterior(drift):
     design, family, prior = problem("logistic", drift)
-    block = Block.solve(design, family, prior, evidence=True)
+    block = Block.solve(design, family, prior, statistics=True)
     found = design.offsets + block.scores(family, design.Z, design.times, STARTS)
     K = design.Z @ prior.covariance @ design.Z.T + covariance(drift, design.times, design.times)
     values, vectors = np.linalg.eigh(K * (OWNERS[:, None] == OWNERS))

@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import lrl
-from lrl.models.separation import Episodes
+from lrl.models.separation import FewShotTrials
 
 D = 24
 SIGNAL = np.linalg.qr(np.random.default_rng(0).standard_normal((D, 3)))[0]
@@ -99,7 +99,7 @@ def test_only_one_class_may_differ_from_the_rest():
 
 def test_a_map_that_merges_all_classes_scores_as_chance():
     codes = np.arange(18) % 3
-    episodes = Episodes.draw(codes, np.arange(3), np.random.default_rng(0))
+    episodes = FewShotTrials.draw(codes, np.arange(3), np.random.default_rng(0))
     assert episodes.errors(np.ones((18, 1))).tolist() == [0.5] * 3
     assert episodes.errors(np.eye(3)[codes[episodes.rows]]).tolist() == [0.0] * 3
 

@@ -22,18 +22,18 @@ _TARGETS = np.array([-100.0, -3.0, 0.02, 0.3, 0.98, 3.0, 100.0])
 _NEAR, _FAR = (0.0, -0.25, 0.25, -1.0, 1.0, -4.0, 4.0), (-16.0, 16.0, -80.0, 80.0)
 
 
-def family_of(loss: Loss, solver: DualSolver, rivals: str | None = None) -> Family:
-    """Return the family. With the logistic loss, "classes" or "options" may be `rivals`."""
+def family_of(loss: Loss, solver: DualSolver, softmax_over: str | None = None) -> Family:
+    """Return the family. With the logistic loss, "classes" or "options" may be `softmax_over`."""
     classifies, smooth = loss.labels is not None, hasattr(loss, "curvature")
     dispersed, is_linked = bool(getattr(loss, "dispersed", True)), hasattr(loss, "inverse_link")
     likelihood = smooth and (hasattr(loss, "dispersed") or is_linked)
-    bend = _bend(loss) if smooth and not classifies and not is_linked else 0.0
+    curvature = _constant_curvature(loss) if smooth and not classifies and not is_linked else 0.0
     kind = Family
     if is_linked and not classifies:
         kind = _linked(loss, dispersed)
-    elif rivals and isinstance(loss, Logistic):
-        kind = {"classes": Classes, "options": Options}[rivals]
-    return kind(loss, solver, classifies, smooth, likelihood, dispersed, bend > 0, bend)
+    elif softmax_over and isinstance(loss, Logistic):
+        kind = {"classes": Classes, "options": Options}[softmax_over]
+    return kind(loss, solver, classifies, smooth, likelihood, dispersed, curvature > 0, curvature)
 
 
 def check_scale(family: Family) -> None:
@@ -77,7 +77,7 @@ def _linked(loss: Loss, dispersed: bool) -> type[Linked]:
     return Counts if is_poisson and not dispersed else Linked
 
 
-def _bend(loss: Loss) -> float:
+def _constant_curvature(loss: Loss) -> float:
     """Return the curvature of a loss that is a multiple of (a − y)², and 0 for any other."""
     pairs = (1.0, 0.0), (0.0, 2.0), (-3.0, 0.5), (1e-3, -7.0), (1e9, 1.0), (-1e9, 1.0)
     ratios = [_value(loss, a, y) / (a - y) ** 2 for a, y in pairs]

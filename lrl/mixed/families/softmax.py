@@ -1,7 +1,7 @@
 """The softmax, over a row's classes or over the options of a choice set.
 
-Given its rivals' scores, each class or option is a logistic regression against the rest, with the
-log of their summed odds as an offset. So the logistic loss and every solver serve it.
+Given the other scores, each class or option is a logistic regression against the rest, with minus
+the log-sum-exp of those scores as an offset. So the logistic loss and any solver can fit it.
 """
 
 from typing import ClassVar
@@ -19,10 +19,10 @@ from lrl.mixed.time.drift import Whitening
 
 @attrs.frozen
 class Softmax(Family):
-    """Exactly one of each set of rivals has the label +1."""
+    """Exactly one of a row's classes, or of a set's options, has the label +1."""
 
     def _totals(self, values: Array, sets: Indices) -> Array:
-        """Return, for each of rows × heads values, the sum over it and its rivals."""
+        """Return, for each of rows × responses values, the sum over all that it competes with."""
         raise NotImplementedError
 
     def _largest(self, values: Array, sets: Indices) -> Array:
@@ -30,33 +30,33 @@ class Softmax(Family):
 
     def logits(self, scores: Array, sets: Indices) -> Array:
         behind = scores - self._largest(scores, sets)
-        # The leaders are counted apart, or their rivals' small odds would be lost in rounding.
+        # The largest scores are summed separately, or the others' small odds would be rounded away.
         leads = 1.0 * (behind == 0)
         odds = np.exp(behind) * (1 - leads)
-        rivals = (self._totals(odds, sets) - odds) + (self._totals(leads, sets) - leads)
-        return behind - np.log(np.maximum(rivals, 1e-300))  # type: ignore[no-any-return]
+        others = (self._totals(odds, sets) - odds) + (self._totals(leads, sets) - leads)
+        return behind - np.log(np.maximum(others, 1e-300))  # type: ignore[no-any-return]
 
-    def chances(self, scores: Array, sets: Indices) -> Array:
+    def probabilities(self, scores: Array, sets: Indices) -> Array:
         """Return the probability of each class or option."""
         odds = np.exp(scores - self._largest(scores, sets))
         return odds / self._totals(odds, sets)
 
     def losses(self, scores: Array, Y: Array, sets: Indices, *, working: bool = False) -> Array:
         behind = scores - self._largest(scores, sets)
-        surprises = np.log(self._totals(np.exp(behind), sets)) - behind
-        return (surprises * (Y > 0)).sum(axis=1)  # type: ignore[no-any-return]
+        losses = np.log(self._totals(np.exp(behind), sets)) - behind
+        return (losses * (Y > 0)).sum(axis=1)  # type: ignore[no-any-return]
 
 
 @attrs.frozen
 class Classes(Softmax):
-    """Each of K heads is a class.
+    """A softmax in which each of the K responses is a class.
 
-    The groups' posteriors are kept head by head. Adding one number to all K scores changes nothing,
-    so they are treated as K − 1 independent ones with K/(K − 1) times the curvature. That is exact
-    for equally likely classes, and for a group with few rows.
+    The groups' posteriors are kept for each class separately. Adding one number to all K scores
+    changes nothing, so they are treated as K − 1 independent scores with K/(K − 1) times the
+    curvature. That is exact for equally likely classes, and for a group with few rows.
     """
 
-    rivals: ClassVar = "classes"
+    softmax_over: ClassVar = "classes"
 
     def _totals(self, values: Array, sets: Indices) -> Array:
         return values.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
@@ -64,21 +64,21 @@ class Classes(Softmax):
     def _largest(self, values: Array, sets: Indices) -> Array:
         return values.max(axis=1, keepdims=True)  # type: ignore[no-any-return]
 
-    def free_share(self, heads: int) -> float:
-        return 1 - 1 / heads
+    def free_share(self, n_responses: int) -> float:
+        return 1 - 1 / n_responses
 
-    def stiffness(self, scores: Array) -> Array:
-        """Return K/(K − 1) for each row, where K counts only the classes that compete in it."""
-        chances = self.chances(scores, NO_SETS)
-        bends = np.maximum(chances * (1 - chances), 1e-100)
-        concentration = (bends**2).sum(axis=1) / bends.sum(axis=1) ** 2
+    def curvature_scale(self, scores: Array) -> Array:
+        """Return K/(K − 1) for each row, where K is its effective number of plausible classes."""
+        probabilities = self.probabilities(scores, NO_SETS)
+        curvatures = np.maximum(probabilities * (1 - probabilities), 1e-100)
+        concentration = (curvatures**2).sum(axis=1) / curvatures.sum(axis=1) ** 2
         return 1 / (1 - np.minimum(concentration, 0.5))  # type: ignore[no-any-return]
 
     def moderated(self, scores: Array, variances: Array) -> Array:
-        """Shrink all of a row's scores alike, by the doubt about its likely classes."""
-        chances = self.chances(scores, NO_SETS)
-        doubt = (chances * np.nan_to_num(variances)).sum(axis=1, keepdims=True)
-        return super().moderated(scores - scores.mean(axis=1, keepdims=True), doubt)
+        """Shrink all of a row's scores alike, by their variance averaged under the softmax."""
+        probabilities = self.probabilities(scores, NO_SETS)
+        variance = (probabilities * np.nan_to_num(variances)).sum(axis=1, keepdims=True)
+        return super().moderated(scores - scores.mean(axis=1, keepdims=True), variance)
 
     def independent(self, tasks: Design, mean: Array) -> Design:
         scores = tasks.offsets + tasks.Z @ mean.T
@@ -87,13 +87,13 @@ class Classes(Softmax):
 
 @attrs.frozen
 class Options(Softmax):
-    """Each row is an option, and there is one head.
+    """Each row is an option, and there is one response.
 
     A set's curvature is diag(p) − ppᵀ. So its rows count as least squares with the weights p, once
     their mean under p is taken off.
     """
 
-    rivals: ClassVar = "options"
+    softmax_over: ClassVar = "options"
 
     @property
     def moderates(self) -> bool:
@@ -121,10 +121,10 @@ class Options(Softmax):
         return Centring(scales, roots=np.sqrt(information), shares=shares, sets=sets)
 
     def independent(self, tasks: Design, mean: Array) -> Design:
-        """Return a row for each set: the chosen option less the mean of its rivals."""
+        """Return a row for each set: the chosen option less the weighted mean of the others."""
         sets, chosen = tasks.sets, tasks.Y[:, 0] > 0
         scores = tasks.offsets + tasks.Z @ mean[:, None]
-        others = self.chances(np.where(chosen[:, None], -np.inf, scores), sets)[:, 0]
+        others = self.probabilities(np.where(chosen[:, None], -np.inf, scores), sets)[:, 0]
         Z = np.add.reduceat((chosen - others)[:, None] * tasks.Z, np.flatnonzero(tasks.copies))
         return Design(
             X=Z,

@@ -1,4 +1,4 @@
-"""A second fit without the latest rows, whose forecasts of them show how far to trust the first."""
+"""Refits without the latest rows and forecasts them, to calibrate the full fit's forecasts."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -11,15 +11,15 @@ from lrl.mixed.block import LATEST
 from lrl.mixed.calibration import Z_90, calibrated, log_losses
 from lrl.mixed.design import Design
 from lrl.mixed.families import Linked
-from lrl.mixed.model import Model, Query, Scores
+from lrl.mixed.model import Model, ModelScores, Query
 from lrl.mixed.time import common
-from lrl.mixed.time.forecasts import Forecasting, early_and_late, reach
+from lrl.mixed.time.forecasts import Forecasting, early_and_late, last_time
 from lrl.mixed.trees.columns import extended
 
 # With fewer rows on either side of the cut, the errors say too little.
 _LEAST_ROWS = 20
 _MOST_SCORED = 2**16
-# The variances of a score that are tried, where no quantile of the errors gives one.
+# The extra variances of a score that are tried for a classifier, and under a link.
 _LOGIT_VARIANCES = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0)
 _LINKED_VARIANCES = (0.0, *(3.0**k for k in range(-8, 1)))
 
@@ -44,14 +44,14 @@ class Backtest:
         early_keys, late_keys = ([keys[g] for g in np.unique(owners[r])] for r in (early, late))
         return cls(early_keys, design.subset(early), late_keys, design.subset(late))
 
-    def _predicted(self, model: Model, spread: bool) -> tuple[Scores, Array]:
-        """Return the late rows' scores, and those that their predictions are made from."""
+    def _predicted(self, model: Model, with_variances: bool) -> tuple[ModelScores, Array]:
+        """Return the late rows' scores, and the same with any link's corrections added."""
         late = extended(self.late, model.trees)
         query = Query(late.X, late.codes, late.times, self.late_keys, late.owners, late.offsets)
         family = model.predictor.family
         if isinstance(family, Linked):
             return (found := model.predict(query, True)), model.decisions(query, found)
-        return (found := model.predict(query, spread)), found.values
+        return (found := model.predict(query, with_variances)), found.values
 
     def loss(self, model: Model) -> float:
         """Return the loss of the forecasts of a model of the early rows."""
@@ -62,15 +62,18 @@ class Backtest:
 
     @property
     def start(self) -> float:
-        return reach(self.early)
+        return last_time(self.early)
 
     def walk_rate(self, model: Model) -> float:
-        """Return that of the random walk which the errors of such a model have in common."""
+        """Return the rate of the random walk that this model's errors share across groups."""
         scores, horizons = self._predicted(model, False)[1], self.late.times - self.start
         return common.walk_rate(model.predictor.family, self.late, scores, horizons)
 
     def forecasting(self, model: Model, end: float) -> Forecasting:
-        """Return the variance that such a model's forecasts lack, for a fit that ends at `end`."""
+        """Return the variance to add to forecasts, judged by a model of the early rows.
+
+        `end` is the last time of the full fit, from which horizons will be measured.
+        """
         family, late = model.predictor.family, self.late
         if not family.smooth:
             return Forecasting(end)
@@ -92,9 +95,10 @@ class Backtest:
                 logits = calibrated(family.moderated(scores, total), model.choice.calibration)
                 return float(late.weights @ log_losses(logits, late.Y, family, late.sets))
             if isinstance(family, Linked):
-                total = family.variances(scores, total, model.spread)
+                total = family.variances(scores, total, model.link_calibration)
                 return float(
-                    late.weights @ family.surprises(late.Y, family.means(scores), total)[:, 0]
+                    late.weights
+                    @ family.negative_log_likelihoods(late.Y, family.means(scores), total)[:, 0]
                 )
             # The interval score of Gneiting and Raftery (2007).
             margins = Z_90 * np.sqrt(total[:, 0])

@@ -1,4 +1,4 @@
-"""A level that wanders and reverts, and the Kalman filter that follows it.
+"""A mean-reverting level for each group, and the Kalman filter that follows it.
 
 The filter knows only the drift, and runs on each column of the rows as if that were the target. Its
 innovations are independent rows, to which all that holds without time applies (de Jong, 1991).
@@ -12,7 +12,7 @@ import numpy as np
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.batch import dots, ranges
-from lrl.mixed.runs import Runs
+from lrl.mixed.ragged import RaggedRows
 from lrl.mixed.time import kernels
 from lrl.mixed.time.kernels import COVARIANCE, LEVEL, SLOPE, TIME, WALK, Process
 
@@ -29,7 +29,7 @@ class Drift:
 
     Attributes:
         rate: The variance, for a unit of time, of a random walk that is added from `start` on.
-        unit: About how much of the score's own variance a variance of 1 is.
+        unit: The variance, in the score's units, that a `variance` of 1 roughly stands for.
     """
 
     variance: float = 0.0
@@ -45,7 +45,7 @@ class Drift:
 
 
 @attrs.frozen(eq=False)
-class Track(Runs):
+class Track(RaggedRows):
     """The filter's state at each of a task's distinct times, in order.
 
     The filtered columns are Z's and then the residuals', whose state is the drift that goes with
@@ -61,13 +61,13 @@ class Track(Runs):
         return cls(np.zeros((0, cls.width(q))), np.zeros(tasks + 1, np.int64))
 
     def levels(self, drift: Drift, times: Array, starts: Indices) -> Array:
-        """Return the drift at any times, given all rows. Task t asks for its run of `times`."""
+        """Return the smoothed drift at `times`, of which task t has starts[t] to starts[t + 1]."""
         states = _plain(self.rows[:, LEVEL:])
         states = kernels.smoothed(states, self.starts, _plain(times), starts, drift.process)
         return states[:, LEVEL] + states[:, WALK]
 
-    def doubts(self, drift: Drift, times: Array, starts: Indices) -> tuple[Array, Array]:
-        """Return how those levels fall as each coefficient rises, and their own variances."""
+    def level_variances(self, drift: Drift, times: Array, starts: Indices) -> tuple[Array, Array]:
+        """Return minus the derivatives of `levels` in the coefficients, and their variances."""
         states = kernels.smoothed(
             _plain(self.rows), self.starts, _plain(times), starts, drift.process
         )
@@ -77,23 +77,23 @@ class Track(Runs):
     def through(
         self, drift: Drift, M: Array, information: Array, times: Array, starts: Indices
     ) -> tuple[Array, Self]:
-        """Return further rows [Z | residual] whitened, and the track that goes on through them."""
+        """Filter further rows [Z | residual]. Return them whitened, and the extended track."""
         last, known = _unobserved(len(starts) - 1, self.rows.shape[1]), self.sizes > 0
         last[known] = self.rows[self.starts[1:][known] - 1]
         found = kernels.filtered(last, M, information, _plain(times), starts, drift.process)
-        states, surprises, steps = found
+        states, errors, steps = found
         track = self.followed_by(type(self)(states, starts))[0]
-        return np.sqrt(information / steps[:, -1])[:, None] * surprises, track._distinct()
+        return np.sqrt(information / steps[:, -1])[:, None] * errors, track._distinct()
 
     def moved(self, change: Array) -> Self:
-        """Return the track that goes with coefficients that have changed by so much."""
+        """Return the track adjusted for this change of the tasks' coefficients."""
         rows = self.rows.copy()
         for column in (LEVEL, SLOPE, WALK):
             rows[:, column] -= dots(rows[:, column - LEVEL : LEVEL : 3], self.starts, change)
         return type(self)(rows, self.starts)
 
     def recent(self, tasks: Indices, since: float, before: int) -> Self:
-        """Return these tasks' states from so many `before` the first that is later than `since`."""
+        """Return these tasks' states after the time `since`, and `before` states before those."""
         firsts, ends = self.starts[tasks], self.starts[tasks + 1]
         later = kernels.first_later(self.rows, firsts, ends, since)
         firsts = np.maximum(firsts, later - before)
@@ -118,8 +118,8 @@ class Whitening:
 
     Attributes:
         scales: The diagonal of W. Without a drift it is all of W: the roots of the information.
-        steps: Those of `kernels.filtered`.
-        log_determinant: What the drift adds to that of the rows' covariance.
+        steps: The transitions and gains that `kernels.filtered` returned.
+        log_determinant: What the drift adds to the log determinant of the rows' covariance.
     """
 
     scales: Array
@@ -146,7 +146,7 @@ class Whitening:
 
 
 def _unobserved(tasks: int, width: int) -> Array:
-    """Return states from so long ago that nothing is left of them."""
+    """Return states at the time −∞, which advance to the stationary distribution."""
     states = np.zeros((tasks, width))
     states[:, TIME] = -np.inf
     return states

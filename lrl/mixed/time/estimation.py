@@ -1,4 +1,4 @@
-"""The drift that maximises the likelihood, in turn with the other parts of the model."""
+"""Estimates the drift by maximum likelihood, alternating with the rest of the model."""
 
 import itertools
 from typing import Any
@@ -20,20 +20,20 @@ from lrl.mixed.time.drift import LEAST_NOISE, Drift, Whitening
 from lrl.registry.lookup import resolve_pair
 from lrl.training.passes import Local, Threads
 
-# A drift is kept if it saves this much deviance, which chance does less than once in twenty times.
+# A drift is kept if it saves this much deviance. It is about a test at the 5% level.
 _SIGNIFICANT = 6.0
 _TURNS = 3
 
 
-def stand_in(family: Family) -> Family:
-    """Return a family to find the drift under. A loss that is no likelihood cannot weigh one."""
+def surrogate(family: Family) -> Family:
+    """Return the family to estimate the drift under, which must be a likelihood."""
     if family.likelihood:
         return family
     return family_of(*resolve_pair("logistic" if family.classifies else "squared", None))
 
 
 def fit_drift(at: Estimate, family: Family, design: Design, threads: Threads) -> Drift | None:
-    """Return the groups' drift, or None if they show none. `at` is a `stand_in`'s fit without."""
+    """Return the groups' drift, or None if they show none. `at` is a `surrogate`'s fit without."""
     design = design.in_time_order()
     gaps = np.diff(design.times)[np.diff(design.owners) == 0]
     if not (gaps > 0).any():
@@ -63,11 +63,11 @@ def fit_drift(at: Estimate, family: Family, design: Design, threads: Threads) ->
 
 
 def _converted(drift: Drift, family: Family) -> Drift:
-    """Return a stand-in's drift with its variance in the units of this family's loss."""
+    """Return a surrogate's drift with its variance in the units of this family's loss."""
     if family.classifies:
         # Margins are about half as large as logits, and a loss on them half as large too.
         return attrs.evolve(drift, variance=drift.variance / 2, unit=0.5)
-    # What the noise variance is to the squared loss, the mean of slope × residual is to any.
+    # The mean of slope × residual generalises the squared loss's noise variance to any loss.
     residuals = np.sqrt(drift.unit) * ndtri((np.arange(64) + 0.5) / 64)
     dispersion = np.mean(family.expansion(residuals, 0 * residuals)[0] * residuals)
     unit = max(float(dispersion), 1e-3 * drift.unit)
@@ -93,21 +93,21 @@ class _Deviance:
 
     def __init__(self, at: Estimate, design: Design) -> None:
         self.design, self.dispersed = design, at.family.dispersed
-        self.free = at.family.free_share(design.heads)
+        self.free = at.family.free_share(design.n_responses)
         self.Phi = design.Z @ at.prior.root
         # Without its quadratic shortcut the expansion has one residual for each row.
         at = attrs.evolve(at, family=attrs.evolve(at.family, quadratic=False))
-        self.heads = [(e.information, e.departures) for e in expansions(Chunk(design), at)]
+        self.responses = [(e.information, e.departures) for e in expansions(Chunk(design), at)]
 
     def __call__(self, x: Array) -> float:
         design, drift, multiple = self.design, _drift(x), np.exp(x[3])
-        misfit = volume = 0.0
-        for information, departures in self.heads:
+        misfit = log_det = 0.0
+        for information, departures in self.responses:
             W = Whitening.of(drift, information, design.times, design.starts)
             S = MarginalPrecision.of(np.sqrt(multiple) * (W @ self.Phi), design.starts)
             r = W @ departures[:, None]
             misfit += float(np.vdot(r, S @ r))
-            volume += self.free * (S.log_determinant + W.log_determinant)
-        rows = design.heads * int(design.copies.sum())
+            log_det += self.free * (S.log_determinant + W.log_determinant)
+        rows = design.n_responses * int(design.copies.sum())
         noise = max(misfit / rows, LEAST_NOISE) if self.dispersed else 1.0
-        return volume + rows * float(np.log(noise)) + misfit / noise
+        return log_det + rows * float(np.log(noise)) + misfit / noise

@@ -1,4 +1,4 @@
-"""What a model does with rows that are later than all that it was fitted on."""
+"""Horizons, and the extra variance of predictions for times after the training rows."""
 
 import attrs
 import numpy as np
@@ -12,10 +12,10 @@ HELD_OUT = 0.15
 
 @attrs.frozen
 class Forecasting:
-    """The variance that forecasts were found to have beyond the model's, such as common shocks'.
+    """The variance that backtested forecasts had beyond the model's, as from common shocks.
 
     Attributes:
-        end: How far the fit's rows reach.
+        end: The last time of the training rows.
         constant: It is added at any horizon.
         rate: It is added for each unit of the horizon.
     """
@@ -48,8 +48,8 @@ def equal_bands(horizons: Array, count: int) -> tuple[Array, Indices]:
     return ends, np.searchsorted(ends, horizons)
 
 
-def reach(design: Design) -> float:
-    """Return the latest time, but for those of a few groups that lie far beyond all the others."""
+def last_time(design: Design) -> float:
+    """Return the latest time, ignoring a few groups that run far beyond all the others."""
     latest = np.maximum.reduceat(design.times, design.starts[:-1])
     usual = np.quantile(latest, 0.98, method="lower")
     return float(latest[latest <= usual + 0.05 * (usual - design.times.min())].max())

@@ -24,7 +24,7 @@ def _advance(state: Array, time: float, process: Process) -> tuple[float, float]
     b, P = a * link * gap, state[COVARIANCE:TIME]
     for j in range(0, len(state) + COVARIANCE, 3):
         state[j], state[j + 1] = a * state[j] + b * state[j + 1], a * state[j + 1]
-    # What fades is the covariance's distance from the stationary one.
+    # The covariance decays towards the stationary one.
     p, c, s = P[0] - variance, P[1] - link * variance, P[4] - 2 * variance
     P[0] = max(variance + a * a * p + 2 * a * b * c + b * b * s, 0.0)
     P[1] = P[3] = link * variance + a * (a * c + b * s)
@@ -42,36 +42,34 @@ def filtered(
 ) -> tuple[Array, Array, Array]:
     """Filter the columns of M, which may be none, from each task's state `before`.
 
-    Return the state after each row, what was not foreseen of the row, and its steps: the a and b
-    that led to it, its three gains, and the factor by which the drift widens its variance.
+    Return the state after each row, the row's prediction errors, and its steps: the transition's a
+    and b, the three Kalman gains, and the factor by which the drift widens the row's variance.
     """
-    states, surprises = np.empty((len(M), before.shape[1])), np.empty_like(M)
+    states, errors = np.empty((len(M), before.shape[1])), np.empty_like(M)
     steps, seen = np.empty((len(M), 6)), np.empty(3)
     for t in range(len(starts) - 1):
         for i in range(starts[t], starts[t + 1]):
             copy(states[i - 1] if i > starts[t] else before[t], states[i])
             steps[i, 0], steps[i, 1] = _advance(states[i], times[i], process)
-            steps[i, 5] = _observe(
-                states[i], M[i], information[i], surprises[i], steps[i, 2:5], seen
-            )
-    return states, surprises, steps
+            steps[i, 5] = _observe(states[i], M[i], information[i], errors[i], steps[i, 2:5], seen)
+    return states, errors, steps
 
 
 @tight
 def _observe(
-    state: Array, row: Array, information: float, surprises: Array, gains: Array, seen: Array
+    state: Array, row: Array, information: float, errors: Array, gains: Array, seen: Array
 ) -> float:
-    """Correct a state by a row, fill in the surprises and the gains, and return the widening."""
+    """Update a state by a row, fill in `errors` and `gains`, and return the variance's factor."""
     P = state[COVARIANCE:TIME]
     for k in range(3):
         seen[k] = P[k] + P[6 + k]
     growth = 1 + information * max(seen[0] + seen[2], 0.0)
     for j in range(len(row)):
-        surprises[j] = row[j] - state[3 * j] - state[3 * j + 2]
+        errors[j] = row[j] - state[3 * j] - state[3 * j + 2]
     for k in range(3):
         gains[k] = information * seen[k] / growth
         for j in range(len(row)):
-            state[3 * j + k] += gains[k] * surprises[j]
+            state[3 * j + k] += gains[k] * errors[j]
         for j in range(3):
             P[3 * k + j] -= gains[k] * seen[j]
     return float(growth)
@@ -79,14 +77,14 @@ def _observe(
 
 @kernel
 def innovations(steps: Array, M: Array) -> Array:
-    """Return `filtered`'s surprises from its steps alone, given no earlier rows and no walk."""
+    """Return `filtered`'s prediction errors from its steps, given no earlier rows and no walk."""
     out, level, slope = np.empty_like(M), np.zeros(M.shape[1]), np.zeros(M.shape[1])
     for i in range(len(M)):
         a, b, gain, slope_gain = steps[i, 0], steps[i, 1], steps[i, 2], steps[i, 3]
         for j in range(len(level)):
-            foreseen = a * level[j] + b * slope[j]
-            out[i, j] = M[i, j] - foreseen
-            level[j], slope[j] = foreseen + gain * out[i, j], a * slope[j] + slope_gain * out[i, j]
+            predicted = a * level[j] + b * slope[j]
+            out[i, j] = M[i, j] - predicted
+            level[j], slope[j] = predicted + gain * out[i, j], a * slope[j] + slope_gain * out[i, j]
     return out
 
 
@@ -98,8 +96,8 @@ def innovations_transposed(steps: Array, U: Array) -> Array:
         a, b, gain, slope_gain = steps[i, 0], steps[i, 1], steps[i, 2], steps[i, 3]
         for j in range(len(level)):
             out[i, j] = U[i, j] + gain * level[j] + slope_gain * slope[j]
-            foreseen = level[j] - out[i, j]
-            level[j], slope[j] = a * foreseen, b * foreseen + a * slope[j]
+            predicted = level[j] - out[i, j]
+            level[j], slope[j] = a * predicted, b * predicted + a * slope[j]
     return out
 
 

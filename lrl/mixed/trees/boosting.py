@@ -1,4 +1,4 @@
-"""Boosting in step on all folds, for as long as the rows that each has not seen gain from it."""
+"""Boosts all folds in step, for as long as the out-of-fold likelihood rises."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,10 +13,10 @@ from lrl.mixed.trees.forest import Forest, Inputs
 from lrl.mixed.trees.marginal import Fixed, Marginal
 from lrl.training.passes import Threads
 
-# The rounds between solves of the tasks, and between looks at the held-out rows.
+# A stride is this many rounds. After each, the tasks are solved and held-out rows are scored.
 STRIDE = 10
 _FIRST_STRIDES, _MOST_STRIDES = 6, 200
-# In deviance for each observation: what a stride must gain for each output, and what a run must.
+# The least fall in deviance, per observation: of a stride for each output, and of a whole run.
 _STRIDE_GAIN, _RUN_GAIN = 3e-4, 4e-3
 # A held-out likelihood ratio passes this deviance by chance about once in 150 times.
 _CHANCE_GAIN = 10.0
@@ -63,8 +63,8 @@ class Trainer:
 class GroupTrainer(Trainer):
     """A trainer whose one booster has a row for each group, and so moves all its rows together.
 
-    A group's intercept absorbs most of such a move. The rows' own curvatures overlook that, and
-    would make these steps many times too short.
+    A group's intercept absorbs most of such a move. The rows' own curvatures ignore that, and would
+    make these steps many times too short.
     """
 
     @property
@@ -90,12 +90,12 @@ class Boosted:
 
 @attrs.frozen(eq=False)
 class Boosting:
-    """What a run needs.
+    """One run of boosting over all folds.
 
     Attributes:
-        fixed: On all rows.
-        start: Their values before any tree.
-        observations: How many the trees learn from, against which a gain is weighed.
+        fixed: The parts that the trees do not change, on all rows.
+        start: The rows' values before any tree.
+        observations: The number that the trees learn from, which sets the least gain.
         refit: Fits the fixed parts again, given the out-of-fold values.
     """
 
@@ -113,13 +113,13 @@ class Boosting:
         strides: list[list[Forest]] = []
         deviance, noise = held_out.deviance(values, self.noise)
         total = held_out.observations if held_out.dispersed else abs(deviance)
-        least = _STRIDE_GAIN * self.observations * len(values) / len(held_out.heads)
+        least = _STRIDE_GAIN * self.observations * len(values) / len(held_out.responses)
         while _is_gaining(gains, least):
             strides.append(self._stride(values, noise, len(strides), threads))
             before, (deviance, noise) = deviance, held_out.deviance(values, noise)
             gains.append(gains[-1] + before - deviance)
             if self.refit and len(strides).bit_count() == 1:
-                # Only strides are credited, so deviances under two fits are never compared.
+                # Gains are differences within one fit, so the refit's own gain is not counted.
                 held_out = Marginal(fixed := self.refit(values))
                 deviance, noise = held_out.deviance(values, noise)
                 for trainer in self.trainers:

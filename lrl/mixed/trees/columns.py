@@ -15,7 +15,7 @@ from lrl.mixed.trees.inputs import Coding
 class Trees:
     """The columns are X·linear + (the forests' mean)·mixing.
 
-    They are a curve for each head and then any directions, and go just before the constant.
+    They are a curve for each response and then any directions, and go just before the constant.
 
     Attributes:
         forests: One for each fold.

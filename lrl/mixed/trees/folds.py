@@ -1,4 +1,4 @@
-"""The rows that the trees are grown on, and the booster that is kept from seeing each."""
+"""Chooses the rows that trees are grown on, and the fold in which each is held out."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ MOST_ROWS = 500_000
 _LEAST_GROUPS = 12
 
 
-def deal(design: Design, rng: np.random.Generator) -> Indices:
+def assign_folds(design: Design, rng: np.random.Generator) -> Indices:
     """Return each row's fold.
 
     Groups are held out whole, however few, since a group's rows may repeat or follow each other

@@ -1,8 +1,9 @@
 """Trees as arrays, and their predictions.
 
-A split stores no pointer to its children, only the leaves that each answer leaves possible, as
-bits. Every split is asked of every row, and one leaf remains. So the processor can take eight rows
-at once and has no branch to guess, and no stored value can make it loop.
+A split stores no pointer to its children. For each of its two outcomes it stores a bit mask of the
+leaves that remain possible. Every split is evaluated for every row, and the AND of the masks leaves
+one leaf. So the loop vectorises and has no unpredictable branch, and no damaged file can make it
+run for ever.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""How each stage starts, and what columns its trees become."""
+"""Grows each stage of trees, and turns its forests into feature columns."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -38,7 +38,7 @@ class Grown:
     """All trees up to a stage, that stage's rounds, and its gain as the boosting measured it.
 
     Attributes:
-        describes: Whether the groups' descriptions, on their own, were found to matter.
+        describes: Whether trees on the group-level features alone gave a gain.
     """
 
     trees: Trees
@@ -48,7 +48,7 @@ class Grown:
 
 
 class Grower:
-    """The rows that trees are grown on, each in one of the folds."""
+    """Grows the stages of trees on a sample of rows, each of which is in one fold."""
 
     def __init__(
         self, settings: Settings, schema: Schema, design: Design, folds: Indices, threads: Threads
@@ -57,7 +57,7 @@ class Grower:
         self.folds, self.threads, self.coding = folds, threads, Coding.of(schema, design)
         self.held = [folds == k for k in range(folds.max() + 1)]
         self.inputs = self.coding.inputs(design.cells, design.codes)
-        self.observations = design.heads * int(design.copies.sum())
+        self.observations = design.n_responses * int(design.copies.sum())
         # Under a link, Newton's step towards a target far above its mean is much too long.
         self.limits = {"max_delta_step": 1.0} if isinstance(settings.family, Linked) else {}
 
@@ -68,11 +68,11 @@ class Grower:
         return binned(self.inputs, self.coding.categories, others)
 
     def curve(self) -> Grown | None:
-        """Boost what a linear mean and an intercept for each group leave of the target.
+        """Boost a shared curve on the residuals of a linear random-intercept model.
 
-        Trees on the groups' descriptions come first, and then trees on all inputs.
+        Trees on the group-level features come first, and then trees on all inputs.
         """
-        design, heads = self.design, self.design.heads
+        design, n_responses = self.design, self.design.n_responses
         layout = self._layout(self.schema, design).only_intercept()
         at = self._fit(layout, design, ())
 
@@ -85,11 +85,13 @@ class Grower:
         fixed, shape = _fixed(at, design, at.prior.root), design.Y.T.shape
         starts = np.zeros((len(self.held), *shape))
         if between := self._described(layout, fixed, at.shared.noise, refit):
-            starts = np.array([forest.predict(self.inputs, heads).T for forest in between.forests])
+            starts = np.array(
+                [forest.predict(self.inputs, n_responses).T for forest in between.forests]
+            )
         held_out = starts[self.folds, :, np.arange(len(self.folds))].T
         fixed = refit(held_out) if between else _fixed(at, design, at.prior.root)
         boosters = [
-            self._booster(k, heads, feature_fraction_bynode=0.7) for k in range(len(starts))
+            self._booster(k, n_responses, feature_fraction_bynode=0.7) for k in range(len(starts))
         ]
         trainers = [Trainer(self.held[k], [b], fixed, starts[k]) for k, b in enumerate(boosters)]
         state = fixed, held_out, at.shared.noise, self.observations
@@ -98,7 +100,7 @@ class Grower:
             return None
         forests = zip(*(run.forests for run in runs), strict=True)
         joined = tuple(Forest.join(own, [0] * len(runs)) for own in forests)
-        trees = Trees(self.coding, joined, _mean(at), np.eye(heads))
+        trees = Trees(self.coding, joined, _mean(at), np.eye(n_responses))
         rounds, gain = sum(run.rounds for run in runs), 1 - math.prod(1 - run.gain for run in runs)
         return Grown(trees.standardised(design, self.folds), rounds, gain, between is not None)
 
@@ -106,7 +108,7 @@ class Grower:
         self, layout: Layout, fixed: Fixed, noise: float, refit: Callable[[Array], Fixed]
     ) -> Boosted | None:
         """Boost on the columns that are constant within groups, with one row for each group."""
-        firsts, heads = self.design.starts[:-1], self.design.heads
+        firsts, n_responses = self.design.starts[:-1], self.design.n_responses
         inputs = np.where(self._inputs_of(layout.blocks == DESCRIPTORS), self.inputs[firsts], 0)
         # Moving all of a choice set's options together changes nothing.
         if self.settings.family.has_sets or not can_split(inputs):
@@ -114,16 +116,18 @@ class Grower:
         others = [np.flatnonzero(~held[firsts]) for held in self.held]
         data, start = binned(inputs, self.coding.categories, others), 0 * self.design.Y.T
         trainers = [
-            GroupTrainer(held, [Booster(own, heads, 0, num_leaves=8, **self.limits)], fixed, start)
+            GroupTrainer(
+                held, [Booster(own, n_responses, 0, num_leaves=8, **self.limits)], fixed, start
+            )
             for held, own in zip(self.held, data, strict=True)
         ]
-        state = fixed, start, noise, heads * len(firsts)
+        state = fixed, start, noise, n_responses * len(firsts)
         return self._run(Boosting(trainers, self.inputs, *state, refit))
 
     def directions(self, curve: Trees | None) -> Grown | None:
         """Boost the strongest directions of the groups' covariance, and the curve beside them."""
-        design, heads = extended(self.design, curve, self.folds), self.design.heads
-        schema = self.schema.with_trees(heads, 0) if curve else self.schema
+        design, n_responses = extended(self.design, curve, self.folds), self.design.n_responses
+        schema = self.schema.with_trees(n_responses, 0) if curve else self.schema
         forms = (DIAGONAL, Covariance(Structure.FULL, 2.0))
         at = self._fit(_narrowed(self._layout(schema, design), schema), design, forms)
         Phi = at.layout.Z(design.X) @ at.prior.root
@@ -134,7 +138,7 @@ class Grower:
         def state(rows: Design) -> tuple[Fixed, Array]:
             return _fixed(at, rows, rest), np.vstack([0 * rows.Y.T, (rows.X @ M).T])
 
-        # Each fold goes on from its own curve, or it would learn again what that already holds.
+        # Each fold continues from its own curve, or it would learn that curve again.
         trainers = [
             Trainer(held, self._pair(k, M.shape[1]), *state(extended(self.design, curve, k)))
             for k, held in enumerate(self.held)
@@ -161,7 +165,7 @@ class Grower:
         asked = self.schema.asked
         more = {} if asked is None else {"feature_contri": (1.0 * self._inputs_of(asked)).tolist()}
         return [
-            self._booster(fold, self.design.heads, extra_trees=True),
+            self._booster(fold, self.design.n_responses, extra_trees=True),
             self._booster(fold, directions, FOLDS, extra_trees=True, **more),
         ]
 
@@ -203,7 +207,7 @@ def _fixed(at: Estimate, design: Design, root: Array) -> Fixed:
 
 
 def _mean(at: Estimate) -> Array:
-    """Return the features × heads linear part of the curves.
+    """Return the features × responses linear part of the curves.
 
     It leaves out large categories, whose many coefficients would carry held-out targets into it.
     """

@@ -1,4 +1,4 @@
-"""Each task's posterior once a few columns G join those of its S, by Woodbury's identity."""
+"""Updates each task's marginal precision S for a few more columns G, by Woodbury's identity."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def join_columns(
     """
     flat, starts, places = S
     k = len(M) - 1
-    SM, curvature, volume = np.zeros_like(M), np.empty_like(M), 0.0
+    SM, curvature, log_det = np.zeros_like(M), np.empty_like(M), 0.0
     V, v, pull, SGV = np.empty((k, k)), np.empty(k), np.empty(k), np.empty(k)
     for t in range(len(starts) - 1):
         first, end = starts[t], starts[t + 1]
@@ -28,7 +28,7 @@ def join_columns(
             pull[a] = dot(M[1 + a, first:end], SM[0, first:end])
             for b in range(k):
                 V[a, b] = (a == b) + dot(M[1 + a, first:end], SM[1 + b, first:end])
-        volume += _invert(V)
+        log_det += _invert(V)
         for a in range(k):
             v[a] = dot(V[a], pull)
         for i in range(first, end):
@@ -42,7 +42,7 @@ def join_columns(
             for a in range(k):
                 SM[1 + a, i] = e * v[a] - SGV[a]
                 curvature[1 + a, i] = curvature[0, i] * (v[a] ** 2 + V[a, a])
-    return SM, curvature, volume
+    return SM, curvature, log_det
 
 
 @tight
@@ -62,10 +62,10 @@ def _times(N: Array, x: Array, out: Array) -> None:
 @tight
 def _invert(A: Array) -> float:
     """Invert in place a matrix that is at least I, and return its log determinant."""
-    volume = 0.0
+    log_det = 0.0
     for p in range(len(A)):
         pivot, A[p, p] = max(A[p, p], 1.0), 1.0
-        volume += np.log(pivot)
+        log_det += np.log(pivot)
         for j in range(len(A)):
             A[p, j] /= pivot
         for i in range(len(A)):
@@ -73,4 +73,4 @@ def _invert(A: Array) -> float:
                 factor, A[i, p] = A[i, p], 0.0
                 for j in range(len(A)):
                     A[i, j] -= factor * A[p, j]
-    return volume
+    return log_det

@@ -16,7 +16,7 @@ from lrl.mixed.schema import Schema
 from lrl.mixed.settings import Settings
 from lrl.mixed.trees.booster import can_split
 from lrl.mixed.trees.columns import Trees
-from lrl.mixed.trees.folds import UNSEEN, deal
+from lrl.mixed.trees.folds import UNSEEN, assign_folds
 from lrl.mixed.trees.growing import Grower, Grown
 from lrl.training.passes import Threads
 
@@ -43,7 +43,7 @@ class Planned:
 
     @property
     def depth(self) -> int:
-        """The number of stages up to the last one that it has."""
+        """The position, from 1, of the last stage that was kept, or 0 if none was."""
         return max((k for k, stage in enumerate(self.stages, 1) if stage.rounds), default=0)
 
 
@@ -59,26 +59,28 @@ def plans(
         return [best]
     stages = [Stage("curve"), Stage("directions")]
     kept = [best := attrs.evolve(best, stages=tuple(stages))]
-    dealt = deal(design, np.random.default_rng(settings.seed))
-    seen = np.flatnonzero(dealt != UNSEEN)
-    sample, folds = design if len(seen) == len(dealt) else design.subset(seen), dealt[seen]
+    assigned = assign_folds(design, np.random.default_rng(settings.seed))
+    seen = np.flatnonzero(assigned != UNSEEN)
+    sample, folds = design if len(seen) == len(assigned) else design.subset(seen), assigned[seen]
     # Trees are grown with any overdispersion that the linear fit found, but without its drift.
     grower = Grower(best.settings.drifting(settings.family.drift), schema, sample, folds, threads)
     if folds.min() == folds.max() or not can_split(grower.inputs):
         return kept
-    rival = best.plan if sample is design else planning.plan(settings, schema, sample, threads)[1]
+    baseline = (
+        best.plan if sample is design else planning.plan(settings, schema, sample, threads)[1]
+    )
     can_differ = len(sample) >= holdout.FOLDS and sample.sizes.max() > 1
     can_differ &= schema.asked is None or schema.asked.any()
     for k in range(min(1 + can_differ, most)):
         if not (grown := grower.directions(best.trees) if k else grower.curve()):
             continue
         trees = grown.trees
-        wider = schema.with_trees(sample.heads, trees.width - sample.heads)
+        wider = schema.with_trees(sample.n_responses, trees.width - sample.n_responses)
         rows = trees.extended(sample, folds)
-        found = planning.plan(settings, wider, rows, threads, rival.effort)
-        if (gain := _gain(rival, found[1], grown, sample, best.trees is None)) > 0:
+        found = planning.plan(settings, wider, rows, threads, baseline.tuning_size)
+        if (gain := _gain(baseline, found[1], grown, sample, best.trees is None)) > 0:
             stages[k] = Stage(stages[k].name, grown.rounds, gain)
-            best, rival = Planned(*found, wider, rows, trees, dealt, tuple(stages)), found[1]
+            best, baseline = Planned(*found, wider, rows, trees, assigned, tuple(stages)), found[1]
             kept.append(best)
     return kept
 
@@ -86,15 +88,15 @@ def plans(
 def _gain(before: Plan, after: Plan, grown: Grown, design: Design, is_first: bool) -> float:
     """Return the share of the held-out groups' loss that a stage saves, or 0 if it is too small.
 
-    A group that happens to suit the trees can save some of its own share of the loss, so fewer
-    groups must show more. And a curve's linear part was fitted on those groups too, which flatters
-    the first stage by about twice its coefficients over the number of rows (Akaike, 1974).
+    One group that happens to suit the trees can lower the loss by chance, so the bar is higher with
+    fewer groups. A curve's linear part was also fitted on those groups, which makes the first stage
+    optimistic by about twice its coefficients over the number of rows (Akaike, 1974).
     """
-    if before.effort is None:
+    if before.tuning_size is None:
         return grown.gain
-    flattery = is_first * 2 * np.sum(before.layout.blocks < LEVELS) / design.copies.sum()
+    optimism = is_first * 2 * np.sum(before.layout.blocks < LEVELS) / design.copies.sum()
     saved = (before.cost - after.cost) / max(abs(before.cost), 1e-300)
-    if saved > _LEAST_GAIN + 0.5 / len(design) + flattery:
+    if saved > _LEAST_GAIN + 0.5 / len(design) + optimism:
         return saved
-    # A description helps a group that has no rows, and every held-out group is given some.
+    # Group-level features help groups with no rows, which these episodes never test.
     return grown.gain if grown.describes and saved > -_HARMLESS else 0.0

@@ -1,4 +1,4 @@
-"""What a sceptic would try instead. Each baseline is tuned on the training rows alone."""
+"""The baselines that `evaluate` compares with. Each is tuned on the training rows alone."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -31,7 +31,7 @@ from lrl.mixed.trees.booster import lightgbm
 from lrl.models.base import MetaEstimator
 from lrl.models.evaluation.splits import Sample
 from lrl.models.evaluation.trial import Predictions, Trial
-from lrl.models.reading import Rows
+from lrl.models.reading import EncodedRows
 
 # These arguments make an estimator the random-intercept model.
 POOLED: dict[str, Any] = {
@@ -55,12 +55,12 @@ class Baselines:
         self.train = self._rows(trial.split.train)
         self.X, self.codes = self.reader.features(trial.query, "the model")
         self.keys, self.owners = self.reader.tasks(trial.query)
-        self.offsets = np.zeros((len(self.owners), self.train.design.heads))
+        self.offsets = np.zeros((len(self.owners), self.train.design.n_responses))
         self.offsets += self.reader.offsets(trial.query)
         self.sets = self.reader.sets(trial.query).owners if self.reader.choice_set else self.owners
         self.given = list(self._own_rows())
 
-    def _rows(self, sample: Sample, centred: bool = True) -> Rows:
+    def _rows(self, sample: Sample, centred: bool = True) -> EncodedRows:
         return self.reader.rows(*self.trial.labelled(sample), "the model", centred=centred)[1]
 
     def _own_rows(self, centred: bool = True) -> Iterator[tuple[int, Design | None]]:
@@ -74,7 +74,7 @@ class Baselines:
             yield shots, rows.design.take(np.array([places[key] for key in self.keys]))
 
     def alone(self) -> Iterator[Predictions]:
-        """Yield those of a ridge regression for each task. With no rows it is the mean target."""
+        """Yield the predictions of a ridge regression for each task, or with no rows the mean."""
         family, order = self.family, np.argsort(self.owners, kind="stable")
         X, starts = self.X[order], np.append(0, np.bincount(self.owners).cumsum())
         blank, weights = self.offsets, np.ones(len(order))
@@ -86,7 +86,7 @@ class Baselines:
             if own is not None:
                 practice = self._practice(shots)
                 prior = _ridge(practice, family) if practice else Prior.plain(own.zero_mean)
-                block = Block.solve(own, family, prior, evidence=family.moderates, tol=1e-6)
+                block = Block.solve(own, family, prior, statistics=family.moderates, tol=1e-6)
                 scores[order] = Episodes(own, query).scores(family, prior, block)
                 if calibrates and practice:
                     practised, train = practice.predict(family, prior), practice.query
@@ -95,7 +95,7 @@ class Baselines:
             yield self._from_scores(calibrated(scores, calibration))
 
     def _practice(self, shots: int) -> Episodes | None:
-        """Return training tasks, cut like the scored ones: after `shots`, or near the end."""
+        """Return episodes of training tasks to tune on, split as the scored tasks are."""
         design = self.train.design
         chosen = self.rng.permutation(np.flatnonzero(design.counts > 1))[:_TUNED_TASKS]
         if not len(chosen):
@@ -118,16 +118,14 @@ class Baselines:
 
     def latest(self) -> Iterator[Predictions]:
         """Yield each task's latest value, moved by the shared effects of the other columns."""
-        train, schema, clock = (
-            self.train.design.in_time_order(),
-            self.reader.schema(),
-            self.reader.clock,
-        )
+        train = self.train.design.in_time_order()
+        schema = self.reader.schema()
+        clock = self.reader.clock
         names = [column.name for column in self.reader.encoder.columns]
         assert clock
         kept = np.flatnonzero([name != clock.column.name for name in [*names, None]])
         used = np.flatnonzero(np.isin(schema.sources, kept))
-        # Steps from row to row are free of a task's level, wherever that has wandered.
+        # Differencing a task's rows removes its level, however that has drifted.
         later = np.flatnonzero(np.diff(train.owners) == 0) + 1
         X, coef = train.X[:, used], np.zeros(len(used))
         if len(later):
@@ -143,11 +141,12 @@ class Baselines:
             yield self._from_scores((self.X[:, used] @ coef + levels[self.owners])[:, None])
 
     def boosted(self) -> Iterator[Predictions]:
-        """Yield LightGBM's. As in CatBoost, a row's task is the mean of its earlier rows' targets.
+        """Yield LightGBM's predictions.
 
-        So one fit serves any number of rows. The targets are first cleared of a linear fit.
+        As in CatBoost, a row's task is encoded as the mean of its earlier rows' targets, so one fit
+        serves any number of labelled rows. Those targets are the residuals of a linear fit.
         """
-        train, family, heads = self.train.design, self.family, self.train.design.heads
+        train, family, n_responses = self.train.design, self.family, self.train.design.n_responses
         supports = self.given
         if self.reader.choice_set:
             # Trees split on an option's own values, so its set's mean must stay in them.
@@ -157,7 +156,7 @@ class Baselines:
             linear = pooled_coefficients(family, train).T
         else:
             ridge = Ridge().fit(train.X, train.Y, train.weights)
-            linear = ridge.coef_.reshape(heads, -1).T.copy()
+            linear = ridge.coef_.reshape(n_responses, -1).T.copy()
             linear[-1] += ridge.intercept_
 
         def sums(design: Design) -> Array:
@@ -175,14 +174,14 @@ class Baselines:
         earlier -= earlier[train.starts[train.owners]]
         model = self._booster(train, _inputs(train.X, train.codes, earlier))
         for _, given in supports:
-            totals = np.zeros((len(self.keys), heads + 1))
+            totals = np.zeros((len(self.keys), n_responses + 1))
             if given is not None:
                 totals = np.add.reduceat(sums(given), given.starts[:-1])
             values = model.predict(
                 _inputs(self.X, self.codes, totals[self.owners]), raw_score=not family.classifies
             )
             if family.classifies:
-                values = np.column_stack([1 - values, values]) if heads == 1 else values
+                values = np.column_stack([1 - values, values]) if n_responses == 1 else values
                 yield Predictions(self.trial.data.within_sets(self.trial.split.query.rows, values))
             elif isinstance(family, Linked) and not self._boosts_counts:
                 yield Predictions(np.clip(values, train.Y.min(), train.Y.max()))
@@ -206,8 +205,8 @@ class Baselines:
         }
         if self.family.classifies:
             labels = by_class(train.Y).argmax(axis=1)
-            many = {"objective": "multiclass", "num_class": train.heads}
-            settings |= many if train.heads > 1 else {"objective": "binary"}
+            many = {"objective": "multiclass", "num_class": train.n_responses}
+            settings |= many if train.n_responses > 1 else {"objective": "binary"}
         settings |= {"objective": "poisson"} if self._boosts_counts else {}
         units = train.owners if len(train) >= 20 else np.arange(len(labels))
         held = self.rng.permutation(units.max() + 1)[units] % 5 == 0
@@ -246,10 +245,8 @@ def _ridge(practice: Episodes, family: Family) -> Prior:
     mean = practice.query.zero_mean
 
     def prior(slopes: float, intercept: float) -> Prior:
-        trace, last = (
-            slopes * mean.shape[-1] + intercept,
-            np.eye(mean.shape[-1], 1, 1 - mean.shape[-1]),
-        )
+        trace = slopes * mean.shape[-1] + intercept
+        last = np.eye(mean.shape[-1], 1, 1 - mean.shape[-1])
         return Prior(
             Representation(slopes / trace, np.sqrt(intercept / trace) * last, mean), 1 / trace
         )

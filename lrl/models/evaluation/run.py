@@ -139,7 +139,9 @@ def _checked(baselines: Any, metric: Any, measure: Metric) -> Mapping[str, Any]:
     if not isinstance(baselines or {}, Mapping):
         raise InputError("baselines must be a dict from a name to an estimator. Give each a name.")
     needed = (
-        "predict_proba" if measure.data.classes is not None and measure.with_chances else "predict"
+        "predict_proba"
+        if measure.data.classes is not None and measure.with_probabilities
+        else "predict"
     )
     for name, baseline in (baselines or {}).items():
         if name in METHODS or not isinstance(name, str):
@@ -159,14 +161,16 @@ def _predicted(
     trial: Trial, own: Mapping[str, Any], measure: Metric, rng: np.random.Generator
 ) -> Found:
     # The user's come first, so that one that cannot read X fails before the long work.
-    given = {n: list(trial.of_baseline(n, each, measure.with_chances)) for n, each in own.items()}
+    given = {
+        n: list(trial.of_baseline(n, each, measure.with_probabilities)) for n, each in own.items()
+    }
     model = trial.fitted()
     found = {"shared": list(trial.of_model(model))}
     found["pooled"] = list(trial.of_model(trial.fitted(**POOLED)))
     with threads(1):
         baselines = Baselines(trial, model, rng)
         found["alone"] = list(baselines.alone())
-        if baselines.train.design.heads <= MOST_TREE_CLASSES:
+        if baselines.train.design.n_responses <= MOST_TREE_CLASSES:
             found["boosted"] = list(baselines.boosted())
         if baselines.reader.clock and isinstance(baselines.reader.target, Numbers):
             found["latest"] = list(baselines.latest())

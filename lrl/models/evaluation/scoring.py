@@ -30,7 +30,7 @@ class Metric:
     takes_labels: bool = False
 
     @property
-    def with_chances(self) -> bool:
+    def with_probabilities(self) -> bool:
         return self.family.smooth
 
     @property
@@ -44,7 +44,7 @@ class Metric:
             return name if name.isidentifier() else "metric"
         if self.data.classes is None:
             return "RMSE" if self.is_rmse else "deviance"
-        return "log loss" if self.with_chances else "error rate"
+        return "log loss" if self.with_probabilities else "error rate"
 
     def probed(self, query: Sample) -> Self:
         """Return the metric that knows whether it takes probabilities, and which way is better."""
@@ -67,7 +67,7 @@ class Metric:
 
     def scores(
         self, query: Sample, found: Mapping[str, Predictions], rows: Indices | slice = slice(None)
-    ) -> "Scores":
+    ) -> "MetricValues":
         """Score each method's predictions on some of the rows."""
         query, shared, coverage = query.take(rows), found["shared"], None
         if shared.ends is not None:
@@ -76,7 +76,7 @@ class Metric:
             coverage = float(np.average(inside, weights=query.weights))
         by_method = {name: self._jackknife(query, own.values[rows]) for name, own in found.items()}
         rounding = 1e-6 * float(self.data.y[query.rows].std()) if self.is_rmse else 0.0
-        return Scores(by_method, coverage, self.higher_is_better, rounding)
+        return MetricValues(by_method, coverage, self.higher_is_better, rounding)
 
     def _jackknife(self, query: Sample, values: Array) -> Array:
         """Return the metric, and then what it is without each task or set of tasks."""
@@ -106,14 +106,14 @@ class Metric:
         if self.data.classes is None:
             return (values - self.data.y[query.rows]) ** 2
         codes = self._codes(query)
-        if self.with_chances:
+        if self.with_probabilities:
             return -np.log(np.maximum(values[np.arange(len(codes)), codes], 1e-15))
         return values.argmax(axis=1) != codes
 
     def _own(self, query: Sample, values: Array) -> float:
         assert self.function
         given, classes = "numbers", self.data.classes
-        if classes is not None and self.with_chances and not self.takes_labels:
+        if classes is not None and self.with_probabilities and not self.takes_labels:
             given, values = "probabilities", values[:, 1] if len(classes) == 2 else values
         elif classes is not None:
             given, values = "labels or probabilities", classes[values.argmax(axis=1)]
@@ -138,7 +138,7 @@ def standard_error(jackknife: Array) -> float:
 
 
 @attrs.frozen(eq=False)
-class Scores:
+class MetricValues:
     """Each method's metric and its jackknife on one set of rows, and what the intervals covered."""
 
     by_method: dict[str, Array]
@@ -146,9 +146,9 @@ class Scores:
     higher_is_better: bool
     rounding: float
 
-    def gain(self, method: str, rival: str) -> tuple[float, float]:
-        """Return by what share, and by how many standard errors, a method beats a rival."""
-        own, other = self.by_method[method], self.by_method[rival]
+    def gain(self, method: str, baseline: str) -> tuple[float, float]:
+        """Return by what share, and by how many standard errors, a method beats a baseline."""
+        own, other = self.by_method[method], self.by_method[baseline]
         gains = own - other if self.higher_is_better else other - own
         if abs(gains[0]) <= self.rounding:
             return 0.0, 0.0
@@ -156,11 +156,13 @@ class Scores:
 
     @property
     def best_baseline(self) -> str:
-        rivals = (name for name in self.by_method if name != "shared")
-        return min(rivals, key=lambda name: self.by_method[name][0] * (-1) ** self.higher_is_better)
+        baselines = (name for name in self.by_method if name != "shared")
+        return min(
+            baselines, key=lambda name: self.by_method[name][0] * (-1) ** self.higher_is_better
+        )
 
 
-def columns(table: Sequence[Scores]) -> dict[str, Any]:
+def columns(table: Sequence[MetricValues]) -> dict[str, Any]:
     """Return the `error`, the `standard_error` and the `coverage` of some sets of rows."""
     methods = {name: [row.by_method[name] for row in table] for name in table[0].by_method}
     return {

@@ -12,7 +12,7 @@ from lrl.mixed import holdout
 from lrl.mixed.design import Design
 from lrl.mixed.holdout import FOLDS, MOST_ROWS
 from lrl.mixed.time.forecasts import early_and_late, equal_bands
-from lrl.models.reading import Rows
+from lrl.models.reading import EncodedRows
 
 # Folds are run until this many tasks are held out.
 _HELD_OUT = 2000
@@ -54,10 +54,11 @@ class Split:
 class Splitter:
     """Splits the labelled rows of a table, given the weight that each row of it has."""
 
-    def __init__(self, rows: Rows, weights: Array) -> None:
+    def __init__(self, rows: EncodedRows, weights: Array) -> None:
         assert rows.positions is not None
         design, self.positions = rows.design, rows.positions
-        # Its two features are the row and the task, so that any draw from it says what it drew.
+        # Its two features are the row's position and its task, so that a sample identifies its
+        # rows.
         self.design = Design(
             X=np.column_stack([rows.positions, design.owners]),
             Y=design.Y,
@@ -99,7 +100,8 @@ class Splitter:
             train = _sample(design, np.flatnonzero(~np.isin(design.owners, held)))
             asked, ranks = _sample(query), np.full(len(query.Y), most)
             if timed:
-                # The rows that come next are scored too, or a first row would be judged from afar.
+                # The rows right after a short support are scored too, or it would be judged only on
+                # far forecasts.
                 asked, ranks = Sample.join([asked, _sample(given)]), np.append(ranks, places)
             splits.append(Split(train, supports, asked, ranks))
         return splits

@@ -43,11 +43,11 @@ class Data:
     classes: np.ndarray | None
     sets: Indices | None = None
 
-    def within_sets(self, rows: Indices, chances: Array) -> Array:
+    def within_sets(self, rows: Indices, probabilities: Array) -> Array:
         """Return these rows' probabilities, scaled so that a choice set's options have 1 in all."""
         if self.sets is None:
-            return chances
-        own, sets = np.maximum(chances[:, 1], 1e-15), self.sets[rows]
+            return probabilities
+        own, sets = np.maximum(probabilities[:, 1], 1e-15), self.sets[rows]
         own /= np.bincount(sets, own)[sets]
         return np.column_stack([1 - own, own])
 
@@ -110,7 +110,9 @@ class Trial:
             else:
                 yield self._predicted(adapted, self.query, model._smooth, "the estimator")
 
-    def of_baseline(self, name: str, baseline: Any, with_chances: bool) -> Iterator[Predictions]:
+    def of_baseline(
+        self, name: str, baseline: Any, with_probabilities: bool
+    ) -> Iterator[Predictions]:
         """Likewise for the user's own estimator, which is fitted anew with each support."""
         if isinstance(parts(baseline)[1], MetaEstimator):
             trial = Trial(self.data, self.split, baseline)
@@ -118,19 +120,19 @@ class Trial:
             return
         data, train = self.data, self.split.train
         for support in self.split.supports.values():
-            rows, weights = (
-                np.append(train.rows, support.rows),
-                np.append(train.weights, support.weights),
-            )
+            rows = np.append(train.rows, support.rows)
+            weights = np.append(train.weights, support.weights)
             weighing = {_weight_argument(name, baseline): weights} if np.ptp(weights) else {}
             fitted = clone(baseline).fit(data.native(rows), data.y[rows], **weighing)
-            yield self._predicted(fitted, data.native(self.split.query.rows), with_chances, name)
+            yield self._predicted(
+                fitted, data.native(self.split.query.rows), with_probabilities, name
+            )
 
-    def _predicted(self, model: Any, X: Any, with_chances: bool, name: str) -> Predictions:
+    def _predicted(self, model: Any, X: Any, with_probabilities: bool, name: str) -> Predictions:
         n, classes = len(self.split.query.rows), self.data.classes
         if classes is None:
             values = np.asarray(model.predict(X), float).reshape(n)
-        elif with_chances:
+        elif with_probabilities:
             values = np.zeros((n, len(classes)))
             places = targets.labels(model.classes_, len(model.classes_), classes)[1]
             values[:, places] = model.predict_proba(X)

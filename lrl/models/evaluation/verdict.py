@@ -1,9 +1,9 @@
-"""The scores in words."""
+"""Puts an evaluation's results into sentences."""
 
 from collections.abc import Mapping
 
 from lrl.models.evaluation.results import METHODS
-from lrl.models.evaluation.scoring import Scores
+from lrl.models.evaluation.scoring import MetricValues
 
 # The bar is above two standard errors, since each number of rows is another chance to pass it.
 _ERRORS, _SHARE = 2.5, 0.005
@@ -15,12 +15,12 @@ NO_FORECASTS = (
 )
 
 
-def is_clear(scores: Scores, method: str, rival: str, least: float = _SHARE) -> bool:
-    share, errors = scores.gain(method, rival)
+def is_clear(scores: MetricValues, method: str, baseline: str, least: float = _SHARE) -> bool:
+    share, errors = scores.gain(method, baseline)
     return bool(share > least and errors > _ERRORS)
 
 
-def on_new_tasks(metric: str, by_shots: Mapping[int, Scores]) -> tuple[bool, str]:
+def on_new_tasks(metric: str, by_shots: Mapping[int, MetricValues]) -> tuple[bool, str]:
     """Return whether sharing helps, and the sentences that say so."""
     wins = [n for n, scores in by_shots.items() if is_clear(scores, "shared", scores.best_baseline)]
     losses = [n for n, s in by_shots.items() if is_clear(s, s.best_baseline, "shared")]
@@ -46,17 +46,17 @@ def on_new_tasks(metric: str, by_shots: Mapping[int, Scores]) -> tuple[bool, str
     )
 
 
-def on_forecasts(metric: str, scores: Scores) -> str:
+def on_forecasts(metric: str, scores: MetricValues) -> str:
     covered = (
         "" if scores.coverage is None else f" Their 90% intervals cover {scores.coverage:.0%}."
     )
     return f"For known tasks, the {metric} of forecasts is {_comparison(scores)}.{covered}"
 
 
-def _comparison(scores: Scores) -> str:
-    rival = scores.best_baseline
-    share, errors = scores.gain("shared", rival)
-    title = f"that of the best baseline, {METHODS.get(rival, repr(rival))}"
+def _comparison(scores: MetricValues) -> str:
+    baseline = scores.best_baseline
+    share, errors = scores.gain("shared", baseline)
+    title = f"that of the best baseline, {METHODS.get(baseline, repr(baseline))}"
     if abs(share) <= _SHARE or abs(errors) <= _ERRORS:
         return f"not clearly different from {title}"
     return f"{abs(share):.0%} {'better' if share > 0 else 'worse'} than {title}"

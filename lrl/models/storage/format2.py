@@ -1,7 +1,8 @@
 """Format 2: a `Fitted` as named JSON values and arrays, and back.
 
-The names are spelled out here, so renaming a class changes no file. The one exception
-is the online learner's state, which is stored by field as in a checkpoint, since plugins define it.
+The file's keys are spelled out here, so renaming a class changes no file. The keys in the tuples
+below are also attribute names, so renaming such an attribute needs a mapping. The online learner's
+state is stored by field, as in a checkpoint, since plugins define it.
 """
 
 from typing import Any
@@ -19,7 +20,7 @@ from lrl.mixed.choice import Choice, Stage
 from lrl.mixed.design import Design
 from lrl.mixed.effects import Effects
 from lrl.mixed.families import Counts, Family, Linked, family_of
-from lrl.mixed.families.linked import Spread
+from lrl.mixed.families.linked import LinkCalibration
 from lrl.mixed.layout import Layout
 from lrl.mixed.model import Model
 from lrl.mixed.noise import GRID, GroupNoise
@@ -30,7 +31,7 @@ from lrl.mixed.stream import Stream
 from lrl.mixed.time.drift import Drift
 from lrl.mixed.time.forecasts import Forecasting
 from lrl.models.fitted import Fitted
-from lrl.models.reading import Reader, Rows
+from lrl.models.reading import EncodedRows, Reader
 from lrl.models.storage import groups, readers, trees, values
 from lrl.models.storage.values import Header, fields, indices, measured, named, numbers, require
 from lrl.registry.hooks import KINDS
@@ -68,10 +69,10 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
         "group_noise": model.group_noise and model.group_noise.pooled,
         "freedom": min(shared.freedom, 1e300),
         "unknown_calibration": model.unknown_calibration,
-        "rivals": stream.family.rivals,
+        "rivals": stream.family.softmax_over,
         "is_linked": isinstance(stream.family, Linked),
         "overdispersion": getattr(stream.family, "overdispersion", 0.0),
-        "spread": fields(model.spread, _SPREAD),
+        "spread": fields(model.link_calibration, _SPREAD),
         "drift": stream.family.drift and fields(stream.family.drift, _DRIFT),
         "forecasting": model.forecasting and fields(model.forecasting, _FORECASTING),
         "rows": fitted.rows,
@@ -79,7 +80,7 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
         "shared_noise": shared.noise,
         "smoothing": shared.smoothing,
         "dense": layout.is_dense,
-        "blocks": [len(block.evidence) for block in blocks],
+        "blocks": [len(block.statistics) for block in blocks],
     }
     arrays |= {
         "varying": layout.varying,
@@ -148,11 +149,13 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
         group_noise=by_group
         and GroupNoise(by_group, numbers(arrays, "group_noise", GRID.shape, 0)),
         unknown_calibration=header["unknown_calibration"],
-        pooled=numbers(arrays, "pooled", (reader.target.heads, d)) if "pooled" in arrays else None,
+        pooled=numbers(arrays, "pooled", (reader.target.n_responses, d))
+        if "pooled" in arrays
+        else None,
         forecasting=ahead and Forecasting(**measured(ahead, _FORECASTING)),
-        spread=Spread(**measured(header["spread"], _SPREAD)),
+        link_calibration=LinkCalibration(**measured(header["spread"], _SPREAD)),
     )
-    require(model.spread.dispersion > 0 and model.spread.excess >= 0, "spread")
+    require(model.link_calibration.dispersion > 0 and model.link_calibration.excess >= 0, "spread")
     require(by_group is None or 0 < by_group < np.inf, "group_noise")
     require(not ahead or min(ahead["constant"], ahead["rate"]) >= 0, "forecasting")
     early = _early(header["early"], reader, arrays) if "early" in header else None
@@ -167,7 +170,8 @@ def _family(loss: Loss, solver: DualSolver, reader: Reader, header: Header) -> F
             "Install the plugin's earlier version, or fit again."
         )
     require(
-        family.rivals == header["rivals"] and family.has_sets == bool(reader.choice_set), "rivals"
+        family.softmax_over == header["rivals"] and family.has_sets == bool(reader.choice_set),
+        "rivals",
     )
     if isinstance(family, Counts):
         require(0 <= header["overdispersion"] < np.inf, "overdispersion")
@@ -182,8 +186,8 @@ def _family(loss: Loss, solver: DualSolver, reader: Reader, header: Header) -> F
 
 
 def _predictor(family: Family, d: int, reader: Reader, header: Header, arrays: Arrays) -> Predictor:
-    heads = reader.target.heads
-    shape, varying = (heads, d + len(reader.levels.keys)), indices(arrays, "varying", d)
+    n_responses = reader.target.n_responses
+    shape, varying = (n_responses, d + len(reader.levels.keys)), indices(arrays, "varying", d)
     variances = numbers(arrays, "shared.variances", (arrays["shared.variances"].size,), 0)
     blocks = indices(arrays, "shared.blocks", len(variances))
     require(blocks.shape == shape[1:] and len(variances) > len(reader.levels.columns), "shared")
@@ -197,14 +201,17 @@ def _predictor(family: Family, d: int, reader: Reader, header: Header, arrays: A
     if "exact.columns" in arrays:
         columns = indices(arrays, "exact.columns", d)
         squares = (
-            numbers(arrays, f"exact.{name}", (heads, *columns.shape * 2)) for name in _EXACT[1:]
+            numbers(arrays, f"exact.{name}", (n_responses, *columns.shape * 2))
+            for name in _EXACT[1:]
         )
         shared = attrs.evolve(shared, covariance=ExactBlock(columns, *squares))
     return Predictor(
         family,
         Layout(varying, blocks[:d], bool(header["dense"]), basis),
         shared,
-        _prior("prior", (len(varying),) if heads == 1 else (heads, len(varying)), arrays),
+        _prior(
+            "prior", (len(varying),) if n_responses == 1 else (n_responses, len(varying)), arrays
+        ),
     )
 
 
@@ -228,12 +235,12 @@ def _prior(name: str, shape: tuple[int, ...], arrays: Arrays) -> Prior:
     return Prior(_representation(f"{name}.representation", shape, arrays), strength)
 
 
-def _early(keys: list[str], reader: Reader, arrays: Arrays) -> Rows:
+def _early(keys: list[str], reader: Reader, arrays: Arrays) -> EncodedRows:
     X, starts = values.rows(arrays, "early", len(keys), reader.encoder.width)
     n, levels = int(starts[-1]), reader.levels
     design = Design(
         X=X,
-        Y=numbers(arrays, "early.Y", (n, reader.target.heads)),
+        Y=numbers(arrays, "early.Y", (n, reader.target.n_responses)),
         weights=numbers(arrays, "early.weights", (n,), 0),
         starts=starts,
         copies=indices(arrays, "early.copies", np.inf, 1 - bool(reader.choice_set)).reshape(n),
@@ -241,6 +248,6 @@ def _early(keys: list[str], reader: Reader, arrays: Arrays) -> Rows:
         factors=levels.owners,
         cells=values.cells(arrays, "early.cells", (n, reader.for_trees * reader.cell_width)),
         times=numbers(arrays, "early.times", (n,)),
-        offsets=numbers(arrays, "early.offsets", (n, reader.target.heads)),
+        offsets=numbers(arrays, "early.offsets", (n, reader.target.n_responses)),
     )
-    return Rows(keys, design)
+    return EncodedRows(keys, design)

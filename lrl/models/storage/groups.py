@@ -6,7 +6,7 @@ import numpy as np
 
 from lrl.core.archive import Arrays
 from lrl.mixed.block import Block
-from lrl.mixed.posterior import Evidence
+from lrl.mixed.posterior import SufficientStatistics
 from lrl.mixed.predictor import Predictor
 from lrl.mixed.time.drift import Track
 from lrl.mixed.time.kernels import TIME
@@ -19,30 +19,30 @@ def pack(name: str, block: Block) -> dict[str, Any]:
     arrays |= {f"{name}.totals": block.totals} | values.of_matrix(
         f"{name}.absorbed", block.absorbed
     )
-    for part, heads in {"evidence": block.evidence, "track": block.tracks}.items():
-        for head, runs in enumerate(heads):
-            arrays |= values.of_rows(f"{name}.{part}{head}", runs.rows, runs.starts)
+    for part, by_response in {"evidence": block.statistics, "track": block.tracks}.items():
+        for response, ragged in enumerate(by_response):
+            arrays |= values.of_rows(f"{name}.{part}{response}", ragged.rows, ragged.starts)
     return arrays
 
 
-def unpack(name: str, with_evidence: int, predictor: Predictor, arrays: Arrays) -> Block:
-    """Undo `pack`, for a block with evidence of so many heads."""
+def unpack(name: str, with_statistics: int, predictor: Predictor, arrays: Arrays) -> Block:
+    """Undo `pack`, for a block with the statistics of `with_statistics` responses."""
     keys, q = values.texts(arrays, f"{name}.keys"), len(predictor.layout.varying)
-    (heads, columns), absorbed = predictor.shared.coef.shape, None
-    coef = numbers(arrays, f"{name}.coef", (heads, len(keys), q))
+    (n_responses, columns), absorbed = predictor.shared.coef.shape, None
+    coef = numbers(arrays, f"{name}.coef", (n_responses, len(keys), q))
     totals = numbers(arrays, f"{name}.totals", (len(keys), 3))
-    require(with_evidence in (0, heads), name)
-    evidence = tuple(
-        Evidence(*values.rows(arrays, f"{name}.evidence{head}", len(keys), q + 1))
-        for head in range(with_evidence)
+    require(with_statistics in (0, n_responses), name)
+    statistics = tuple(
+        SufficientStatistics(*values.rows(arrays, f"{name}.evidence{response}", len(keys), q + 1))
+        for response in range(with_statistics)
     )
     tracks = tuple(
-        Track(*values.rows(arrays, f"{name}.track{head}", len(keys), Track.width(q)))
-        for head in range(heads if predictor.family.drift else 0)
+        Track(*values.rows(arrays, f"{name}.track{response}", len(keys), Track.width(q)))
+        for response in range(n_responses if predictor.family.drift else 0)
     )
     for track in tracks:
         require(isinstance(track.rows, np.ndarray), name)
         require((np.diff(track.rows[:, TIME]) > 0)[np.diff(track.owners) == 0].all(), name)
     if f"{name}.absorbed.data" in arrays:
         absorbed = values.matrix(arrays, f"{name}.absorbed", (len(keys), columns))
-    return Block(coef, totals, evidence, tracks, keys, absorbed)
+    return Block(coef, totals, statistics, tracks, keys, absorbed)

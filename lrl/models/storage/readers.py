@@ -19,9 +19,10 @@ _WEIGHTING = ("unit", "mean", "are_counts")
 
 
 def pack(reader: Reader) -> tuple[Header, Header]:
-    names = ("task", "target_name", "whole_ids", "backend", "varying", "faint", "for_trees")
+    names = ("task", "target_name", "whole_ids", "backend", "varying", "for_trees")
     more: Header = {
         "weighting": fields(reader.weighting, _WEIGHTING),
+        "faint": reader.near_constant,
         "factors": reader.levels.columns,
         "choice_set": reader.choice_set,
         "exposure": reader.exposure,
@@ -61,7 +62,7 @@ def unpack(header: Header, arrays: Arrays, loss: Loss) -> Reader:
         weighting=weighting,
         levels=Levels(tuple(map(tuple, stored["factors"])), keys, owners),
         varying=None if stored["varying"] is None else tuple(stored["varying"]),
-        faint=tuple(stored["faint"]),
+        near_constant=tuple(stored["faint"]),
         for_trees=bool(stored["for_trees"]),
         clock=stored["time"] and Clock(Column.from_json(stored["time"])),
         choice_set=tuple(stored["choice_set"]),

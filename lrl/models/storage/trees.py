@@ -45,7 +45,7 @@ def unpack(forests: int, reader: Reader, arrays: Arrays) -> tuple[Trees, Example
     is_category[np.flatnonzero(reader.schema().is_category)] = True
     levels, (outputs, width) = indices(arrays, "trees.levels", np.inf), arrays["trees.mixing"].shape
     require(levels.shape == (is_category.sum(), NO_LEVEL), "trees.levels")
-    require(reader.for_trees and width >= reader.target.heads, "trees")
+    require(reader.for_trees and width >= reader.target.n_responses, "trees")
     require(forests > 0 and f"forest{forests}.outputs" not in arrays, "forests")
     trees = Trees(
         Coding(np.flatnonzero(is_category), levels),

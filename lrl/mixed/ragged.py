@@ -1,4 +1,4 @@
-"""A run of rows for each task, all held in one matrix."""
+"""A varying number of rows for each task, all held in one matrix."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -11,7 +11,7 @@ from lrl.core.batch import ranges
 
 
 @attrs.frozen(eq=False)
-class Runs:
+class RaggedRows:
     """Task t has rows starts[t] to starts[t + 1], which may be none."""
 
     rows: Matrix
@@ -41,7 +41,10 @@ class Runs:
         return type(self)(self.rows[rows], starts)
 
     def followed_by(self, later: Self) -> tuple[Self, Indices]:
-        """Return each task's rows and then its `later` ones, and where each was in both stacked."""
+        """Append each task's `later` rows to its own.
+
+        Also return each row's position in the two matrices stacked.
+        """
         rows, starts = stack([self.rows, later.rows]), self.starts + later.starts
         if len(starts) == 2:
             return type(self)(rows, starts), np.arange(starts[1])

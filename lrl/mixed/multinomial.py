@@ -1,4 +1,4 @@
-"""Solves all of a group's classes at once, by solving each against the rest.
+"""Solves a group's softmax over all classes, using a solver of one class against the rest.
 
 Those solutions together are a direction in which the softmax falls. Each group takes a Newton step
 in the plane of that direction and its last step, which for a quadratic is conjugate gradients.
@@ -16,32 +16,34 @@ from lrl.mixed.families import Classes, Family
 from lrl.mixed.priors import Prior
 from lrl.training.shard import Shard
 
-# Given scores and their rivals' offsets, it returns each head's solution: rows × heads departures
-# of the scores from their start, stacked on the dual residuals that cause them.
+# Given the scores and each class's logit offsets, it solves each class against the rest. It returns
+# 2 × rows × classes: the scores' departures from their start, and the dual residuals.
 Conditional = Callable[[Array, Array], Array]
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
 
 
 @attrs.frozen(eq=False)
-class Rivals:
-    """What a head must know of the others, so that its own solution is the softmax's.
+class OtherClasses:
+    """How the other classes enter each class's logistic regression against the rest.
+
+    With these, that regression has the same solution as the softmax.
 
     Attributes:
-        offsets: rows × heads, to add to the tasks' own.
-        stiffness: What each row's curvature is multiplied by in a head's evidence.
+        offsets: rows × responses, to add to the tasks' own.
+        curvature_scale: What each row's curvature is multiplied by in the sufficient statistics.
     """
 
     offsets: Array | float = 0.0
-    stiffness: Array | float = 1.0
+    curvature_scale: Array | float = 1.0
 
 
 def solve_jointly(
     tasks: Design, family: Classes, start: Array, solve: Conditional, tol: float, departures: Array
-) -> Rivals:
-    """Return the rivals at the solution of all heads.
+) -> OtherClasses:
+    """Minimise each group's penalised softmax loss, and return the offsets at the solution.
 
-    `start` has the scores of groups that have not moved. `departures` is a first guess at how far
-    they will, and is overwritten with the answer.
+    `start` has the scores before any group moves. `departures` is a first guess at the change of
+    the scores, and is overwritten with the answer.
     """
     owners, firsts, sets, w = tasks.owners, tasks.starts[:-1], tasks.sets, tasks.weights[:, None]
 
@@ -68,53 +70,57 @@ def solve_jointly(
             step[:, rises[owners]] /= 2
         return step, moved
 
-    def bend(first: Array, second: Array) -> Array:
-        centred = second[0] - (chances * second[0]).sum(axis=1, keepdims=True)
-        return by_group(first[0], w * chances * centred + second[1])
+    def curvature(first: Array, second: Array) -> Array:
+        centred = second[0] - (probabilities * second[0]).sum(axis=1, keepdims=True)
+        return by_group(first[0], w * probabilities * centred + second[1])
 
     point, is_moving = np.zeros((2, *start.shape)), np.ones(len(tasks), bool)
     value = objective(point)
     step, value = descended(target(start + departures))
     for _ in range(_MOST_STEPS):
         point += step
-        chances, toward = family.chances(start + point[0], sets), target(start + point[0]) - point
-        pull = w * ((tasks.Y > 0) - chances) - point[1]
-        gain, rest = by_group(toward[0], pull), by_group(step[0], pull)
-        a, b, c = bend(toward, toward), bend(toward, step), bend(step, step)
-        # A group that has settled stays put, so that its answer does not depend on the others.
+        probabilities = family.probabilities(start + point[0], sets)
+        direction = target(start + point[0]) - point
+        downhill = w * ((tasks.Y > 0) - probabilities) - point[1]
+        gain, rest = by_group(direction[0], downhill), by_group(step[0], downhill)
+        a, b, c = curvature(direction, direction), curvature(direction, step), curvature(step, step)
+        # A converged group takes no more steps, so that its answer does not depend on the others.
         if not (is_moving := is_moving & (gain > tol * (value + floor)) & (a > 0)).any():
             break
         is_plane = a * c - b * b > 1e-8 * a * c
         b, c, rest = b * is_plane, np.where(is_plane, c, 1.0), rest * is_plane
         lengths = np.array([c * gain - b * rest, a * rest - b * gain])
         lengths = (is_moving * lengths / np.maximum(a * c - b * b, 1e-300))[:, owners, None]
-        step, value = descended(lengths[0] * toward + lengths[1] * step)
+        step, value = descended(lengths[0] * direction + lengths[1] * step)
     departures[:], scores = point[0], start + point[0]
-    return Rivals(family.logits(scores, sets) - scores, family.stiffness(scores))
+    return OtherClasses(family.logits(scores, sets) - scores, family.curvature_scale(scores))
 
 
-def rivals_by_solver(
+def solve_classes(
     tasks: Design,
     family: Family,
     prior: Prior,
     shards: Sequence[Shard],
     tol: float,
     departures: Array | None = None,
-) -> Rivals:
-    """Return those of tasks whose heads are these shards. Without a softmax there are none."""
+) -> OtherClasses:
+    """Solve a softmax's classes jointly with the family's solver. Each shard is one class.
+
+    For any other family there is nothing to solve, and the result changes no response.
+    """
     if not isinstance(family, Classes):
-        return Rivals()
+        return OtherClasses()
     objective, B = family.objective(prior.strength), prior.representation
 
-    def solve(scores: Array, rivals: Array) -> Array:
+    def solve(scores: Array, logit_offsets: Array) -> Array:
         found = np.empty((2, *scores.shape))
-        for head, (shard, offsets) in enumerate(
-            zip(shards, (tasks.offsets + rivals).T, strict=True)
+        for response, (shard, offsets) in enumerate(
+            zip(shards, (tasks.offsets + logit_offsets).T, strict=True)
         ):
             shard.batch = attrs.evolve(shard.batch, offsets=offsets)
             shard.solve(objective, B, tol / 100)
             own = B.times(shard.directions(prior.strength))
-            found[:, :, head] = dots(tasks.Z, tasks.starts, own), -tasks.weights * shard.slopes
+            found[:, :, response] = dots(tasks.Z, tasks.starts, own), -tasks.weights * shard.slopes
         return found
 
     start = tasks.offsets + tasks.Z @ prior.mean.T
