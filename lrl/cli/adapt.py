@@ -54,9 +54,7 @@ def _teach(
     model = inputs.load(model_file)
     with (
         metered() as meter,
-        inputs.for_fitted_model(
-            model._fitted.reader, model.notes_, tables, roles, file, meter
-        ) as data,
+        inputs.for_fitted_model(model._fitted, model.notes_, tables, roles, file, meter) as data,
         data.loaded() as (X, y, weights),
     ):
         taught = (model.update if adds else model.adapt)(X, y, weights)

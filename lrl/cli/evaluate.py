@@ -64,7 +64,7 @@ def _evaluated(
             model = inputs.load(paths[0])
             reader = model._fitted.reader
             data = stack.enter_context(
-                inputs.for_fitted_model(reader, model.notes_, paths[1:], roles, file, meter)
+                inputs.for_fitted_model(model._fitted, model.notes_, paths[1:], roles, file, meter)
             )
             X, y, weights = stack.enter_context(data.loaded())
             varying = None if model.varying is None else inputs.column_names(model, model.varying)

@@ -1,6 +1,7 @@
 """From a command's arguments to a data set, for a new model or for a fitted one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias, cast
@@ -17,9 +18,9 @@ from lrl.files.fields import Field
 from lrl.files.header import fold, listing, quote
 from lrl.files.options import MISSING, Reading
 from lrl.files.table import read_table
-from lrl.models.reading import Reader
+from lrl.models.fitted import Fitted
 from lrl.models.targets import MOST_CLASSES
-from lrl.tables.ids import task_columns
+from lrl.tables.ids import split_key, task_columns
 from lrl.tables.spelling import spell
 
 Model: TypeAlias = "lrl.MetaRegressor | lrl.MetaClassifier"
@@ -166,7 +167,7 @@ def notes(data: Dataset) -> dict[str, Any]:
 
 @contextmanager
 def for_fitted_model(
-    reader: Reader,
+    fitted: Fitted,
     remembered: Mapping[str, Any],
     tables: Sequence[str],
     roles: Roles | None,
@@ -174,7 +175,7 @@ def for_fitted_model(
     meter: Meter,
 ) -> Iterator[Dataset]:
     """Read the columns that a model was fitted on; with `roles`, its target and weights too."""
-    encoder = reader.encoder
+    reader, encoder = fitted.reader, fitted.reader.encoder
     if not encoder.named:
         raise InputError("The model was fitted on an array. Fit it on a frame with column names.")
     tasks, *factors = (list(map(str, names)) for names in (reader.task, *reader.levels.columns))
@@ -184,6 +185,7 @@ def for_fitted_model(
             raise InputError("The model does not know its target's name. Give it with --target.")
         wanted.append(target)
     reading = _reading(file, remembered.get("missing", MISSING))
+    reading = attrs.evolve(reading, knows=_vocabulary(fitted))
     with read_table(tables, wanted, reading, meter.rows("reading")) as table:
 
         def field(name: str, kind: str | None = None, known: Sequence[str] = ()) -> Field:
@@ -224,6 +226,28 @@ def for_fitted_model(
         _check_numbers(data, getattr(reader.target, "loss", None))
         _tell_gaps([own for own in data.features if own.name != exposure])
         yield data
+
+
+def _vocabulary(fitted: Fitted) -> Callable[[str, str], bool]:
+    """A test of whether the model knows a column's text: as an id, a level, or any number."""
+    reader = fitted.reader
+
+    @functools.cache
+    def known(name: str) -> set[str] | None:
+        groupings = [(reader.task, [k for b in fitted.model.effects.blocks for k in b.keys])]
+        groupings += [
+            (own, reader.levels.keys_of(k)) for k, own in enumerate(reader.levels.columns)
+        ]
+        for columns, keys in groupings:
+            if fold(name) in (names := [fold(str(column)) for column in columns]):
+                place = names.index(fold(name))
+                return {split_key(key, len(names))[place] for key in keys}
+        for column in reader.encoder.columns:
+            if fold(str(column.name)) == fold(name):
+                return set(column.levels) if column.kind == "category" else None
+        return set(map(spell, getattr(reader.target, "classes", ())))
+
+    return lambda name, text: (texts := known(name)) is None or text in texts
 
 
 def _tell_gaps(features: Sequence[Field]) -> None:

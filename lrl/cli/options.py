@@ -94,6 +94,9 @@ class FileOptions:
     scratch: Annotated[
         Path | None, option("File", "--scratch", "FOLDER", "Where temporary files go.")
     ] = None
+    keep_totals: Annotated[
+        bool, option("File", "--keep-totals", None, "Rows that look like totals are data.")
+    ] = False
 
     def __post_init__(self) -> None:
         if self.separator in ("tab", r"\t"):

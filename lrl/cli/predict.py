@@ -43,7 +43,7 @@ def predict(
     # A bar would be drawn over rows that go to the same terminal.
     with (
         metered(visible=bool(output) or not sys.stdout.isatty()) as meter,
-        for_fitted_model(fitted.reader, notes, tables, None, file, meter) as data,
+        for_fitted_model(fitted, notes, tables, None, file, meter) as data,
     ):
         names = predictions.header(data.table.names)
         frames = predictions.frames(data, meter.rows("predicting", data.table.n_rows))

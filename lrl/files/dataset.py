@@ -97,7 +97,7 @@ class Dataset:
             table,
             having("task"),
             having("feature") + exposures,
-            having("target")[0],
+            attrs.evolve(having("target")[0], is_target=True),
             weights[0] if weights else None,
             ignored,
             [tuple(Field(table.names[p], p) for p in columns) for columns in groupings],
@@ -109,7 +109,8 @@ class Dataset:
         """The same roles, with every cell checked and every column's kind settled."""
         if not self.table.n_rows:
             raise InputError(f"{self.table.label} has column names but no rows. Export it again.")
-        checks.refuse_last_total(self.table)
+        if not self.table.reading.keep_totals:
+            checks.refuse_last_total(self.table)
         asked = [*self.features, *filter(None, [self.target, self.weight])]
         found = {field.position: field for field in survey(self.table, asked, self._pass(progress))}
         target = self.target and found[self.target.position]
@@ -125,7 +126,7 @@ class Dataset:
             weight=self.weight and found[self.weight.position],
             ignored=self.ignored | dict.fromkeys(empty, "no values"),
         )
-        if target and target.kind == "number":
+        if target and target.kind == "number" and not self.table.reading.keep_totals:
             checks.refuse_subtotals(self.table, self.tasks + self.id_fields, data.features, target)
         return data
 
@@ -145,7 +146,10 @@ class Dataset:
                     "Leave out --regress, and any --loss that is for regression."
                 )
         elif target.kind != "number":
-            raise InputError(f"The target {name} is a {target.kind}. Turn it into a number.")
+            raise InputError(
+                f"The target {name} is a {target.kind}. Turn it into a number, or if it holds "
+                "classes, give it the --type category."
+            )
         elif classify is not False:
             values: set[float] = set()
             for chunk in self.table.chunks():

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
@@ -9,12 +10,15 @@ import attrs
 import numpy as np
 import polars as pl
 
+from lrl.core.errors import LrlWarning
 from lrl.files.header import quote
 from lrl.files.sources import ROW
 from lrl.files.table import RawTable
 from lrl.tables.forms import Form, as_written, canonical, forms, text
 from lrl.tables.inference import TALLY, Survey
 from lrl.tables.spelling import MAX_LEVELS
+
+_CODE = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?(e[-+]?[0-9]+)?")
 
 
 @attrs.frozen
@@ -33,6 +37,7 @@ class Field:
     form: Form | None = None
     n_missing: int = 0
     n_levels: int = 0
+    is_target: bool = False
     n_unseen: int = 0  # the cells that are none of the `known` levels
 
     def cells(self, chunk: pl.DataFrame, missing: Sequence[str], *, point: bool) -> pl.Series:
@@ -56,19 +61,22 @@ class Field:
         elif cells.dtype.is_float():
             cells = cells.fill_nan(None)
         # A code such as -999.9 is missing however the number is written, and in any precision.
-        if codes := [float(s) for s in spellings if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", s)]:
+        if codes := [spelling for spelling in spellings if _CODE.fullmatch(spelling)]:
             precision = cells.dtype if cells.dtype.is_float() else pl.Float64()
-            stored = pl.Series(codes).cast(precision).cast(pl.Float64).to_list()
-            cells = cells.set(cells.cast(pl.Float64, strict=False).is_in(stored), None)
+            stored = pl.Series([float(code.replace(",", ".")) for code in codes]).cast(precision)
+            has_commas = cells.dtype == pl.String and "," in "".join(codes)
+            numbers = cells.str.replace(",", ".") if has_commas else cells
+            is_code = numbers.cast(pl.Float64, strict=False).is_in(stored.to_list())
+            cells = cells.set(is_code, None)
         return cells
 
     def read(self, chunk: pl.DataFrame, missing: Sequence[str]) -> pl.Series:
         """The column's values in a chunk."""
         if self.kind == "empty":
-            return pl.repeat(None, chunk.height, dtype=pl.Float64, eager=True).alias(self.name)
+            return pl.repeat(None, chunk.height, dtype=pl.Float64, eager=True)
         parse = self.form.parse if self.form else canonical
         point = self.form is not None and self.form.name == "point"
-        return parse(self.cells(chunk, missing, point=point)).alias(self.name)
+        return parse(self.cells(chunk, missing, point=point))
 
 
 def _cleaned(cells: pl.Series, missing: set[str]) -> pl.Series:
@@ -89,6 +97,11 @@ class _File:
 
     doubt = refuse
 
+    def notice(self, row: int, cell: str, problem: str) -> None:
+        place = f"In {self.table.where(row)}, column {quote(self.field.name)}"
+        message = f"{place}: {quote(cell)} {problem} Until then it is read as a category."
+        warnings.warn(message, LrlWarning, stacklevel=2)
+
     def remedy(self, name: str, value: str = "") -> str:
         return {
             "missing": f"pass --missing {_shell(value)}",
@@ -108,7 +121,12 @@ def _shell(value: str) -> str:
 def survey(table: RawTable, fields: Sequence[Field], chunks: Iterable[pl.DataFrame]) -> list[Field]:
     """The fields with their kinds and forms, once every cell of `chunks` is known to fit."""
     missing, options = table.reading.missing, (table.reading.decimal, table.reading.date_order)
-    surveys = {f: Survey(_File(table, f), forms(f.kind, *options), bool(f.kind)) for f in fields}
+
+    def allowed(field: Field) -> list[Form]:
+        # A target such as 2024Q1 is a class.
+        return [f for f in forms(field.kind, *options) if not (f.weak and field.is_target)]
+
+    surveys = {f: Survey(_File(table, f), allowed(f), bool(f.kind)) for f in fields}
     for chunk in chunks:
         for field, own in surveys.items():
             if own.forms:
@@ -128,7 +146,7 @@ def survey(table: RawTable, fields: Sequence[Field], chunks: Iterable[pl.DataFra
     counted = _counted(table, [found[field] for field in labelled])
     for field, (done, tally) in zip(labelled, counted, strict=True):
         if field.known is None:
-            surveys[field].check_category(tally, forms(field.kind, *options))
+            surveys[field].check_category(tally, allowed(field))
         found[field] = done
     return list(found.values())
 

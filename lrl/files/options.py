@@ -1,6 +1,6 @@
 """What a user can say about how a file is written, and the limits on any file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import gettempdir
@@ -27,6 +27,10 @@ class Reading:
     date_order: str | None = None  # "dmy", "mdy" or "ymd"
     missing: tuple[str, ...] = MISSING  # in any letter case; an empty cell is always missing
     scratch: Path | None = None  # the folder for temporary files
+    keep_totals: bool = False
+    # Whether a fitted model knows a column's cell by this text. It may have been fitted on a UUID's
+    # bytes, or on a postcode without its zeros, and its cells must then be spelled as they were.
+    knows: Callable[[str, str], bool] = lambda column, text: False
 
 
 @contextmanager

@@ -3,19 +3,24 @@
 import re
 import struct
 import uuid
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
+from zoneinfo import available_timezones
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
-from lrl.files.header import tidy
+from lrl.core.errors import LrlWarning
+from lrl.files.header import quote, tidy
+from lrl.files.options import Reading
 from lrl.files.sources import ROW, Source, chunk_rows, damage
 from lrl.tables.forms import TYPED
 from lrl.tables.spelling import spell
@@ -26,6 +31,8 @@ _PERIODS: dict[str, Callable[[Any], str]] = {
     "Q-DEC": lambda n: f"{1970 + n // 4}Q{n % 4 + 1}",
     "Y-DEC": lambda n: str(1970 + n),
 }
+_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_zones = cache(available_timezones)
 
 
 def _interval(raw: bytes) -> str:
@@ -33,14 +40,13 @@ def _interval(raw: bytes) -> str:
     return spell(timedelta(30 * months + days, milliseconds=milliseconds))
 
 
-_LOGICAL: dict[str, Callable[[Any], str]] = {
-    "UUID": lambda raw: str(uuid.UUID(bytes=raw)),
-    "Interval": _interval,
-}
-_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+def _uuid(raw: bytes, knows: Callable[[str], bool]) -> str:
+    return spell(raw) if knows(spell(raw)) else str(uuid.UUID(bytes=raw))
 
 
-def read(path: Path, label: str, stack: ExitStack) -> Source:
+def read(
+    path: Path, label: str, wanted: Sequence[str], reading: Reading, stack: ExitStack
+) -> Source:
     """PyArrow reads it, because Polars panics at an INTERVAL or at a zone such as +05:30."""
     with damage(label, "Parquet"):
         file = _open(path, stack)
@@ -48,20 +54,32 @@ def read(path: Path, label: str, stack: ExitStack) -> Source:
         logical = {column.path: str(column.logical_type) for column in file.schema}
     size = chunk_rows(len(fields), label)
 
+    def cells(array: Any, field: Any) -> pl.Series:
+        write = (
+            _interval if logical.get(field.name) == "Interval" else _PERIODS.get(_frequency(field))
+        )
+        # Older versions of PyArrow mark a UUID only in their own metadata.
+        if logical.get(field.name) == "UUID" or isinstance(field.type, pa.UuidType):
+            write = partial(_uuid, knows=partial(reading.knows, tidy(field.name)))
+        try:
+            return _cells(array, write)
+        except (OverflowError, ValueError, LookupError) as error:
+            message = f"In {label}, {quote(field.name)} cannot be read, and is empty ({error})."
+            warnings.warn(message, LrlWarning, stacklevel=2)
+            return pl.Series(dtype=pl.String).clear(len(array))
+
     def chunks() -> Iterator[pl.DataFrame]:
         first = 1
         with damage(label, "Parquet"):
             for batch in file.iter_batches(size):
-                columns = {
-                    str(i): _cells(array, logical.get(field.name) or "", _frequency(field))
-                    for i, (array, field) in enumerate(zip(batch.columns, fields, strict=True))
-                }
+                columns = {str(i): cells(batch.column(i), field) for i, field in enumerate(fields)}
                 yield pl.DataFrame({ROW: pl.int_range(len(batch), eager=True) + first, **columns})
                 first += len(batch)
 
     kinds = {i: "category" for i, field in enumerate(fields) if pa.types.is_dictionary(field.type)}
     # pandas and Dask store their index under such names. Like the index in a CSV, it is no feature.
-    names = ["" if _INDEX.fullmatch(field.name) else tidy(field.name) for field in fields]
+    names = [tidy(field.name) for field in fields]
+    names = ["" if _INDEX.fullmatch(name) and name not in wanted else name for name in names]
     return Source(names, chunks(), kinds)
 
 
@@ -77,26 +95,38 @@ def _open(path: Path, stack: ExitStack) -> Any:
         return ParquetFile(copy, **options)
 
 
-def _cells(array: Any, logical: str, frequency: str) -> pl.Series:
+def _cells(array: Any, write: Callable[[Any], str] | None) -> pl.Series:
     """An Arrow column as integers, as floats, or as the text that a CSV of it would hold."""
-    # Older versions of PyArrow mark a UUID only in its own metadata.
-    logical = "UUID" if isinstance(array.type, pa.UuidType) else logical
     array = getattr(array, "storage", array)
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-    kind, write = array.type, _LOGICAL.get(logical) or _PERIODS.get(frequency)
+    kind = array.type
     if pa.types.is_decimal(kind):
-        digits = pl.Series(array.cast(pa.string()))
-        return digits.str.replace(r"^(.*\.[0-9]+)$", "${1}" + TYPED)
-    if pa.types.is_timestamp(kind) and (kind.tz or "").startswith(("+", "-")):
-        array = array.cast(pa.timestamp(kind.unit, "UTC"))
-    elif pa.types.is_duration(kind):
-        array, write = array.cast(pa.duration("us"), safe=False), spell
-    elif pa.types.is_nested(kind) or "binary" in str(kind):
-        write = write or spell
-    if write:
-        return pl.Series([v if v is None else write(v) for v in array.to_pylist()], dtype=pl.String)
+        is_narrow = pa.types.is_decimal128(kind)
+        digits = pl.Series(array).cast(pl.String) if is_narrow else _each(array, "{:f}".format)
+        return digits + TYPED if kind.scale > 0 else digits
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return _moments(array)
+    if pa.types.is_duration(kind):
+        return _each(array.cast(pa.duration("us"), safe=False), spell)
+    if write or pa.types.is_nested(kind) or "binary" in str(kind):
+        return _each(array, write or spell)
     cells = pl.Series(array)
     return cells if cells.dtype.is_numeric() else cells.cast(pl.String)
+
+
+def _each(array: Any, write: Callable[[Any], str]) -> pl.Series:
+    return pl.Series([v if v is None else write(v) for v in array.to_pylist()], dtype=pl.String)
+
+
+def _moments(array: Any) -> pl.Series:
+    """Dates as text. A zone with no standard name becomes UTC, and a database's infinity stays."""
+    if getattr(array.type, "tz", None) and array.type.tz not in _zones():
+        array = array.cast(pa.timestamp(array.type.unit, "UTC"))
+    moments = pl.Series(array)
+    ticks = moments.to_physical().cast(pl.Float64).abs()
+    is_infinite = (ticks > (9e18 if moments.dtype == pl.Datetime else 2e9)).fill_null(False)
+    texts = moments.to_frame("at").select(pl.when(~is_infinite).then("at")).to_series()
+    return texts.cast(pl.String).set(is_infinite, "infinity")
 
 
 def _frequency(field: Any) -> str:

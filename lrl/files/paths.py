@@ -58,7 +58,7 @@ def _open(
         case "Parquet":
             from lrl.files import parquet
 
-            return parquet.read(path, label, stack)
+            return parquet.read(path, label, wanted, reading, stack)
         case "xlsx":
             from lrl.files import workbook
 

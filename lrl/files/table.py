@@ -76,15 +76,19 @@ class RawTable:
             )
         if not self._files:
             self.names, self.kinds = source.names, source.kinds
-        order = list(range(len(self.names)))
+        columns = [pl.col(str(position)) for position in range(len(self.names))]
         if source.names != self.names:
-            for name in source.names:
+            # A column with no name, such as an index, is in only some of a folder's parts.
+            for name in filter(None, source.names):
                 find(name, self.names, self._files[0])
-            order = [find(name, source.names, label) for name in self.names]
+            theirs = (
+                pl.col(str(find(name, source.names, label))) if name else pl.lit(None, pl.String)
+                for name in self.names
+            )
+            columns = [column.alias(str(ours)) for ours, column in enumerate(theirs)]
         self.commas_free |= source.commas_free
         self._files.append(label)
         numbers = pl.col(ROW) + (len(self._files) - 1) * FILE_STRIDE
-        columns = [pl.col(str(theirs)).alias(str(ours)) for ours, theirs in enumerate(order)]
         for chunk in source.chunks:
             self._append(_without_empty_rows(chunk.select(numbers, *columns)))
             progress(self.n_rows)

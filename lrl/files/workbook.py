@@ -3,7 +3,7 @@
 import re
 import warnings
 import zipfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from datetime import datetime, timedelta
@@ -17,16 +17,16 @@ import attrs
 # The faster readers turn #DIV/0! into an empty cell without a word.
 import openpyxl
 import polars as pl
-from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
+from openpyxl.utils.cell import range_boundaries
 
 from lrl.core.errors import InputError, LrlWarning
-from lrl.files.header import HEAD_ROWS, fold, listing, locate, quote
-from lrl.files.options import MAX_COLUMNS, MAX_WORKBOOK_BYTES, Reading
+from lrl.files.header import HEAD_ROWS, fold, listing, locate, quote, tidy
+from lrl.files.options import MAX_WORKBOOK_BYTES, Reading
 from lrl.files.sources import Source, damage, from_text, packed
 from lrl.tables.forms import TYPED
 from lrl.tables.spelling import spell
 
-_CODE = re.compile(r"0{5,}|00000\\?-0000")  # the number formats of postcodes and padded ids
+_CODE = re.compile(r"(0{4,}|0+\\?-0+)(;@)?")  # the number formats of postcodes and padded ids
 
 
 def read(
@@ -49,18 +49,23 @@ def read(
             layout = _Layout.of(part, _awaits_calculation(archive), first_row=index + 2)
         rows, kinds = _rows(sheet, label), dict[int, str]()
         header = list(map(_text, next(islice(rows, index, None), [])))
-    if names := [name for i, name in enumerate(header) if layout.uncalculated.get(i)]:
-        message = (
-            f"In {label}, formulas in {listing(names)} were never calculated, and count as "
-            "missing. To use them, open the workbook in a spreadsheet program and save it."
-        )
-        warnings.warn(message, LrlWarning, stacklevel=2)
+    for problem, columns in (
+        ("were never calculated, and count as missing", layout.uncalculated),
+        ("are mostly 0, and may never have been calculated", layout.doubtful),
+    ):
+        if names := [name for i, name in enumerate(header) if i in columns]:
+            remedy = "To calculate them, open the workbook in a spreadsheet program and save it."
+            message = f"In {label}, formulas in {listing(names)} {problem}. {remedy}"
+            warnings.warn(message, LrlWarning, stacklevel=2)
 
     def cells(row: Sequence[Any], number: int, width: int) -> list[str]:
         # A sheet stores no empty cells at the end of a row.
-        texts = list(map(_shown, row)) + [""] * (width - len(row))
-        if number == index + 2:
-            kinds.update((i, "category") for i, cell in enumerate(row) if _is_code(cell))
+        texts = list(map(_body_text, row)) + [""] * (width - len(row))
+        for i, cell in enumerate(row[: len(header)]):
+            if _is_code(cell) and not reading.knows(tidy(header[i]), texts[i]):
+                texts[i] = _formatted(cell)
+                if fold(header[i]) not in map(fold, wanted):
+                    kinds[i] = "category"
         return layout.applied(texts, number)
 
     def next_chunk(width: int, size: int, first: int) -> pl.DataFrame:
@@ -107,12 +112,15 @@ def _is_code(cell: Any) -> bool:
     return type(cell.value) is int and cell.value >= 0 and bool(_CODE.fullmatch(cell.number_format))
 
 
-def _shown(cell: Any) -> str:
-    """A cell of the table's body: a code with its zeros, or a fraction marked as typed."""
+def _formatted(cell: Any) -> str:
+    """A code as the sheet shows it: with its zeros, and any hyphen."""
+    digits = str(cell.value).zfill(cell.number_format.count("0"))
+    tail = cell.number_format.partition("-")[2].count("0")
+    return f"{digits[:-tail]}-{digits[-tail:]}" if tail else digits
+
+
+def _body_text(cell: Any) -> str:
     text = _text(cell)
-    if _is_code(cell):
-        digits = text.zfill(cell.number_format.count("0"))
-        return f"{digits[:-4]}-{digits[-4:]}" if "-" in cell.number_format else digits
     return text + TYPED if type(cell.value) is float and "e" not in text else text
 
 
@@ -122,45 +130,54 @@ def _awaits_calculation(archive: zipfile.ZipFile) -> bool:
     return any(re.search(rb"fullCalcOnLoad=.(?:1|true)", part) for part in parts)
 
 
+def _span(reference: str) -> tuple[range, range]:
+    """The columns and the rows of a range such as A2:B5."""
+    left, top, right, bottom = range_boundaries(reference)
+    return range(left - 1, right), range(top, bottom + 1)
+
+
 @attrs.frozen
 class _Layout:
     """What a sheet says of its cells besides their values. Columns count from 0, and rows from 1.
 
     Attributes:
         uncalculated: By column, the rows whose formulas have no value.
+        doubtful: The columns in which most formulas hold 0, but others have a value.
         merged: By first row, the columns and the last row of each merged range.
         spreading: By column, the text and the last row of the range that is being read.
     """
 
     uncalculated: dict[int, set[int]]
+    doubtful: set[int]
     merged: dict[int, list[tuple[range, int]]]
     spreading: dict[int, tuple[str, int]] = attrs.Factory(dict)
 
     @classmethod
     def of(cls, part: IO[bytes], awaits_calculation: bool, first_row: int) -> "_Layout":
-        empty, zeros, merged = defaultdict(set), defaultdict(set), defaultdict(list)
-        calculated = set()
+        empty, zeros = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)
+        merged, calculated = defaultdict(list), Counter[int]()
         for _, element in iterparse(part):
             tag = element.tag.rpartition("}")[2]
             if tag == "row":
                 element.clear()
             elif tag == "mergeCell":
-                left, top, right, bottom = range_boundaries(element.get("ref"))
-                if top >= first_row:
-                    merged[top].append((range(left - 1, min(right, MAX_COLUMNS)), bottom))
+                columns, rows = _span(element.attrib["ref"])
+                if rows[0] >= first_row:
+                    merged[rows[0]].append((columns, rows[-1]))
             elif tag == "c" and len(element) and element[0].tag.endswith("}f") and element.get("r"):
-                row, column = coordinate_to_tuple(element.get("r"))
-                value = element.findtext("{*}v")
-                if value == "0":
-                    zeros[column - 1].add(row)
-                elif value or element.get("t") == "str":
-                    calculated.add(column - 1)
-                else:
-                    empty[column - 1].add(row)
-        # XlsxWriter stores 0 for each formula, unless it was given the values.
-        for column in zeros.keys() - calculated if awaits_calculation else ():
+                # An array formula stands in only the first of its cells.
+                is_array, value = element[0].get("t") == "array", element.findtext("{*}v")
+                columns, rows = _span(element[0].attrib["ref"] if is_array else element.attrib["r"])
+                if value != "0" and (value or element.get("t") == "str"):
+                    calculated.update(columns)
+                    continue
+                for column in columns:
+                    (zeros if value == "0" else empty)[column].update(rows)
+        # XlsxWriter stores 0 for each formula, unless it was given the value.
+        stale = {c for c in zeros if awaits_calculation and len(zeros[c]) > calculated[c]}
+        for column in stale - calculated.keys():
             empty[column] |= zeros[column]
-        return cls(dict(empty), dict(merged))
+        return cls(dict(empty), stale & calculated.keys(), dict(merged))
 
     def applied(self, texts: list[str], row: int) -> list[str]:
         """The next row, with a merged range's text in all of its cells."""

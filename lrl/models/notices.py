@@ -41,12 +41,12 @@ def of_table(reader: Reader, table: Table, y: Any, rows: EncodedRows) -> None:
         lookalikes.notice(map(spell, reader.target.classes), "y")
     elif reader.encoder.named and (columns := reader.encoder.columns):
         gaps = sum(~cells(table, column.name).present() for column in columns)
-        if (grades := totals.suspicion(np.asarray(gaps), len(columns))).any():
-            sums, numbers = totals.Totals(), targets.numbers(y, len(grades))
-            sums.see(np.arange(len(grades)), numbers, grades)
-            if (row := sums.first()) is not None:
-                error = RowError(row, "y", f"{numbers[row]:g} {totals.PROBLEM}")
-                warnings.warn(str(error), LrlWarning, stacklevel=3)
+        grades = totals.suspicion(np.asarray(gaps), len(columns))
+        sums, numbers = totals.Totals(), targets.numbers(y, len(grades))
+        sums.see(np.arange(len(grades)), numbers, grades)
+        if (row := sums.first()) is not None:
+            error = RowError(row, "y", f"{numbers[row]:g} {totals.PROBLEM}.")
+            warnings.warn(str(error), LrlWarning, stacklevel=3)
 
 
 def of_first_rows(reader: Reader, rows: EncodedRows, family: Family) -> None:

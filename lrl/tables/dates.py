@@ -18,20 +18,25 @@ _PARTS = {
     "n": r"(?P<month>\d\d)",
     "d": r"(?P<day>\d\d?)(?:st|nd|rd|th)?",
     "Q": r"q(?P<quarter>[1-4])",
+    "P": "m",
     "W": r"w(?P<week>\d\d)",
     "_": r"(?:[-/., ]+)",
 }
-# Each letter stands for one of the parts above. A month, a quarter or a week means its first day.
-_CLEAR = ["Y_m_d", "Y_M_d", "d_?M_?y", "M_d_y", "Y[-/]n", "m/Y", "M_?Y", "M-y", "Y_M"]
-_CLEAR += ["Y_?Q", "Q_Y", "Y-W"]
 ORDERS = {"dmy": "d_m_y", "mdy": "m_d_y", "ymd": "y_m_d"}
-_LAYOUTS = {
-    order: [re.compile("".join(_PARTS.get(c, c) for c in text), re.A) for text in [*_CLEAR, own]]
-    for order, own in ORDERS.items()
+
+
+def _layouts(*texts: str) -> list[re.Pattern[str]]:
+    """Each letter of a text stands for one of the parts above."""
+    return [re.compile("".join(_PARTS.get(c, c) for c in text), re.A) for text in texts]
+
+
+_DAYS = {
+    order: _layouts("Y_m_d", "Y_M_d", "d_?M_?y", "M_d_y", own) for order, own in ORDERS.items()
 }
+_PERIODS = _layouts("Y[-/]n", "YPn", "m/Y", "n-Y", "M_?Y", "M-?y", "Y_M", "Y_?Q", "Q_y", "Y-?W")
 ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[-+:.\dZ]*)?", re.A)
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +")
-_DAY_AND_TIME = re.compile(r"(?P<day>.*?\d)(?:[t, :]+(?P<time>\d\d?:\d\d.*))?|(?P<month>.*)", re.S)
+_DAY_AND_TIME = re.compile(r"(?P<day>.*?\d)(?:[t, :]+(?P<time>\d\d?:\d\d.*))?", re.S)
 _TIME = re.compile(
     r"(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d+)?)?)\s*(?:(?P<half>[ap])\.?m\.?)?"
     r"\s*(?P<zone>z|utc|[-+]\d\d(?::?\d\d)?)?",
@@ -52,15 +57,27 @@ def parse_date(text: str, order: str) -> datetime | None:
 def _written(text: str, order: str) -> datetime | None:
     if len(text) > 80 or not (parts := _DAY_AND_TIME.fullmatch(text.lower())):
         return None
-    day = _day(parts["day"] or parts["month"], order)
+    day = _day(parts["day"], order)
     clock = _time_of_day(parts["time"]) if parts["time"] else time()
     return None if day is None or clock is None else datetime.combine(day, clock)
 
 
+def parse_period(text: str) -> datetime | None:
+    """The start of a month, a quarter or a week. In another century it is taken for a code."""
+    try:
+        day = _matched(text.lower(), _PERIODS)
+    except ValueError:
+        return None
+    return datetime.combine(day, time()) if day and 1900 <= day.year < 2100 else None
+
+
 @lru_cache(maxsize=2**14)
 def _day(text: str, order: str) -> date | None:
-    text = _WEEKDAY.sub("", text)
-    found = next(filter(None, (layout.fullmatch(text) for layout in _LAYOUTS[order])), None)
+    return _matched(_WEEKDAY.sub("", text), _DAYS[order])
+
+
+def _matched(text: str, layouts: list[re.Pattern[str]]) -> date | None:
+    found = next(filter(None, (layout.fullmatch(text) for layout in layouts)), None)
     if found is None:
         return None
     parts = found.groupdict()

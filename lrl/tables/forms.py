@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import polars as pl
 
-from lrl.tables.dates import ORDERS, parse_date, parse_duration
+from lrl.tables.dates import ORDERS, parse_date, parse_duration, parse_period
 from lrl.tables.spelling import spell
 
 DIGITS = "^[0-9]+$"
@@ -19,12 +19,16 @@ _GAP = "[ '’\u00a0\u202f\u2009]"  # between thousands, whichever the decimal m
 
 @attrs.frozen
 class Form:
-    """One way of writing one kind of cell, under the name that its option gives it."""
+    """One way of writing one kind of cell, under the name that its option gives it.
+
+    Labels often look like a `weak` form, as 1:10 does, so it never overrules one that does not fit.
+    """
 
     kind: str
     name: str
     noun: str
     parse: Callable[[pl.Series], pl.Series]
+    weak: bool = False
 
 
 def text(cells: pl.Series) -> pl.Series:
@@ -80,6 +84,10 @@ def _dates(cells: pl.Series, order: str) -> pl.Series:
     return _each(cells, partial(parse_date, order=order), pl.Datetime("us"))
 
 
+def _periods(cells: pl.Series) -> pl.Series:
+    return _each(cells, parse_period, pl.Datetime("us"))
+
+
 def _durations(cells: pl.Series, seconds: bool) -> pl.Series:
     return _each(cells, partial(parse_duration, seconds=seconds), pl.Duration("us"))
 
@@ -95,8 +103,9 @@ FORMS = (
     ),
     Form("number", "boolean", "true or false", _booleans),
     *(Form("date", order, _DATE, partial(_dates, order=order)) for order in ORDERS),
+    Form("date", "period", _DATE, _periods, weak=True),
     Form("duration", "clock", _DURATION, partial(_durations, seconds=True)),
-    Form("duration", "minutes", _DURATION, partial(_durations, seconds=False)),
+    Form("duration", "minutes", _DURATION, partial(_durations, seconds=False), weak=True),
 )
 
 

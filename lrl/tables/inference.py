@@ -34,6 +34,9 @@ class Origin(Protocol):
     def doubt(self, row: int, cell: str, problem: str) -> None:
         """Object to a cell of a column that might also hold labels. If this returns, it does."""
 
+    def notice(self, row: int, cell: str, problem: str) -> None:
+        """Warn that because of this cell the column is read as a category."""
+
     def remedy(self, name: str, value: str = "") -> str:
         """How to ask for "missing", "category", "drop", "factor", "decimal" or "date-order"."""
 
@@ -69,7 +72,7 @@ class Survey:
         self._only_seasons = self._only_seasons and is_text and cells.is_in(_SEASONS).all()
         if not fitting and (self.declared or self.filled):
             form, strays = _closest(self.forms, cells)
-            if self.declared or (strays.sum() < self.filled and not self._only_seasons):
+            if self.declared or (strays.sum() < self.filled and not form.weak):
                 at = strays.arg_true()[0]
                 self.origin.refuse(rows[at], cells[at], self._stray(cells[at], form))
         self.forms, self.filled = list(fitting), self.filled + len(cells)
@@ -106,7 +109,7 @@ class Survey:
             if choice[0].kind == "date":
                 remedy = self.origin.remedy("date-order", " or ".join(names))
                 complain = self.origin.refuse if self.declared else self.origin.doubt
-                complain(row, cell, f"could be more than one date. {_sentence(remedy)}")
+                complain(row, cell, f"could be more than one date. {_sentence(remedy)}{self._keep}")
                 return None
             if commas_free or "," in cell:
                 remedy = _sentence(self.origin.remedy("decimal"))
@@ -123,8 +126,7 @@ class Survey:
                 self._check_for_quantities(tally, allowed)
             if (rows := int(counts.sum())) >= 30 and 0.9 * rows < len(texts) <= MAX_LEVELS:
                 problem = "is text that differs in nearly every row, like an id or a comment."
-                keep = f"If the column holds labels, {remedy('category')}."
-                self.origin.refuse(tally["row"][0], texts[0], f"{problem} {drop}. {keep}")
+                self.origin.refuse(tally["row"][0], texts[0], f"{problem} {drop}.{self._keep}")
         if len(texts) > MAX_LEVELS:
             problem = f"is one of over {MAX_LEVELS:,} different values, the limit for a category."
             self.origin.refuse(
@@ -151,16 +153,19 @@ class Survey:
         if strays.any():
             cell, row, _ = tally.filter(strays).row(0)
             complain = self.origin.refuse if is_sure else self.origin.doubt
-            complain(row, cell, self._stray(cell, form))
+            (self.origin.notice if form.weak else complain)(row, cell, self._stray(cell, form))
 
     def _stray(self, cell: object, form: Form) -> str:
         missing = self.origin.remedy("missing", str(cell))
         remedy = f"Correct it, or {missing} if it means that there is no value."
         if form.kind == "number" and re.search(r"^[^#]*\d", str(cell)):
             remedy = "Write it like the other numbers: in plain digits, with no units or brackets."
-        if not self.declared:
-            remedy += f" If the column holds labels, {self.origin.remedy('category')}."
-        return f"is not {form.noun}. {remedy}"
+        return f"is not {form.noun}. {remedy}{self._keep}"
+
+    @property
+    def _keep(self) -> str:
+        remedy = self.origin.remedy("category")
+        return "" if self.declared else f" If the column holds labels, {remedy}."
 
 
 def _closest(

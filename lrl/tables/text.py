@@ -33,6 +33,8 @@ class _Frame:
         message = f"{self.cells.error(row, problem)} Until then it is read as a category."
         warnings.warn(message, LrlWarning, stacklevel=2)
 
+    notice = doubt
+
     def remedy(self, name: str, value: str = "") -> str:
         return {
             "missing": "make it a missing value",
@@ -73,8 +75,9 @@ def read(cells: Cells, kind: str, form: str | None, advice: str) -> Floats:
 
 
 def values(texts: list[str], kind: str) -> Floats:
-    """What each text is in the first form of a kind, and NaN if it is no such thing."""
-    return _parsed(_series(texts), forms(kind)[0])
+    """What each text is in the first form of a kind that fits it, and NaN if none does."""
+    found = np.array([_parsed(_series(texts), form) for form in forms(kind)])
+    return np.asarray(found[np.isnan(found).argmin(axis=0), np.arange(len(texts))])
 
 
 def _parsed(texts: pl.Series, form: Form) -> Floats:

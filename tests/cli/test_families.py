@@ -53,9 +53,9 @@ def test_choices_are_compared_across_the_chunks_of_a_shuffled_table(run, monkeyp
     X, y = written(X.drop(columns="y"), X["y"])
     assert "Fitted a choice model" in run(CHOICES).stderr
     model = lrl.MetaChoice("group", "trip").fit(X, y)
-    chunks = lrl.files.table.Table.chunks
+    chunks = lrl.files.table.RawTable.chunks
     monkeypatch.setattr(
-        lrl.files.table.Table,
+        lrl.files.table.RawTable,
         "chunks",
         lambda *a, **k: (part for chunk in chunks(*a, **k) for part in chunk.iter_slices(100)),
     )

@@ -5,12 +5,15 @@ import json
 import os
 import subprocess
 import sys
+import uuid
 from importlib.metadata import version
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
 import pytest
 import xlsxwriter
+from pyarrow.parquet import write_table
 
 import lrl
 from lrl.cli import terminal
@@ -103,3 +106,19 @@ def test_a_cell_that_only_the_model_refuses_is_named_by_its_row_in_the_file(run,
 def test_the_numbers_of_a_workbook_are_copied_plainly(run, stores, model):
     stores[:2].with_columns(price=1.659).write_excel(xlsxwriter.Workbook("a.xlsx")).close()
     assert run("predict model.lrl a.xlsx").stdout.count(",1.659,") == 2
+
+
+def test_a_model_finds_its_ids_in_the_spelling_that_it_was_fitted_on(run, stores):
+    """The first release read a UUID's bytes, a code without its zeros, and Dask's index."""
+    numbers = stores["store"].str.tail(4).cast(int)
+    raw = [uuid.UUID(int=n).bytes for n in numbers]
+    X = stores.select("price").with_columns(__null_dask_index__=pl.int_range(pl.len()))
+    table = X.to_arrow().append_column("store", pa.array(raw, pa.uuid()))
+    write_table(table, "a.parquet")
+    X.with_columns(store=numbers).write_excel("a.xlsx", column_formats={"store": "00000"})
+    for name, ids in {"a.parquet": pl.Series(list(map(str, raw))), "a.xlsx": numbers}.items():
+        known = X.with_columns(store=ids)
+        model = lrl.MetaRegressor("store", strength=1, refine=False).fit(known, stores["sales"])
+        lrl.save(model, "old.lrl")
+        found = json.loads(run(f"predict old.lrl {name} --json").stdout)
+        assert [row["prediction"] for row in found] == pytest.approx(model.predict(known))

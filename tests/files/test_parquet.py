@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from pyarrow.parquet import write_table
 
-from lrl.core.errors import InputError
+from lrl.core.errors import InputError, LrlWarning
 
 ID = uuid.UUID("cc4b3b2a-5ee2-4d46-a3f8-f9d2cbb36e96")
 
@@ -63,6 +63,7 @@ UNUSUAL = {
     "day": (periods("2024-03-05", "D"), datetime(2024, 3, 5)),
     "year": (periods("2024", "Y"), 2024),
     "offset": (pa.array([0], pa.timestamp("ms", "+05:30")), datetime(1970, 1, 1)),
+    "zone": (pa.array([0], pa.timestamp("ms", "tzlocal()")), datetime(1970, 1, 1)),
     "nanoseconds": (pa.array([1_000_001], pa.duration("ns")), timedelta(milliseconds=1)),
     "decimal": (pa.array([Decimal("1.659")]), 1.659),
     "tiny decimal": (pa.array([Decimal("0.000000012")]), 1.2e-8),
@@ -81,6 +82,26 @@ def test_duckdb_writes_uuids_and_intervals(load, tmp_path):
     query = f"SELECT '{ID}'::UUID store, INTERVAL '3 days 6 hours' x, 1 sales"
     duckdb.sql(query).write_parquet(str(tmp_path / "a"))
     assert load(tmp_path / "a") == {"store": [str(ID)], "x": [timedelta(3.25)], "sales": [1]}
+
+
+def test_infinite_dates_trouble_only_their_own_columns(load, tmp_path):
+    columns = "'infinity'::DATE d, '-infinity'::TIMESTAMP t, {'a': 'infinity'::DATE} s"
+    duckdb.sql(f"SELECT 'a' store, {columns}, 1 sales").write_parquet(str(tmp_path / "a"))
+    with pytest.warns(LrlWarning, match="'s' cannot be read"):
+        assert load(tmp_path / "a", roles={"drop": ["d", "t"]}) == {"store": ["a"], "sales": [1]}
+
+
+def test_a_decimal_id_keeps_its_digits(load, tmp_path):
+    ids = pa.array([Decimal(0)], pa.decimal128(38, 9))
+    write_table(pa.table({"store": ids, "sales": [1]}), tmp_path / "a")
+    assert load(tmp_path / "a")["store"] == ["0.000000000"]
+
+
+def test_only_some_parts_may_have_an_index(load, tmp_path):
+    frame = pd.DataFrame({"store": "a", "sales": range(6)})
+    for part, rows in enumerate([[5, 2, 3], slice(2), [4, 1, 2]]):
+        frame.iloc[rows].to_parquet(tmp_path / f"{part}.parquet")
+    assert load(tmp_path)["sales"] == [5, 2, 3, 0, 1, 4, 1, 2]
 
 
 def test_polars_writes_integers_of_128_bits(load, tmp_path):

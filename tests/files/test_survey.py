@@ -53,6 +53,7 @@ JANUARY_31, MARCH_2 = datetime(2024, 1, 31), datetime(2024, 3, 2)
                 ["January 2024", "Oct 2023"],
                 ["01/2024", "10/2023"],
                 ["2024Q1", "Q4 2023"],
+                ["2024M01", "OCT23"],
             )
         ),
         (["2024-W05", "2020-W53"], [datetime(2024, 1, 29), datetime(2020, 12, 28)]),
@@ -60,6 +61,7 @@ JANUARY_31, MARCH_2 = datetime(2024, 1, 31), datetime(2024, 3, 2)
         (["9:30", "14:05", "2:05 PM"], [timedelta(minutes=m) for m in (570, 845, 845)]),
         (["2010-11", "2011-12", "2012-13"], ["2010-11", "2011-12", "2012-13"]),
         (["2010-11", "2011-12"], ["2010-11", "2011-12"]),
+        (["4000-10", "1001-01"], ["4000-10", "1001-01"]),
         (["May", "June", "Q1"], ["May", "June", "Q1"]),
     ],
 )
@@ -143,6 +145,25 @@ def test_numbers_and_dates_with_strays_never_become_a_category(load, cells, row)
     with pytest.raises(InputError, match=f"row {row}, column 'x'") as error:
         load(column(*cells))
     assert repr(cells[row - 2]) in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "cells", [["9:00", "13:00", "closed"], ["2024-W01", "2024-W52", "2024-W53"]]
+)
+def test_labels_that_mostly_look_like_times_stay_labels_with_a_notice(load, cells):
+    with pytest.warns(LrlWarning, match="row 4, column 'x'.*read as a category"):
+        assert load(column(*cells))["x"] == cells
+    with pytest.warns(LrlWarning, match="column 'x', row 2.*read as a category"):
+        assert Encoder.fit(as_table({"x": cells})).columns[0].kind == "category"
+
+
+def test_a_target_of_quarters_holds_classes(load):
+    assert load("store,sales\na,2024Q1\na,2024Q2\n")["sales"] == ["2024Q1", "2024Q2"]
+
+
+@pytest.mark.parametrize(("code", "cell"), [("-999,9", "-999,90"), ("1E20", "1.0e+20")])
+def test_the_code_for_missing_may_be_any_number(load, code, cell):
+    assert load(column("1", cell), missing=(code,))["x"] == [1, None]
 
 
 def test_a_number_can_be_the_code_for_missing(load):

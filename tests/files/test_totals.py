@@ -20,7 +20,17 @@ def report(total, above=False, digits=2):
 
 
 @pytest.mark.parametrize(
-    "total", ["S{k} Total,,", "Total,,", "合計,,", "S{k},,", "S{k},Summe,", "S{k} Ergebnis,a,36"]
+    "total",
+    [
+        "S{k} Total,,",
+        "Total,,",
+        "合計,,",
+        "S{k},,",
+        "S{k},Summe,",
+        "S{k} Ergebnis,a,1",
+        "Итого,a,36",
+        "S{k},Summe,36",
+    ],
 )
 def test_totals_below_their_rows_are_refused(load, total, monkeypatch):
     monkeypatch.setattr(sources, "CHUNK_CELLS", 1)
@@ -32,6 +42,23 @@ def test_totals_below_their_rows_are_refused(load, total, monkeypatch):
 def test_true_rows_with_holes_do_not_hide_the_totals(load):
     with pytest.raises(InputError, match=r"row 11, column 'sales'.*looks like a total"):
         load(report("合計,,").replace(",a,", ",,"))
+
+
+def test_totals_at_the_end_are_refused_until_they_are_kept(load):
+    rows = [f"S{k},{value},{value}\n" for k, sales in enumerate(SALES) for value in sales]
+    grand = f"Gesamt,1,{SALES.sum()}\n"
+    each = "".join(f"S{k},,{sales.sum()}\n" for k, sales in enumerate(SALES))
+    for end in (grand, each, each + grand.replace(",1,", ",,")):
+        content = "".join(["store,price,sales\n", *rows, end])
+        with pytest.raises(InputError, match=r"row 542, .*looks like a total.*--keep-totals"):
+            load(content)
+        assert len(load(content, keep_totals=True)["sales"]) == 540 + end.count("\n")
+
+
+def test_a_level_that_extends_another_is_no_total(load):
+    plans = [("Basic", 10), ("Pro", 20), ("Pro Plus", 30)]
+    rows = [f"S{k},{plan},{sales * k}\n" for k in range(1, 9) for plan, sales in plans]
+    assert len(load("".join(["store,plan,sales\n", *rows]))["sales"]) == 24
 
 
 def test_totals_above_their_rows_are_refused(load):

@@ -84,6 +84,7 @@ def test_a_merged_cell_is_in_each_of_its_rows(load, tmp_path):
         ("00000", [2134, 98101], ["02134", "98101"]),
         ("00000", [10001, 98101], ["10001", "98101"]),
         (r"00000\-0000", [21341234, 981010001], ["02134-1234", "98101-0001"]),
+        ("0000;@", [213, 9810], ["0213", "9810"]),
         ("0.00", [2134, 98101], [2134, 98101]),
     ],
 )
@@ -107,3 +108,18 @@ def test_a_formula_that_was_never_calculated_is_missing_and_says_so(load, tmp_pa
     rows = [["store", "x", "sales"], ["a", "=C2", 1], ["a", 2, 1]]
     with pytest.warns(LrlWarning, match="formulas in 'x'"):
         assert load(workbook(path, Data=rows))["x"] == [None, 2]
+
+
+def test_the_zeros_of_array_formulas_and_of_partly_given_columns_are_not_trusted(load, tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["store", "array", "partly", "sales"])
+        for row in (1, 2, 3):
+            sheet.write_row(row, 0, ["a", None, None, row])
+            sheet.write_formula(row, 2, "=1", value=int(row == 1))
+        sheet.write_array_formula("B2:B4", "{=D2:D4}")
+    with (
+        pytest.warns(LrlWarning, match="'array' were never calculated"),
+        pytest.warns(LrlWarning, match="'partly' are mostly 0"),
+    ):
+        assert load(path) == {"store": ["a"] * 3, "partly": [1, 0, 0], "sales": [1, 2, 3]}

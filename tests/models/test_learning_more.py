@@ -162,7 +162,7 @@ def test_a_task_streamed_past_the_budget_has_no_interval_until_adapted(regressor
     monkeypatch.setattr("lrl.models.fitted.STATISTICS_BUDGET", 0)
     new = draw(2, 5, first=1000)
     model = copy.copy(regressor).partial_fit(new.X, new.y)
-    with pytest.raises(lrl.InputError, match="Row 0 has no interval"):
+    with pytest.raises(lrl.InputError, match=r"row 0 .*has no interval"):
         model.predict(new.X, return_std=True)
     assert model.adapt(new.X, new.y).predict(new.X, True)[0] == pytest.approx(model.predict(new.X))
 
