@@ -116,7 +116,7 @@ def _contrasts(fitted: Fitted) -> Any:
         ],
         format="csr",
     )
-    null_space = sparse.csr_array(np.insert(encoder.idle(), [-1] * trees, 0.0, axis=0))
+    null_space = sparse.csr_array(np.insert(encoder.null_space(), [-1] * trees, 0.0, axis=0))
     A = (A - A @ null_space @ null_space.T)[bool(fitted.reader.choice_set) :]
     return A if layout.basis is None else A @ layout.basis
 

@@ -114,7 +114,7 @@ class Reader:
         whole = tuple(name for name in grouping if frames.cells(table, name).quantity == "number")
         name = targets.target_name(y)
         backend = frames.backend(table)
-        near_constant = encoder.faint(table)
+        near_constant = encoder.near_constant(table)
         reader = cls(
             task, encoder, target, name, whole, backend, Weighting(), levels, varying, near_constant
         )
@@ -152,7 +152,7 @@ class Reader:
         def features_of(names: Collection[Name]) -> Any:
             return np.repeat([*(column.name in names for column in columns), False], widths)
 
-        centred, null_space = encoder.fill is None, encoder.idle()
+        centred, null_space = encoder.fill is None, encoder.null_space()
         if self.choice_set:
             null_space = np.hstack([null_space, np.eye(len(null_space), 1, 1 - len(null_space))])
         numbers = {column.name for column in columns if centred and column.kind != "category"}

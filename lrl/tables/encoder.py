@@ -119,20 +119,20 @@ class Encoder:
             names += [f"{name}={level}" for level in column.levels] if is_category else [name]
         return names
 
-    def idle(self) -> Floats:
-        """Unit columns to which every encoded row is orthogonal: each category's sum of levels."""
+    def null_space(self) -> Floats:
+        """The unit vectors that are orthogonal to all encoded rows: one for each category."""
         ends = np.cumsum([column.width for column in self.columns], dtype=np.int64)
         spans = [
             (end - c.width, end) for c, end in zip(self.columns, ends, strict=True) if c.levels
         ]
         if _many_levels(self.columns):
             spans = []
-        idle = np.zeros((self.width, len(spans)))
+        basis = np.zeros((self.width, len(spans)))
         for k, (first, end) in enumerate(spans):
-            idle[first:end, k] = (end - first) ** -0.5
-        return idle
+            basis[first:end, k] = (end - first) ** -0.5
+        return basis
 
-    def faint(self, table: Table) -> tuple[Name, ...]:
+    def near_constant(self, table: Table) -> tuple[Name, ...]:
         """The columns of numbers that vary so little that rounding might be the cause."""
         firsts = np.cumsum([0, *(column.width for column in self.columns)])
         return tuple(

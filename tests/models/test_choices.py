@@ -148,6 +148,7 @@ def test_the_papers_optimum_predicts_about_as_well(model):
     assert found.certificate_.gap < 1e-3
 
 
+@pytest.mark.slow
 def test_a_stream_predicts_about_as_well(tmp_path):
     draw, model = choices(300), chooser()
     (X, y, _), later = draw(8), draw(10)[:2]
@@ -177,6 +178,7 @@ def test_a_factor_gives_each_product_its_own_utility(trees):
     assert model.factor_deviations_["product"] == pytest.approx(1, abs=0.25)
 
 
+@pytest.mark.slow
 def test_evaluate_scores_each_set_once_and_counts_shots_in_sets(model):
     # Twelve scored sets a group, since four leave the gain of sharing to the luck of the split.
     X, Y = LATER[kept := LATER["trip"] < 20], TRUTH[kept]

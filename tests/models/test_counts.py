@@ -231,6 +231,7 @@ def test_a_stream_predicts_about_as_well(tmp_path):
 
 
 @pytest.mark.parametrize("part", ["trees", "factors", "time"])
+@pytest.mark.slow
 def test_each_further_part_finds_what_was_planted_for_it(part, tmp_path):
     (X, _, mean), rng = counts(50, level=2)(50), np.random.default_rng(1)
     X = X.assign(item=rng.integers(0, 40, len(X)), week=np.tile(np.arange(50), 50))
@@ -253,6 +254,7 @@ def test_each_further_part_finds_what_was_planted_for_it(part, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_evaluate_scores_the_deviance_and_the_report_names_the_link(model):
     found = lrl.evaluate(poisson(), X, Y, shots=[0, 4])
     theirs = lrl.evaluate(poisson(), X, Y, shots=[0, 4], metric=mean_poisson_deviance)

@@ -99,12 +99,14 @@ def test_update_is_near_adapt_and_a_file_keeps_it(model, tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [{"refine": False}, {"solver": "sdca"}], ids=str)
+@pytest.mark.slow
 def test_other_methods_predict_about_as_well(model, arguments):
     found = lrl.MetaClassifier("group", **arguments).fit(X, Y)
     assert loss(found) < 1.05 * loss(model)
     assert found.certificate_.gap < 1e-3
 
 
+@pytest.mark.slow
 def test_a_stream_predicts_about_as_well():
     draw, model = classes(3, groups=240, spread=1.0, d=2), lrl.MetaClassifier("group")
     (X, y, _), later = draw(10), draw(20)[:2]

@@ -47,6 +47,7 @@ def test_the_directions_hold_the_planted_shape(model):
     assert np.linalg.lstsq(columns, shape)[1][0] < 0.05 * len(shape) * shape.var()
 
 
+@pytest.mark.slow
 def test_directions_are_found_without_a_shared_curve():
     train, support, query = curved(260, curve=0, differ=1.5).split(200, 8)
     found = lrl.MetaRegressor("g", trees=True).fit(train.X, train.y)
@@ -190,6 +191,7 @@ def test_only_the_columns_that_may_vary_reach_the_directions():
 
 
 @pytest.mark.parametrize("loss", ["logistic", "hinge"])
+@pytest.mark.slow
 def test_a_nonlinear_boundary(loss):
     train, support, query = curved(360, curve=1.5).split(300, 8)
 
@@ -227,6 +229,7 @@ def test_the_chosen_solver_gives_the_duals():
     assert ("boosting", "boosting") not in set(pairwise(events))
 
 
+@pytest.mark.slow
 def test_the_threads_and_the_order_of_rows_change_nothing(model, capfd):
     order, stages = np.random.default_rng(0).permutation(len(TRAIN.y)), []
     other = lrl.MetaRegressor("g", trees=True, n_jobs=3)
@@ -287,6 +290,7 @@ def test_a_cluster_grows_the_trees_on_its_sample(model, client):
     assert error(half) < 0.6
 
 
+@pytest.mark.slow
 def test_rows_past_the_limit_are_fitted_under_trees_that_never_saw_them(monkeypatch):
     monkeypatch.setattr("lrl.mixed.trees.folds.MOST_ROWS", 1600)
     found = lrl.MetaRegressor("g", trees=True).fit(TRAIN.X, TRAIN.y)
@@ -333,6 +337,7 @@ def test_evaluate_scores_the_trees():
     assert 0.3 < found < 0.6 * linear
 
 
+@pytest.mark.slow
 def test_what_trees_cannot_take_is_refused():
     with pytest.raises(lrl.InputError, match=r"trees is 100\. Pass True or False"):
         lrl.MetaRegressor("g", trees=100).fit(TRAIN.X, TRAIN.y)

@@ -51,6 +51,7 @@ def test_the_page_says_what_was_kept_and_what_the_certificate_leaves_out(trees, 
     assert "4 encoded features" in page
 
 
+@pytest.mark.slow
 def test_dates_levels_and_classes_keep_their_names(evaluation):
     day = pd.Timestamp("2024-06-01") + pd.to_timedelta(np.rint(100 * TABLE.X["a"]), "D")
     X = TABLE.X.assign(a=day, c=np.where(TABLE.X["c"] > 0, "$x^$", "<b>")).rename(
