@@ -46,7 +46,8 @@ def model():
 def test_groups_that_do_not_differ_get_the_poisson_regression_and_its_intervals(task):
     X, y, _ = counts(spread=0, slopes=0)(30)
     found = poisson(task).fit(X if task else X.drop(columns="group"), y).mean_coefficients(0.9)
-    glm = sm.GLM(y, sm.add_constant(X[["a", "b"]]), sm.families.Poisson(), exposure=X["days"]).fit()
+    design, days = sm.add_constant(X[["a", "b"]].to_numpy()), X["days"].to_numpy()
+    glm = sm.GLM(y, design, sm.families.Poisson(), exposure=days).fit()
     expected = np.column_stack([glm.params, glm.conf_int(0.1)])
     assert_allclose(found.to_numpy().reshape(3, 3), expected, atol=0.012 if task else 1e-3)
 

@@ -118,7 +118,7 @@ class Options(Softmax):
         sets = design.sets
         shares = information / np.bincount(sets, information)[sets]
         scales = np.sqrt(information * np.maximum(1 - shares, 1e-10))
-        return Centring(scales, roots=np.sqrt(information), shares=shares, sets=sets)
+        return Centring(scales=scales, roots=np.sqrt(information), shares=shares, sets=sets)
 
     def independent(self, tasks: Design, mean: Array) -> Design:
         """Return a row for each set: the chosen option less the weighted mean of the others."""
