@@ -29,6 +29,17 @@ class LrlWarning(UserWarning):
     """The base of every warning that lrl gives, and the category of its notices."""
 
 
+class RowWarning(LrlWarning):
+    """A notice that names one row, between the words `before` and `after`."""
+
+    def __init__(self, before: str, row: int, after: str) -> None:
+        super().__init__(before, row, after)
+        self.before, self.row, self.after = before, int(row), after
+
+    def __str__(self) -> str:
+        return f"{self.before}row {self.row} (counting from 0){self.after}"
+
+
 class ConvergenceWarning(LrlWarning):
     """A solver or the optimiser stopped short of its tolerance."""
 

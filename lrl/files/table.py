@@ -1,15 +1,16 @@
 """A table's untyped cells, read once and kept in a spool that can be passed over many times."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from tempfile import SpooledTemporaryFile
-from typing import IO, NoReturn
+from typing import IO, Any, NoReturn
 
 import attrs
 import polars as pl
 
-from lrl.core.errors import InputError, RowError
+from lrl.core.errors import InputError, LrlWarning, RowError, RowWarning
 from lrl.files.header import find, listing, quote
 from lrl.files.options import MAX_CELL_CHARACTERS, Reading, writing_scratch
 from lrl.files.paths import label_of, sources
@@ -53,12 +54,22 @@ class RawTable:
 
     @contextmanager
     def numbering(self, rows: pl.Series) -> Iterator[None]:
-        """While a model reads these rows, have its errors name them as the file does."""
+        """While a model reads these rows, have its errors and notices name them as files do."""
+        show = warnings.showwarning
+
+        def renumbered(notice: Any, *details: Any, **more: Any) -> None:
+            if isinstance(notice, RowWarning):
+                notice = LrlWarning(notice.before + self.where(rows[notice.row]) + notice.after)
+            show(notice, *details, **more)
+
+        warnings.showwarning = renumbered
         try:
             yield
         except RowError as error:
             place = ", ".join(filter(None, [self.where(rows[error.row]), error.column]))
             raise InputError(f"In {place}: {error.problem}") from None
+        finally:
+            warnings.showwarning = show
 
     def chunks(self, start: int = 0) -> Iterator[pl.DataFrame]:
         """The chunks from `start` on, with ROW and then a column named by each position."""

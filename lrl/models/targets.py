@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array
-from lrl.core.errors import InputError, LrlWarning
+from lrl.core.errors import InputError, RowWarning
 from lrl.mixed.design import Design
 from lrl.mixed.families import Family, Linked
 from lrl.tables import frames, targets
@@ -36,12 +36,13 @@ class Numbers:
         shares = weights * (values - center) ** 2
         if len(shares) >= 50 and deviation > 1e-14 and shares.max() > shares.sum() / 2:
             worst = int(shares.argmax())
-            message = (
-                f"One target, {values[worst] * unit:g} in row {np.flatnonzero(used)[worst]} "
-                "(counting from 0), holds over half of the variance of y, and will sway the fit. "
-                "Check it, or fit the logarithm, or use a robust loss such as the plugin 'huber'."
+            notice = RowWarning(
+                f"One target, {values[worst] * unit:g} in ",
+                np.flatnonzero(used)[worst],
+                ", holds over half of the variance of y, and will sway the fit. "
+                "Check it, or fit the logarithm, or use a robust loss such as the plugin 'huber'.",
             )
-            warnings.warn(message, LrlWarning, stacklevel=5)
+            warnings.warn(notice, stacklevel=5)
         return cls(float(center * unit), float((deviation if deviation > 1e-14 else 1.0) * unit))
 
     def encode(self, y: Any, n: int) -> Array:

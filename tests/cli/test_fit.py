@@ -134,3 +134,11 @@ def test_a_mistake_gets_a_message_and_keeps_the_earlier_output(run, stores, line
 def test_names_reach_the_terminal_as_text(run, stores):
     stores.rename({"price": "[red]:smile:\x1b]0;title\x07[/x]"}).write_csv("t.csv")
     assert r"[red]:smile:\x1b]0;title\x07[/x]" in run(FIT, "t.csv").stderr
+
+
+@pytest.mark.filterwarnings("always::lrl.LrlWarning")
+@pytest.mark.parametrize("options", ["", "--stream"])
+def test_a_notice_names_the_row_as_the_file_does(run, stores, options):
+    table = stores.with_columns(stores["sales"].scatter(7, 99_999))
+    Path("t.csv").write_text("A title\n\n" + table.write_csv())
+    assert "One target, 99999 in t.csv, row 11, holds" in run(f"{FIT} t.csv {options}").stderr
