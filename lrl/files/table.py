@@ -57,10 +57,10 @@ class RawTable:
         """While a model reads these rows, have its errors and notices name them as files do."""
         show = warnings.showwarning
 
-        def renumbered(notice: Any, *details: Any, **more: Any) -> None:
-            if isinstance(notice, RowWarning):
-                notice = LrlWarning(notice.before + self.where(rows[notice.row]) + notice.after)
-            show(notice, *details, **more)
+        def renumbered(message: Any, *details: Any, **more: Any) -> None:
+            if isinstance(message, RowWarning):
+                message = LrlWarning(message.before + self.where(rows[message.row]) + message.after)
+            show(message, *details, **more)
 
         warnings.showwarning = renumbered
         try:
