@@ -10,7 +10,7 @@ from typing import IO, Any, NoReturn
 import attrs
 import polars as pl
 
-from lrl.core.errors import InputError, LrlWarning, RowError, RowWarning
+from lrl.core.errors import InputError, LrlWarning, RowError, RowWarning, TotalsWarning
 from lrl.files.header import find, listing, quote
 from lrl.files.options import MAX_CELL_CHARACTERS, Reading, writing_scratch
 from lrl.files.paths import label_of, sources
@@ -62,14 +62,15 @@ class RawTable:
                 message = LrlWarning(message.before + self.where(rows[message.row]) + message.after)
             show(message, *details, **more)
 
-        warnings.showwarning = renumbered
         try:
-            yield
+            with warnings.catch_warnings():
+                warnings.showwarning = renumbered
+                if self.reading.keep_totals:
+                    warnings.simplefilter("ignore", TotalsWarning)
+                yield
         except RowError as error:
             place = ", ".join(filter(None, [self.where(rows[error.row]), error.column]))
             raise InputError(f"In {place}: {error.problem}") from None
-        finally:
-            warnings.showwarning = show
 
     def chunks(self, start: int = 0) -> Iterator[pl.DataFrame]:
         """The chunks from `start` on, with ROW and then a column named by each position."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lrl.core.errors import InputError, LrlWarning, RowWarning
+from lrl.core.errors import InputError, LrlWarning, TotalsWarning
 from lrl.mixed.block import COUNT, LATEST
 from lrl.mixed.families import Counts, Family
 from lrl.mixed.screening import same_within_sets
@@ -45,8 +45,8 @@ def of_table(reader: Reader, table: Table, y: Any, rows: EncodedRows) -> None:
         sums, numbers = totals.Totals(), targets.numbers(y, len(grades))
         sums.see(np.arange(len(grades)), numbers, grades)
         if (row := sums.first()) is not None:
-            notice = RowWarning("The target in ", row, f", {numbers[row]:g}, {totals.PROBLEM}.")
-            warnings.warn(notice, stacklevel=3)
+            problem = f", {numbers[row]:g}, {totals.PROBLEM}."
+            warnings.warn(TotalsWarning("The target in ", row, problem), stacklevel=3)
 
 
 def of_first_rows(reader: Reader, rows: EncodedRows, family: Family) -> None:

@@ -142,3 +142,12 @@ def test_a_notice_names_the_row_as_the_file_does(run, stores, options):
     table = stores.with_columns(stores["sales"].scatter(7, 99_999))
     Path("t.csv").write_text("A title\n\n" + table.write_csv())
     assert "One target, 99999 in t.csv, row 11, holds" in run(f"{FIT} t.csv {options}").stderr
+
+
+def test_totals_that_are_kept_get_no_notice(run, stores):
+    totals = stores.group_by("store").agg(pl.col("sales").sum())
+    table = pl.concat([stores, totals], how="diagonal").sort("store", maintain_order=True)
+    table.write_csv("totals.csv")
+    line = "fit totals.csv --task store --target sales --strength 0.01 -o kept.lrl"
+    assert "looks like a total" in run(line, code=1).stderr
+    assert "looks like a total" not in run(line, "--keep-totals").stderr
