@@ -105,7 +105,7 @@ class _File:
     def remedy(self, name: str, value: str = "") -> str:
         return {
             "missing": f"pass --missing {_shell(value)}",
-            "category": f"pass --type {_shell(self.field.name + '=category')}",
+            "type": f"pass --type {_shell(f'{self.field.name}={value}')}",
             "drop": f"leave it out with --drop {_shell(self.field.name)}",
             "factor": f"pass --factor {_shell(self.field.name)}",
             "decimal": "pass --decimal point or --decimal comma",

@@ -1,8 +1,10 @@
 """Dates and durations as people and programs write them. Each parser gives None for other text."""
 
 import re
+from collections.abc import Collection
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
+from itertools import pairwise
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
@@ -34,6 +36,7 @@ _DAYS = {
     order: _layouts("Y_m_d", "Y_M_d", "d_?M_?y", "M_d_y", own) for order, own in ORDERS.items()
 }
 _PERIODS = _layouts("Y[-/]n", "YPn", "m/Y", "n-Y", "M_?Y", "M-?y", "Y_M", "Y_?Q", "Q_y", "Y-?W")
+_MONTH_AND_DAY = re.compile(r"([a-z]+)-?(0[1-9]|[12]\d|3[01])", re.A)
 ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[-+:.\dZ]*)?", re.A)
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +")
 _DAY_AND_TIME = re.compile(r"(?P<day>.*?\d)(?:[t, :]+(?P<time>\d\d?:\d\d.*))?", re.S)
@@ -69,6 +72,24 @@ def parse_period(text: str) -> datetime | None:
     except ValueError:
         return None
     return datetime.combine(day, time()) if day and 1900 <= day.year < 2100 else None
+
+
+def may_be_days(periods: Collection[str]) -> bool:
+    """Whether periods such as Jan-15 are as likely to be days that were written with no year.
+
+    The wrong reading scatters a series: as months the days of one January span 30 years, and as
+    days the months of one year span 11 months. So they may be days if they take fewer steps from
+    first to last that way, or if their years would fill nearly all of 2001 to 2031.
+    """
+    found = [_MONTH_AND_DAY.fullmatch(text.lower()) for text in periods]
+    pairs = [(_MONTH_NUMBERS[match[1]], int(match[2])) for match in found if match]
+    if not pairs or len(pairs) < len(found):
+        return False
+    months = [12 * number + month for month, number in pairs]
+    days, year = sorted(31 * month + number for month, number in pairs), 12 * 31
+    # Days may run over New Year, so they span all of a year but their widest gap.
+    span = year - max(later - day for day, later in pairwise([*days, days[0] + year]))
+    return max(months) - min(months) > min(span, 330)
 
 
 @lru_cache(maxsize=2**14)

@@ -7,6 +7,7 @@ from typing import NoReturn, Protocol
 import attrs
 import polars as pl
 
+from lrl.tables.dates import may_be_days
 from lrl.tables.forms import DIGITS, Form
 from lrl.tables.spelling import MAX_LEVELS
 
@@ -38,7 +39,7 @@ class Origin(Protocol):
         """Warn that because of this cell the column is read as a category."""
 
     def remedy(self, name: str, value: str = "") -> str:
-        """How to ask for "missing", "category", "drop", "factor", "decimal" or "date-order"."""
+        """How to ask for "missing", "type", "drop", "factor", "decimal" or "date-order"."""
 
 
 @attrs.define
@@ -59,6 +60,7 @@ class Survey:
     only_digits: bool = True
     _padded: bool = False
     _only_seasons: bool = True
+    _periods: dict[str, int] = attrs.Factory(dict)  # each with its first row
 
     def see(self, cells: pl.Series, rows: pl.Series) -> None:
         """Take in further cells, none of them missing."""
@@ -78,6 +80,10 @@ class Survey:
         self.forms, self.filled = list(fitting), self.filled + len(cells)
         self.only_digits = self.only_digits and is_text and cells.str.contains(DIGITS).all()
         self._padded = self.only_digits and (self._padded or cells.str.contains("^0.").any())
+        if [form.name for form in fitting] == ["period"]:
+            firsts = cells.arg_unique()
+            for cell, row in zip(cells[firsts], rows[firsts], strict=True):
+                self._periods.setdefault(cell, row)
         for form, values in fitting.items():
             if values.dtype.is_float() and (at := values.is_infinite().arg_true()).len():
                 problem = "is infinite. Correct it, or make it a missing value."
@@ -100,6 +106,14 @@ class Survey:
                 would anybody write 1.234 for a thousand.
         """
         if not self.forms or self.holds_codes:
+            return None
+        if not self.declared and may_be_days(self._periods):
+            cell, row = next(iter(self._periods.items()))
+            problem = (
+                "could be a day with no year, or a month of a year. Write days as 2024-01-31, "
+                f"or for months {self.origin.remedy('type', 'date')}.{self._keep}"
+            )
+            self.origin.doubt(row, cell, problem)
             return None
         choice = [form for form in self.forms if form.name in habits] or self.forms
         names = [form.name for form in choice]
@@ -164,7 +178,7 @@ class Survey:
 
     @property
     def _keep(self) -> str:
-        remedy = self.origin.remedy("category")
+        remedy = self.origin.remedy("type", "category")
         return "" if self.declared else f" If the column holds labels, {remedy}."
 
 

@@ -38,7 +38,7 @@ class _Frame:
     def remedy(self, name: str, value: str = "") -> str:
         return {
             "missing": "make it a missing value",
-            "category": f"keep it as a category with types={{{self.name!r}: 'category'}}",
+            "type": f"keep it as a {value} with types={{{self.name!r}: {value!r}}}",
             "drop": "drop the column",
             "factor": "name it in factors=",
             "decimal": "convert the column to numbers first",

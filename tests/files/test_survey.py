@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from lrl.core.errors import InputError, LrlWarning
+from lrl.files import sources
 from lrl.tables.encoder import Encoder
 from lrl.tables.frames import as_table
 
@@ -77,7 +78,11 @@ def test_cells_are_read_as_their_column_shows_in_a_file_and_in_a_frame(load, cel
 
 @pytest.mark.parametrize(
     ("cells", "cause"),
-    [(["01/02/2024", "01/03/2024"], "more than one date"), (["5 mg", "10 mg"], "with no units")],
+    [
+        (["01/02/2024", "01/03/2024"], "more than one date"),
+        (["5 mg", "10 mg"], "with no units"),
+        (["Jan-15", "Jan-16"], "a day with no year"),
+    ],
 )
 def test_what_might_be_labels_stops_a_file_and_gets_a_notice_in_a_frame(load, cells, cause):
     with pytest.raises(InputError, match=cause):
@@ -106,6 +111,32 @@ def test_an_ambiguous_cell_is_refused_until_an_option_settles_it(
     with pytest.raises(InputError, match=f"row 2, column 'x'.*{flag}"):
         load(content)
     assert load(content, **option)["x"][0] == value
+
+
+@pytest.mark.parametrize("step", ["D", "B", "W"])
+@pytest.mark.parametrize(
+    ("first", "days"), [("2024-01-10", 14), ("2024-03-01", 90), ("2023-12-18", 28), ("2024", 365)]
+)
+def test_days_with_no_year_are_not_read_as_months(load, monkeypatch, first, days, step):
+    monkeypatch.setattr(sources, "CHUNK_CELLS", 1)
+    dates = pd.date_range(first, pd.Timestamp(first) + pd.Timedelta(days=days), freq=step)
+    with pytest.raises(InputError, match=r"row 2, column 'x'.*a day with no year.*--type x=date"):
+        load(column(*dates.strftime("%b-%d")))
+
+
+@pytest.mark.parametrize("step", ["MS", "QS"])
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [("2024-01", "2024-04"), ("2023-10", "2024-02"), ("2001", "2026"), ("1980", "2026")],
+)
+def test_months_with_short_years_are_not_taken_for_days(load, first, last, step):
+    months = pd.date_range(first, last, freq=step)
+    assert load(column(*months.strftime("%b-%y")))["x"] == list(months)
+
+
+def test_a_type_says_that_what_could_be_days_is_months(load):
+    found = load(column("Dec-22", "Dec-23"), roles={"types": {"x": "date"}})
+    assert found["x"] == [datetime(2022, 12, 1), datetime(2023, 12, 1)]
 
 
 def test_another_column_can_settle_the_decimal_mark(load):
