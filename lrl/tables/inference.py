@@ -80,7 +80,7 @@ class Survey:
         self.forms, self.filled = list(fitting), self.filled + len(cells)
         self.only_digits = self.only_digits and is_text and cells.str.contains(DIGITS).all()
         self._padded = self.only_digits and (self._padded or cells.str.contains("^0.").any())
-        if [form.name for form in fitting] == ["period"]:
+        if not self.declared and [form.name for form in fitting] == ["period"]:
             firsts = cells.arg_unique()
             for cell, row in zip(cells[firsts], rows[firsts], strict=True):
                 self._periods.setdefault(cell, row)
@@ -107,7 +107,7 @@ class Survey:
         """
         if not self.forms or self.holds_codes:
             return None
-        if not self.declared and may_be_days(self._periods):
+        if may_be_days(self._periods):
             cell, row = next(iter(self._periods.items()))
             problem = (
                 "could be a day with no year, or a month of a year. Write days as 2024-01-31, "
