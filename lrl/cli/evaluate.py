@@ -105,7 +105,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure whether sharing helps: the error on held-out tasks, beside strong baselines."""
-    from lrl.models.evaluation.results import tables
+    from lrl.evaluation.results import tables
 
     _, evaluation = _evaluated(paths, roles, method, file, shots, fit=False)
     if as_json:

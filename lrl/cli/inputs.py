@@ -18,8 +18,8 @@ from lrl.files.fields import Field
 from lrl.files.header import fold, listing, quote
 from lrl.files.options import MISSING, Reading
 from lrl.files.table import read_table
-from lrl.models.fitted import Fitted
-from lrl.models.targets import MOST_CLASSES
+from lrl.fitted.model import Fitted
+from lrl.fitted.targets import MOST_CLASSES
 from lrl.tables.ids import split_key, task_columns
 from lrl.tables.spelling import spell
 

@@ -32,7 +32,7 @@ def predict(
     from lrl.cli.inputs import for_fitted_model
     from lrl.cli.predictions import Predictions
     from lrl.files import writing
-    from lrl.models.storage.formats import load_fitted
+    from lrl.storage.formats import load_fitted
 
     output = None if str(output) == "-" else output
     separator = table_separator(output)

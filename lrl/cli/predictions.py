@@ -12,9 +12,9 @@ from lrl.core.errors import InputError
 from lrl.files.dataset import Dataset
 from lrl.files.header import fold
 from lrl.files.sources import ROW
-from lrl.models import predicting
-from lrl.models.fitted import Fitted
-from lrl.models.targets import Labels
+from lrl.fitted import predicting
+from lrl.fitted.model import Fitted
+from lrl.fitted.targets import Labels
 from lrl.tables.forms import as_written
 from lrl.tables.frames import Table as Features
 from lrl.tables.frames import as_table

@@ -9,29 +9,29 @@ import numpy as np
 
 from lrl.core.errors import ConvergenceWarning
 from lrl.core.results import Status
-from lrl.mixed.block import Block
-from lrl.mixed.calibrating import pooled_coefficients
 from lrl.mixed.choice import Choice
-from lrl.mixed.chunks import Chunk
-from lrl.mixed.design import Design
-from lrl.mixed.effects import check_size
+from lrl.mixed.design.chunks import Chunk
+from lrl.mixed.design.rows import Design
+from lrl.mixed.design.schema import Schema
 from lrl.mixed.families import Counts, Family, Linked
 from lrl.mixed.families.linked import LinkCalibration
+from lrl.mixed.gaussian.priors import AS_CERTIFIED, POOLED
+from lrl.mixed.groups.block import Block
+from lrl.mixed.groups.effects import check_size
+from lrl.mixed.groups.predictor import Predictor
 from lrl.mixed.model import Model
-from lrl.mixed.plan import Plan
-from lrl.mixed.predictor import Predictor
-from lrl.mixed.priors import AS_CERTIFIED, POOLED
-from lrl.mixed.schema import Schema
+from lrl.mixed.selection import stages
+from lrl.mixed.selection.backtest import Backtest
+from lrl.mixed.selection.calibrating import pooled_coefficients
+from lrl.mixed.selection.plan import Plan
+from lrl.mixed.selection.stages import Planned
 from lrl.mixed.settings import Settings
 from lrl.mixed.source import GroupSource, View
 from lrl.mixed.stream import Stream
-from lrl.mixed.time.backtest import Backtest
 from lrl.mixed.time.forecasts import Forecasting, last_time
 from lrl.mixed.train import certified, interval_noise, train
-from lrl.mixed.trees import stages
 from lrl.mixed.trees.examples import Examples
 from lrl.mixed.trees.folds import Assignment
-from lrl.mixed.trees.stages import Planned
 from lrl.training.passes import Passes, Threads
 
 

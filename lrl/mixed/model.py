@@ -10,18 +10,19 @@ import numpy as np
 from lrl.core.arrays import Array, Indices, Matrix
 from lrl.core.errors import ConvergenceWarning
 from lrl.core.results import Optimum, Status
-from lrl.mixed import noise, uncertainty
-from lrl.mixed.block import LATEST, Block
 from lrl.mixed.calibration import AS_IS, Calibration, calibrated
 from lrl.mixed.choice import Choice, pair
-from lrl.mixed.chunks import chunks
-from lrl.mixed.design import Design
-from lrl.mixed.effects import Effects, check_size
+from lrl.mixed.design.chunks import chunks
+from lrl.mixed.design.rows import Design
 from lrl.mixed.families import Linked
 from lrl.mixed.families.linked import LinkCalibration
-from lrl.mixed.lookup import Lookup
-from lrl.mixed.noise import GroupNoise
-from lrl.mixed.predictor import Predictor
+from lrl.mixed.gaussian import scales as noise
+from lrl.mixed.gaussian.scales import GroupNoise
+from lrl.mixed.groups import uncertainty
+from lrl.mixed.groups.block import LATEST, Block
+from lrl.mixed.groups.effects import Effects, check_size
+from lrl.mixed.groups.lookup import Lookup
+from lrl.mixed.groups.predictor import Predictor
 from lrl.mixed.stream import Stream
 from lrl.mixed.time.drift import Drift
 from lrl.mixed.time.forecasts import Forecasting

@@ -11,9 +11,9 @@ import numpy as np
 
 from lrl.core.arrays import Array
 from lrl.core.batch import dots
-from lrl.mixed.design import Design
+from lrl.mixed.design.rows import Design
 from lrl.mixed.families import Classes, Family
-from lrl.mixed.priors import Prior
+from lrl.mixed.gaussian.priors import Prior
 from lrl.training.shard import Shard
 
 # Given the scores and each class's logit offsets, it solves each class against the rest. It returns

@@ -4,12 +4,12 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array
-from lrl.mixed import likelihood
-from lrl.mixed.chunks import Chunk
-from lrl.mixed.design import Design
-from lrl.mixed.expansion import Estimate, expansions
+from lrl.mixed import loop as likelihood
+from lrl.mixed.design.chunks import Chunk
+from lrl.mixed.design.rows import Design
 from lrl.mixed.families import Counts
-from lrl.mixed.priors import Covariance, Prior
+from lrl.mixed.gaussian.priors import Covariance, Prior
+from lrl.mixed.gaussian.system import Estimate, expansions
 from lrl.training.passes import Passes
 
 # It is kept if it saves this much log likelihood, which chance does about once in forty times.

@@ -8,7 +8,7 @@ from lrl.core.protocols import EigenOracle, OnlineLearner
 from lrl.core.representation import Representation
 from lrl.core.results import Optimum, Reporter
 from lrl.mixed.families import Family
-from lrl.mixed.priors import Prior
+from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.time.drift import Drift
 from lrl.training import optimizer
 from lrl.training.census import census

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 import attrs
 import numpy as np
 
-from lrl.mixed.chunks import Chunk, chunks
-from lrl.mixed.design import Design
-from lrl.mixed.layout import Layout
+from lrl.mixed.design.chunks import Chunk, chunks
+from lrl.mixed.design.layout import Layout
+from lrl.mixed.design.rows import Design
 from lrl.mixed.trees.columns import Trees, extended
 from lrl.mixed.trees.folds import UNSEEN, Assignment
 from lrl.training.passes import Local, Passes, Threads

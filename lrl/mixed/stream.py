@@ -16,10 +16,10 @@ from lrl.core.arrays import Array
 from lrl.core.protocols import EigenOracle, OnlineLearner, Setup
 from lrl.core.representation import Representation
 from lrl.core.symmetric import Symmetric
-from lrl.mixed.design import Design
+from lrl.mixed.design.rows import Design
 from lrl.mixed.families import Family
-from lrl.mixed.holdout import few_shots
-from lrl.mixed.priors import Prior
+from lrl.mixed.gaussian.priors import Prior
+from lrl.mixed.selection.holdout import few_shots
 from lrl.mixed.time.drift import Whitening
 from lrl.training.online import Online, State
 from lrl.training.passes import Threads

@@ -6,19 +6,20 @@ import numpy as np
 from lrl.core.arrays import DENSE_LIMIT
 from lrl.core.representation import Representation
 from lrl.core.results import Optimum
-from lrl.mixed import holdout, likelihood
-from lrl.mixed.calibrating import pooled_coefficients
-from lrl.mixed.chunks import Chunk, ChunkTasks, chunks
-from lrl.mixed.design import Design
-from lrl.mixed.expansion import Estimate
+from lrl.mixed import loop as likelihood
+from lrl.mixed.design.chunks import Chunk, ChunkTasks, chunks
+from lrl.mixed.design.layout import DESCRIPTORS, LEVELS
+from lrl.mixed.design.rows import Design
+from lrl.mixed.design.schema import Schema
 from lrl.mixed.families import Linked
-from lrl.mixed.layout import DESCRIPTORS, LEVELS
-from lrl.mixed.plan import Loop, Plan
-from lrl.mixed.predictor import Predictor
-from lrl.mixed.priors import POOLED, Covariance, Prior, Reshaping, Structure
-from lrl.mixed.schema import Schema
+from lrl.mixed.gaussian.priors import POOLED, Covariance, Prior, Reshaping, Structure
+from lrl.mixed.gaussian.shared import Shared
+from lrl.mixed.gaussian.system import Estimate
+from lrl.mixed.groups.predictor import Predictor
+from lrl.mixed.selection import holdout
+from lrl.mixed.selection.calibrating import pooled_coefficients
+from lrl.mixed.selection.plan import Loop, Plan
 from lrl.mixed.settings import Settings
-from lrl.mixed.shared import Shared
 from lrl.training.census import census
 from lrl.training.certificate import solve_all
 from lrl.training.passes import Local, Passes

@@ -6,12 +6,12 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array
-from lrl.mixed.chunks import Chunk
-from lrl.mixed.equations import NormalEquations
-from lrl.mixed.expansion import Estimate, expansions, moves
+from lrl.mixed.design.chunks import Chunk
 from lrl.mixed.families import Linked
-from lrl.mixed.priors import square_root
-from lrl.mixed.step import Step
+from lrl.mixed.gaussian.equations import NormalEquations
+from lrl.mixed.gaussian.priors import square_root
+from lrl.mixed.gaussian.step import Step
+from lrl.mixed.gaussian.system import Estimate, expansions, moves
 from lrl.mixed.time.drift import LEAST_NOISE
 from lrl.training.passes import Passes
 

@@ -8,11 +8,11 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.core.batch import dots
 from lrl.core.compiled import vectorized
-from lrl.mixed.conditioning import Posterior, update_classes
-from lrl.mixed.design import Design
+from lrl.mixed.design.rows import Design
 from lrl.mixed.families import Family
+from lrl.mixed.gaussian.priors import Prior
+from lrl.mixed.groups.solving import Posterior, update_classes
 from lrl.mixed.multinomial import solve_classes
-from lrl.mixed.priors import Prior
 from lrl.training.shard import Shard
 
 _GAP = 1e-4

@@ -1,1 +1,1 @@
-"""The scikit-learn estimators, their tuning and evaluation, and the model file."""
+"""The estimators: scikit-learn's interface over a `Fitted`."""

@@ -18,16 +18,16 @@ from lrl.core.errors import ComponentError, InputError
 from lrl.core.protocols import DualSolver, EigenOracle, Loss, OnlineLearner, SmoothLoss
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Reporter
+from lrl.fitted import coefficients, notices, summaries
+from lrl.fitted.fitting import fit_rows, refit
+from lrl.fitted.model import Fitted
+from lrl.fitted.partitions import PartitionLoader, fit_on_cluster
+from lrl.fitted.reading import EncodedRows, Reader
+from lrl.fitted.targets import Target
 from lrl.mixed.choice import Choice
 from lrl.mixed.families import Family, Linked, family_of
 from lrl.mixed.families.probing import check_scale
 from lrl.mixed.settings import Settings
-from lrl.models import coefficients, notices, summaries
-from lrl.models.fitted import Fitted
-from lrl.models.fitting import fit_rows, refit
-from lrl.models.partitions import PartitionLoader, fit_on_cluster
-from lrl.models.reading import EncodedRows, Reader
-from lrl.models.targets import Target
 from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import resolve, resolve_pair, title
 from lrl.tables.encoder import Encoder

@@ -8,10 +8,10 @@ import numpy as np
 
 from lrl.core.arrays import Array
 from lrl.core.errors import InputError
+from lrl.fitted.reading import Reader
+from lrl.fitted.targets import Labels
 from lrl.models.base import listing_arguments
 from lrl.models.classifier import MetaClassifier
-from lrl.models.reading import Reader
-from lrl.models.targets import Labels
 from lrl.tables import targets
 from lrl.tables.frames import Name, as_table, check_alignment, listing
 

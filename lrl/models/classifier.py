@@ -10,9 +10,9 @@ from sklearn.utils.metaestimators import available_if
 from lrl.core.arrays import Array
 from lrl.core.errors import InputError
 from lrl.core.protocols import Loss
-from lrl.models import predicting
+from lrl.fitted import predicting
+from lrl.fitted.targets import Labels
 from lrl.models.base import MetaEstimator, listing_arguments
-from lrl.models.targets import Labels
 from lrl.tables import targets
 from lrl.tables.frames import check_alignment
 

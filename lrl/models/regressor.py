@@ -8,9 +8,9 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from lrl.core.arrays import Array
-from lrl.models import predicting
+from lrl.fitted import predicting
+from lrl.fitted.targets import Numbers, Target, Unscaled
 from lrl.models.base import MetaEstimator, listing_arguments
-from lrl.models.targets import Numbers, Target, Unscaled
 from lrl.tables import targets
 from lrl.tables.frames import Name, check_alignment
 

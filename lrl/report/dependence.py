@@ -4,11 +4,11 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array
+from lrl.fitted.model import Fitted
 from lrl.mixed.model import Query
 from lrl.mixed.trees.columns import with_columns
 from lrl.mixed.trees.forest import Inputs
 from lrl.mixed.trees.inputs import commonest
-from lrl.models.fitted import Fitted
 from lrl.tables.columns import Column
 
 MOST_CURVES, OWN_CURVES = 6, 4

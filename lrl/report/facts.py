@@ -9,10 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
 from lrl.core.representation import Representation
+from lrl.evaluation import Evaluation
+from lrl.fitted.coefficients import shared_effects
 from lrl.mixed.families import Linked
 from lrl.models.base import MetaEstimator
-from lrl.models.coefficients import shared_effects
-from lrl.models.evaluation import Evaluation
 from lrl.tables.ids import split_key
 
 _METHODS = {

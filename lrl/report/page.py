@@ -10,9 +10,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lrl.core.results import Status
+from lrl.evaluation import Evaluation
+from lrl.evaluation.trial import parts
 from lrl.models.base import MetaEstimator
-from lrl.models.evaluation import Evaluation
-from lrl.models.evaluation.trial import parts
 from lrl.report import facts, plots
 
 # Text stays text, so that the browser finds a font for any script. The salt fixes the SVG's ids.

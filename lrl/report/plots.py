@@ -15,8 +15,8 @@ from lrl.api.regrets import Regret
 from lrl.core.arrays import Array
 from lrl.core.errors import InputError
 from lrl.core.results import Optimum
+from lrl.evaluation.results import Evaluation, Forecasts
 from lrl.models.base import MetaEstimator
-from lrl.models.evaluation.results import Evaluation, Forecasts
 from lrl.report import dependence, facts, subjects
 from lrl.training.online import Learned
 

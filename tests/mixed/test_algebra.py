@@ -6,14 +6,15 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg, sparse
 
-from lrl.mixed import likelihood, multinomial
-from lrl.mixed.chunks import chunks
-from lrl.mixed.design import Design, indicators
+from lrl.mixed import loop as likelihood
+from lrl.mixed import multinomial
+from lrl.mixed.design.chunks import chunks
+from lrl.mixed.design.layout import CONSTANT, FEATURES, Layout
+from lrl.mixed.design.ordering import sorted_design
+from lrl.mixed.design.rows import Design, indicators
 from lrl.mixed.families import family_of
-from lrl.mixed.layout import CONSTANT, FEATURES, Layout
-from lrl.mixed.ordering import sorted_design
-from lrl.mixed.posterior import MarginalPrecision, SufficientStatistics
-from lrl.mixed.priors import Prior
+from lrl.mixed.gaussian.priors import Prior
+from lrl.mixed.gaussian.statistics import MarginalPrecision, SufficientStatistics
 from lrl.registry.lookup import resolve_pair
 from lrl.training.passes import Local
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from lrl.mixed.design import Design, indicators
+from lrl.mixed.design.rows import Design, indicators
 from lrl.mixed.families import family_of
 from lrl.mixed.trees import folds
 from lrl.mixed.trees.booster import Booster, binned

@@ -7,11 +7,11 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from lrl.mixed import uncertainty
-from lrl.mixed.block import Block
-from lrl.mixed.design import Design
+from lrl.mixed.design.rows import Design
 from lrl.mixed.families import family_of
-from lrl.mixed.priors import Prior
+from lrl.mixed.gaussian.priors import Prior
+from lrl.mixed.groups import uncertainty
+from lrl.mixed.groups.block import Block
 from lrl.mixed.time.drift import Drift, Whitening
 from lrl.registry.lookup import resolve_pair
 

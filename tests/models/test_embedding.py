@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import lrl
-from lrl.models.separation import FewShotTrials
+from lrl.embedding.separation import FewShotTrials
 
 D = 24
 SIGNAL = np.linalg.qr(np.random.default_rng(0).standard_normal((D, 3)))[0]

@@ -8,7 +8,7 @@ import numpy as np
 from lrl.core.arrays import Array, Indices
 from lrl.core.compiled import vectorized
 from lrl.core.protocols import DualSolver, Loss
-from lrl.mixed.design import Design
+from lrl.mixed.design.rows import Design
 from lrl.mixed.time.drift import Drift, Whitening
 from lrl.training.shard import Objective
 

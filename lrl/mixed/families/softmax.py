@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, Matrix
-from lrl.mixed.design import Design
+from lrl.mixed.design.rows import Design
 from lrl.mixed.families.base import NO_SETS, Family
-from lrl.mixed.posterior import scaled_rows
+from lrl.mixed.gaussian.statistics import scaled_rows
 from lrl.mixed.time.drift import Whitening
 
 

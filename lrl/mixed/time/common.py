@@ -7,7 +7,7 @@ group's own rows can, so from then on it is a part of each group's drift.
 import numpy as np
 
 from lrl.core.arrays import Array
-from lrl.mixed.design import Design
+from lrl.mixed.design.rows import Design
 from lrl.mixed.families import Family
 from lrl.mixed.time.forecasts import equal_bands
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.batch import dots, ranges
-from lrl.mixed.ragged import RaggedRows
+from lrl.mixed.gaussian.ragged import RaggedRows
 from lrl.mixed.time import kernels
 from lrl.mixed.time.kernels import COVARIANCE, LEVEL, SLOPE, TIME, WALK, Process
 

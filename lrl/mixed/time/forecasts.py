@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices
-from lrl.mixed.design import Design
+from lrl.mixed.design.rows import Design
 
 # The share of the rows, the latest, on which forecasts are scored.
 HELD_OUT = 0.15

@@ -7,7 +7,7 @@ import numpy as np
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.results import Progress, Reporter
-from lrl.mixed.schema import Mask
+from lrl.mixed.design.schema import Mask
 from lrl.mixed.trees.booster import Booster
 from lrl.mixed.trees.forest import Forest, Inputs
 from lrl.mixed.trees.marginal import Fixed, Marginal

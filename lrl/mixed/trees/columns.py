@@ -5,7 +5,7 @@ import numpy as np
 from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, Matrix, is_sparse
-from lrl.mixed.design import Design
+from lrl.mixed.design.rows import Design
 from lrl.mixed.trees.folds import UNSEEN
 from lrl.mixed.trees.forest import Forest, Inputs
 from lrl.mixed.trees.inputs import Coding

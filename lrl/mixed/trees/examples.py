@@ -7,8 +7,8 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Indices
-from lrl.mixed import holdout
-from lrl.mixed.design import Design
+from lrl.mixed.design.rows import Design
+from lrl.mixed.selection import holdout
 from lrl.mixed.trees.forest import Inputs
 
 _GROUPS, _ROWS = 50, 250

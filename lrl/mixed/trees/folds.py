@@ -7,8 +7,8 @@ import numpy as np
 
 from lrl.core.arrays import Indices
 from lrl.core.batch import ranges
-from lrl.mixed.design import Design
-from lrl.mixed.ordering import feature_hashes, target_hashes
+from lrl.mixed.design.ordering import feature_hashes, target_hashes
+from lrl.mixed.design.rows import Design
 
 FOLDS = 4
 # The fold of a row that no booster has seen.

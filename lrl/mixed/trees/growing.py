@@ -9,14 +9,15 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices
-from lrl.mixed import likelihood, screening
-from lrl.mixed.chunks import chunks
-from lrl.mixed.design import Design
-from lrl.mixed.expansion import Estimate
+from lrl.mixed import loop as likelihood
+from lrl.mixed.design import screening
+from lrl.mixed.design.chunks import chunks
+from lrl.mixed.design.layout import DESCRIPTORS, LEVELS, Layout
+from lrl.mixed.design.rows import Design
+from lrl.mixed.design.schema import Mask, Schema
 from lrl.mixed.families import Linked
-from lrl.mixed.layout import DESCRIPTORS, LEVELS, Layout
-from lrl.mixed.priors import COMMON, DIAGONAL, Covariance, Structure
-from lrl.mixed.schema import Mask, Schema
+from lrl.mixed.gaussian.priors import COMMON, DIAGONAL, Covariance, Structure
+from lrl.mixed.gaussian.system import Estimate
 from lrl.mixed.settings import Settings
 from lrl.mixed.trees.booster import Booster, binned, can_split
 from lrl.mixed.trees.boosting import Boosted, Boosting, GroupTrainer, Trainer

@@ -6,8 +6,8 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Indices
-from lrl.mixed.design import Design
-from lrl.mixed.schema import Schema
+from lrl.mixed.design.rows import Design
+from lrl.mixed.design.schema import Schema
 from lrl.mixed.trees.forest import NO_LEVEL, Inputs
 
 # The trees see a factor whose levels have more rows than this on average.

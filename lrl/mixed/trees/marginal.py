@@ -12,10 +12,10 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from lrl.core.arrays import Array
 from lrl.core.representation import Representation
-from lrl.mixed.design import Design, indicators
+from lrl.mixed.design.rows import Design, indicators
 from lrl.mixed.families import Family
-from lrl.mixed.posterior import MarginalPrecision
-from lrl.mixed.priors import Prior
+from lrl.mixed.gaussian.priors import Prior
+from lrl.mixed.gaussian.statistics import MarginalPrecision
 from lrl.mixed.trees.posterior import join_columns
 from lrl.mixed.working import WarmSolver
 

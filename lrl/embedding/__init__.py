@@ -1,0 +1,1 @@
+"""`FewShotEmbedding`: a transform under which new classes need few examples."""

@@ -1,0 +1,91 @@
+"""Tries `trees=True` and `time=` on an estimator that has neither, and says where they help."""
+
+import re
+
+import numpy as np
+
+from lrl.core.arrays import Array
+from lrl.core.errors import InputError
+from lrl.evaluation.scoring import Metric
+from lrl.evaluation.splits import Splitter
+from lrl.evaluation.trial import Predictions, Trial
+from lrl.evaluation.verdict import is_clear
+from lrl.fitted.reading import Reader
+from lrl.tables import frames
+from lrl.tables.frames import Name, Table
+
+_WORTHWHILE = 0.02
+_TIME = re.compile(
+    r"t|(.*[\W_])?(time(stamp)?|date|year|quarter|month|week|day|period|wave)s?", re.I
+)
+
+
+def on_trees(trial: Trial, shared: Predictions, metric: Metric) -> list[str]:
+    """Compare on one fold, given the estimator's own predictions after the largest support."""
+    try:
+        model = trial.fitted(trees=True)
+    except InputError:
+        # The table is past the trees' limits.
+        return []
+    if not model._fitted.model.trees:
+        return []
+    *_, found = trial.of_model(model)
+    unseen = np.flatnonzero(trial.split.ranks >= (shots := max(trial.split.supports)))
+    scores = metric.scores(trial.split.query, {"shared": shared, "trees": found}, unseen)
+    if not is_clear(scores, "trees", "shared", _WORTHWHILE):
+        return []
+    share = scores.gain("trees", "shared")[0]
+    return [
+        f"trees=True (--trees) would help: on one fold, with {shots} labelled "
+        f"row{'s' * (shots != 1)}, it made a new task's {metric.name} {share:.0%} better."
+    ]
+
+
+def on_time(
+    trial: Trial, table: Table, reader: Reader, splitter: Splitter, metric: Metric
+) -> list[str]:
+    """Forecast with and without time=, if a column of the table looks like a time."""
+    name, times = _likely_time(table, reader, splitter)
+    if name is None or not (made := splitter.forecast(times)):
+        return []
+    trial = Trial(trial.data, made[0], trial.estimator)
+    try:
+        (plain,), (timed,) = (trial.of_model(trial.fitted(time=each)) for each in (None, name))
+    except InputError:
+        return []
+    before, after = (
+        metric.scores(trial.split.query, {"shared": own, "other": other})
+        for own, other in ((plain, timed), (timed, plain))
+    )
+    is_overconfident = (before.coverage or 1) < min(0.8, (after.coverage or 0) - 0.05)
+    if not (is_clear(after, "shared", "other", _WORTHWHILE) or is_overconfident):
+        return []
+    without, given = (
+        f"{scores.by_method['shared'][0]:.4g}"
+        + ("" if scores.coverage is None else f" and 90% intervals cover {scores.coverage:.0%}")
+        for scores in (before, after)
+    )
+    return [
+        f"time={name!r} (--time) would help, and the errors above are not those of forecasts. On "
+        f"the latest rows of known tasks, the {metric.name} is {without}. With it, it is {given}."
+    ]
+
+
+def _likely_time(table: Table, reader: Reader, splitter: Splitter) -> tuple[Name | None, Array]:
+    """Return a column that changes within tasks, and has dates, rises, or is named as a time."""
+    design, found = splitter.design, []
+    rows = splitter.positions[np.lexsort([splitter.positions, design.owners])]
+    within = np.diff(design.owners) == 0
+    for column in reader.encoder.columns if reader.encoder.fill is None else ():
+        if column.kind not in ("number", "date", "duration"):
+            continue
+        times = column.numbers(frames.cells(table, column.name)).astype(np.float64)
+        steps = np.diff(times[rows])[within]
+        signs = (
+            column.kind == "date",
+            bool((steps >= 0).all()),
+            bool(_TIME.fullmatch(str(column.name))),
+        )
+        if any(signs) and steps.any() and not np.isnan(times[rows]).any():
+            found.append(((*signs, len(np.unique(times))), column.name, times))
+    return max(found, key=lambda each: each[0])[1:] if found else (None, np.zeros(0))

@@ -1,0 +1,263 @@
+"""The baselines that `evaluate` compares with. Each is tuned on the training rows alone."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import Ridge
+
+from lrl.core.arrays import Array, Matrix, is_sparse
+from lrl.core.representation import Representation
+from lrl.evaluation.splits import Sample
+from lrl.evaluation.trial import Predictions, Trial
+from lrl.fitted.reading import EncodedRows
+from lrl.mixed.calibration import (
+    AS_IS,
+    by_class,
+    calibrated,
+    fit_calibration,
+    probabilities,
+)
+from lrl.mixed.design.rows import Design
+from lrl.mixed.families import Family, Linked
+from lrl.mixed.gaussian.kernels import order_within
+from lrl.mixed.gaussian.priors import Prior
+from lrl.mixed.groups.block import Block
+from lrl.mixed.selection import holdout
+from lrl.mixed.selection.calibrating import pooled_coefficients
+from lrl.mixed.selection.holdout import Episodes
+from lrl.mixed.selection.search import descend
+from lrl.mixed.time.forecasts import HELD_OUT
+from lrl.mixed.trees.booster import lightgbm
+from lrl.models.base import MetaEstimator
+
+# These arguments make an estimator the random-intercept model.
+POOLED: dict[str, Any] = {
+    "varying": [],
+    "time": None,
+    "trees": False,
+    "strength": None,
+    "refine": True,
+    "rank": None,
+}
+_TUNED_TASKS, _BOOSTED_ROWS = 500, 200_000
+
+
+class Baselines:
+    """A trial's rows, encoded as a model that was fitted on it encodes them."""
+
+    def __init__(self, trial: Trial, model: MetaEstimator, rng: np.random.Generator) -> None:
+        self.trial, self.rng = trial, rng
+        self.reader = attrs.evolve(model._fitted.reader, for_trees=False)
+        self.family = attrs.evolve(model._fitted.model.predictor.family, drift=None)
+        self.train = self._rows(trial.split.train)
+        self.X, self.codes = self.reader.features(trial.query, "the model")
+        self.keys, self.owners = self.reader.tasks(trial.query)
+        self.offsets = np.zeros((len(self.owners), self.train.design.n_responses))
+        self.offsets += self.reader.offsets(trial.query)
+        self.sets = self.reader.sets(trial.query).owners if self.reader.choice_set else self.owners
+        self.given = list(self._own_rows())
+
+    def _rows(self, sample: Sample, centred: bool = True) -> EncodedRows:
+        return self.reader.rows(*self.trial.labelled(sample), "the model", centred=centred)[1]
+
+    def _own_rows(self, centred: bool = True) -> Iterator[tuple[int, Design | None]]:
+        """Yield each number of shots, with the rows of the scored tasks in the order of `keys`."""
+        for shots, support in self.trial.split.supports.items():
+            if not (shots or self.trial.split.is_forecast):
+                yield shots, None
+                continue
+            rows = self._rows(support, centred) if shots else self.train
+            places = {key: place for place, key in enumerate(rows.keys)}
+            yield shots, rows.design.take(np.array([places[key] for key in self.keys]))
+
+    def alone(self) -> Iterator[Predictions]:
+        """Yield the predictions of a ridge regression for each task, or with no rows the mean."""
+        family, order = self.family, np.argsort(self.owners, kind="stable")
+        X, starts = self.X[order], np.append(0, np.bincount(self.owners).cumsum())
+        blank, weights = self.offsets, np.ones(len(order))
+        query = Design(X=X, Y=0 * blank, weights=weights, starts=starts, offsets=blank[order])
+        calibrates = family.gives_probabilities
+        for shots, own in self.given:
+            scores, train = blank.copy(), self.train.design
+            practised, calibration = 0 * train.Y, AS_IS
+            if own is not None:
+                practice = self._practice(shots)
+                prior = _ridge(practice, family) if practice else Prior.plain(own.zero_mean)
+                block = Block.solve(own, family, prior, statistics=family.moderates, tol=1e-6)
+                scores[order] = Episodes(own, query).scores(family, prior, block)
+                if calibrates and practice:
+                    practised, train = practice.predict(family, prior), practice.query
+            if calibrates:
+                calibration = fit_calibration(practised, train.Y, train.weights, family, train.sets)
+            yield self._from_scores(calibrated(scores, calibration))
+
+    def _practice(self, shots: int) -> Episodes | None:
+        """Return episodes of training tasks to tune on, split as the scored tasks are."""
+        design = self.train.design
+        chosen = self.rng.permutation(np.flatnonzero(design.counts > 1))[:_TUNED_TASKS]
+        if not len(chosen):
+            return None
+        counts = np.minimum(design.counts[chosen], holdout.MOST_ROWS)
+        first = np.clip(shots or ((1 - HELD_OUT) * counts).astype(np.int64), 1, counts - 1)
+        timed = self.reader.clock is not None
+        second = counts - first if timed else np.minimum(counts - first, 256)
+        return Episodes(*holdout.split(design, chosen, first, second, self.rng, timed))
+
+    def _from_scores(self, scores: Array) -> Predictions:
+        family, target = self.family, self.reader.target
+        if isinstance(family, Linked):
+            return Predictions(family.means(scores[:, 0]))
+        if not family.classifies:
+            return Predictions(target.center + target.scale * scores[:, 0])
+        if family.smooth:
+            return Predictions(probabilities(scores, family, self.sets))
+        return Predictions(by_class(scores))
+
+    def latest(self) -> Iterator[Predictions]:
+        """Yield each task's latest value, moved by the shared effects of the other columns."""
+        train = self.train.design.in_time_order()
+        schema = self.reader.schema()
+        clock = self.reader.clock
+        names = [column.name for column in self.reader.encoder.columns]
+        assert clock
+        kept = np.flatnonzero([name != clock.column.name for name in [*names, None]])
+        used = np.flatnonzero(np.isin(schema.sources, kept))
+        # Differencing a task's rows removes its level, however that has drifted.
+        later = np.flatnonzero(np.diff(train.owners) == 0) + 1
+        X, coef = train.X[:, used], np.zeros(len(used))
+        if len(later):
+            steps = X[later] - X[later - 1], (train.Y[later] - train.Y[later - 1])[:, 0]
+            coef = Ridge(fit_intercept=False).fit(*steps).coef_
+        for _, own in self.given:
+            levels = np.zeros(len(self.keys))
+            if own is not None:
+                ends = np.maximum.reduceat(own.times, own.starts[:-1])
+                weights = own.weights * (own.times == ends[own.owners])
+                sums = np.bincount(own.owners, weights * (own.Y[:, 0] - own.X[:, used] @ coef))
+                levels = sums / np.bincount(own.owners, weights)
+            yield self._from_scores((self.X[:, used] @ coef + levels[self.owners])[:, None])
+
+    def boosted(self) -> Iterator[Predictions]:
+        """Yield LightGBM's predictions.
+
+        As in CatBoost, a row's task is encoded as the mean of its earlier rows' targets, so one fit
+        serves any number of labelled rows. Those targets are the residuals of a linear fit.
+        """
+        train, family, n_responses = self.train.design, self.family, self.train.design.n_responses
+        supports = self.given
+        if self.reader.choice_set:
+            # Trees split on an option's own values, so its set's mean must stay in them.
+            train = self._rows(self.trial.split.train, centred=False).design
+            supports = list(self._own_rows(centred=False))
+        if isinstance(family, Linked):
+            linear = pooled_coefficients(family, train).T
+        else:
+            ridge = Ridge().fit(train.X, train.Y, train.weights)
+            linear = ridge.coef_.reshape(n_responses, -1).T.copy()
+            linear[-1] += ridge.intercept_
+
+        def sums(design: Design) -> Array:
+            fitted, sizes = design.offsets + design.X @ linear, np.ones((len(design.Y), 1))
+            if isinstance(family, Linked):
+                # Then a task's mean residual is a share of what was expected of it.
+                fitted = family.means(fitted)
+                sizes = np.abs(fitted) / np.abs(train.Y).mean()
+            return design.weights[:, None] * np.hstack([design.Y - fitted, sizes])
+
+        rows = np.arange(len(train.Y))
+        rows = order_within(self.rng.random(len(rows)), rows, train.starts)
+        train = train.select(rows, train.starts).in_time_order()
+        earlier = np.cumsum(own := sums(train), axis=0) - own
+        earlier -= earlier[train.starts[train.owners]]
+        model = self._booster(train, _inputs(train.X, train.codes, earlier))
+        for _, given in supports:
+            totals = np.zeros((len(self.keys), n_responses + 1))
+            if given is not None:
+                totals = np.add.reduceat(sums(given), given.starts[:-1])
+            values = model.predict(
+                _inputs(self.X, self.codes, totals[self.owners]), raw_score=not family.classifies
+            )
+            if family.classifies:
+                values = np.column_stack([1 - values, values]) if n_responses == 1 else values
+                yield Predictions(self.trial.data.within_sets(self.trial.split.query.rows, values))
+            elif isinstance(family, Linked) and not self._boosts_counts:
+                yield Predictions(np.clip(values, train.Y.min(), train.Y.max()))
+            else:
+                yield self._from_scores(self.offsets + values[:, None])
+
+    @property
+    def _boosts_counts(self) -> bool:
+        """Whether LightGBM's Poisson objective serves, as it does for any mean under a log link."""
+        has_log_link = isinstance(self.family, Linked) and self.family.has_log_link
+        return has_log_link and bool(self.train.design.Y.any())
+
+    def _booster(self, train: Design, inputs: Matrix) -> Any:
+        """Return trees whose rounds are chosen on a fifth of the tasks or, of few, their rows."""
+        library, labels, d = lightgbm(), train.Y[:, 0], train.X.shape[1]
+        settings: dict[str, Any] = {
+            "min_data_in_leaf": 10,
+            "num_threads": 1,
+            "verbosity": -1,
+            "deterministic": True,
+        }
+        if self.family.classifies:
+            labels = by_class(train.Y).argmax(axis=1)
+            many = {"objective": "multiclass", "num_class": train.n_responses}
+            settings |= many if train.n_responses > 1 else {"objective": "binary"}
+        settings |= {"objective": "poisson"} if self._boosts_counts else {}
+        units = train.owners if len(train) >= 20 else np.arange(len(labels))
+        held = self.rng.permutation(units.max() + 1)[units] % 5 == 0
+        used = self.rng.permutation(len(labels)) < _BOOSTED_ROWS
+        factors = list(range(d, d + train.codes.shape[1]))
+
+        def dataset(rows: Any) -> Any:
+            own = inputs[np.flatnonzero(rows)], labels[rows]
+            start = train.offsets[rows, 0] if self._boosts_counts else None
+            return library.Dataset(
+                *own, weight=train.weights[rows], init_score=start, categorical_feature=factors
+            )
+
+        rounds, stop = 1, library.early_stopping(20, verbose=False)
+        if (used & held).any() and (used & ~held).any():
+            tuning, scoring = dataset(used & ~held), dataset(used & held)
+            rounds = library.train(
+                settings, tuning, 1000, [scoring], callbacks=[stop]
+            ).best_iteration
+        return library.train(settings, dataset(used), max(rounds, 1))
+
+
+def _inputs(X: Matrix, codes: Any, sums: Array) -> Matrix:
+    """Return the features, the factors' codes, and a task's shrunk means and total weight."""
+    weight = sums[:, -1:]
+    more = np.hstack([np.where(codes < 0, np.nan, codes), sums[:, :-1] / (weight + 1), weight])
+    return (
+        sparse.csr_matrix(sparse.hstack([X, sparse.csr_array(more)]))
+        if is_sparse(X)
+        else np.hstack([X, more])
+    )
+
+
+def _ridge(practice: Episodes, family: Family) -> Prior:
+    """Return the prior with the best ridge on the slopes, and under a link on the intercept."""
+    mean = practice.query.zero_mean
+
+    def prior(slopes: float, intercept: float) -> Prior:
+        trace = slopes * mean.shape[-1] + intercept
+        last = np.eye(mean.shape[-1], 1, 1 - mean.shape[-1])
+        return Prior(
+            Representation(slopes / trace, np.sqrt(intercept / trace) * last, mean), 1 / trace
+        )
+
+    def cost(slopes: float, intercept: float) -> float:
+        return float(practice.losses(family, prior(slopes, intercept)).sum())
+
+    is_shrunk = family.classifies or isinstance(family, Linked)
+    intercept = 1e6 if family.quadratic else 1.0 if is_shrunk else 100.0
+    grid = np.logspace(-3, 4 if family.quadratic else 1, 8 if family.quadratic else 5).tolist()
+    slopes = min(grid, key=lambda value: cost(value, intercept))
+    if is_shrunk:
+        intercept = descend(lambda value: cost(slopes, value), 4.0)
+    return prior(descend(lambda value: cost(value, intercept), 2.0, slopes), intercept)

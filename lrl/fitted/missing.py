@@ -1,0 +1,135 @@
+"""The uncertainty from missing cells: how a score changes as they take their training values."""
+
+from collections.abc import Iterator
+from statistics import NormalDist
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from lrl.core.arrays import Array, Indices, dense, is_sparse
+from lrl.fitted.gaps import missing_cells
+from lrl.fitted.model import Fitted
+from lrl.mixed.families.linked import LinkCalibration, Linked
+from lrl.mixed.model import Query
+from lrl.mixed.trees.columns import with_columns
+from lrl.mixed.trees.forest import Inputs
+from lrl.tables.encoder import Encoder
+from lrl.tables.frames import Table
+
+_DRAWS = 16
+
+
+@attrs.frozen(eq=False)
+class Moves:
+    """How the scores of rows with missing cells move, as those cells take their training values.
+
+    Attributes:
+        rows: The positions of those rows.
+        missing: rows × columns. Which of their cells are missing.
+        changes: draws × rows. The change of each score under each draw of the values.
+    """
+
+    rows: Indices
+    missing: NDArray[np.bool_]
+    changes: Array
+
+    def mixture(
+        self,
+        family: Linked,
+        scores: Array,
+        variances: Array,
+        calibration: LinkCalibration,
+        shares: Array,
+    ) -> "Mixture":
+        """Return the distribution of these rows' targets, given all rows' scores and variances.
+
+        Where a share of a column was missing in training, the fitted intercept already holds that
+        share of what averaging adds to the score. `shares` has it for each column.
+        """
+        scores, variances = scores[self.rows], variances[self.rows]
+        drawn = scores + np.sort(self.changes, axis=0)
+        added = family.link(family.means(drawn).mean(axis=0)) - scores
+        drawn -= added * (self.missing @ shares) / self.missing.sum(axis=1)
+        return Mixture(
+            self.rows, family.means(drawn), family.variances(drawn, variances, calibration)
+        )
+
+
+@attrs.frozen(eq=False)
+class Mixture:
+    """For each of `rows`, equally likely components with these means and variances.
+
+    Both are draws × rows, in rising order of the mean.
+    """
+
+    rows: Indices
+    means: Array
+    variances: Array
+
+    def moments(self, part: slice = slice(None)) -> tuple[Array, Array]:
+        """Return the mean and the variance of the mixture of these components."""
+        means = self.means[part]
+        return means.mean(axis=0), self.variances[part].mean(axis=0) + means.var(axis=0)
+
+    def interval(
+        self, family: Linked, level: float, calibration: LinkCalibration
+    ) -> tuple[Array, Array]:
+        """Return the ends of central intervals.
+
+        Two moments miss a tail that comes from one level of a category. But the mixture's 5th
+        percentile is at most the 20th of its lowest quarter, and so on, so the widest end is used.
+        """
+        lower, upper = family.interval(*self.moments(), level, calibration)
+        for count in (_DRAWS // 4, _DRAWS // 8):
+            if (own := 1 - (1 - level) * _DRAWS / count) > 0:
+                low, high = self.moments(slice(count)), self.moments(slice(-count, None))
+                lower = np.minimum(lower, family.interval(*low, own, calibration)[0])
+                upper = np.maximum(upper, family.interval(*high, own, calibration)[1])
+        return lower, upper
+
+
+def moves(fitted: Fitted, table: Table, owner: str, query: Query, scores: Array) -> Moves | None:
+    """Return those of a table, or None if no cell is missing. `query` is the table, encoded."""
+    encoder, trees, changes = fitted.reader.encoder, fitted.model.trees, []
+    # A missing cell is encoded as 0, so most tables need no second look.
+    if encoder.fill is not None or (not is_sparse(query.X) and query.X.all()):
+        return None
+    if isinstance(table, sparse.csr_array):
+        table = table.toarray()
+    cells = fitted.reader.cells(table, owner)
+    missing = missing_cells(encoder, cells)
+    if not len(rows := np.flatnonzero(missing.any(axis=1))):
+        return None
+    X, cells, missing = query.X[rows][:, np.r_[: encoder.width - 1, -1]], cells[rows], missing[rows]
+    asked = Query(X, query.codes[rows], query.times[rows], query.keys, query.owners[rows])
+    scores = (scores[:, None] - query.offsets)[rows, 0]
+    sources = [j for j, column in enumerate(encoder.columns) for _ in range(column.width)]
+    holes = sparse.csr_array(missing)[:, sources]
+    holes.resize(X.shape)
+    for values, features in _draws(encoder):
+        change = holes @ sparse.diags_array(features)
+        filled = X + (change if is_sparse(X) else dense(change))
+        if trees:
+            np.copyto(cells[:, : len(values)], values, where=missing)
+            filled = with_columns(filled, trees.columns(filled, cells, asked.codes))
+        moved = fitted.model.predict(attrs.evolve(asked, X=filled), False).values[:, 0]
+        changes.append(moved - scores)
+    return Moves(rows, missing, np.array(changes))
+
+
+def _draws(encoder: Encoder) -> Iterator[tuple[Inputs, Array]]:
+    """Yield rows, as cells and encoded, that sample each column's training distribution."""
+    shares = (np.arange(_DRAWS) + 0.5) / _DRAWS
+    normal = np.array([NormalDist().inv_cdf(share) for share in shares])
+    cells, first = np.zeros((len(encoder.columns), _DRAWS), np.float32), 0
+    for j, column in enumerate(encoder.columns):
+        span, first = slice(first, first + column.width), first + column.width
+        if column.kind != "category":
+            cells[j] = normal / normal.std() * np.isfinite(encoder.scale[span])
+        elif column.width:
+            counts = np.cumsum(encoder.center[span] + 1e-12)
+            cells[j] = np.searchsorted(counts, shares * counts[-1])
+    rows = np.random.default_rng(0).permuted(cells, axis=1).T
+    return zip(rows, encoder.from_cells(rows), strict=True)

@@ -1,0 +1,138 @@
+"""Warnings and errors for rows that are valid, but probably not what the user meant."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from lrl.core.errors import InputError, LrlWarning, TotalsWarning
+from lrl.fitted.model import Fitted
+from lrl.fitted.reading import EncodedRows, Reader
+from lrl.fitted.targets import Labels
+from lrl.mixed.design.screening import same_within_sets
+from lrl.mixed.families import Counts, Family
+from lrl.mixed.groups.block import COUNT, LATEST
+from lrl.tables import lookalikes, targets, totals
+from lrl.tables.frames import Table, cells, listing
+from lrl.tables.ids import split_key
+from lrl.tables.spelling import spell
+
+# The pairs of labels in which the second plainly marks the chosen option.
+_PLAIN_LABELS = {("0", "1"), ("-1", "1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y")}
+
+
+def of_table(reader: Reader, table: Table, y: Any, rows: EncodedRows) -> None:
+    """Give a notice of ids and levels that look alike, and of rows that look like totals."""
+    for names, keys in [
+        (reader.task, rows.keys),
+        *((names, reader.levels.keys_of(k)) for k, names in enumerate(reader.levels.columns)),
+    ]:
+        parts = (
+            [keys]
+            if len(names) == 1
+            else zip(*(split_key(key, len(names)) for key in keys), strict=True)
+        )
+        for name, own in zip(names, parts, strict=False):
+            if name not in reader.whole_ids:
+                lookalikes.notice(own, f"column {name!r}")
+    for column in reader.encoder.columns:
+        lookalikes.notice(column.levels, f"column {column.name!r}")
+    if isinstance(reader.target, Labels):
+        lookalikes.notice(map(spell, reader.target.classes), "y")
+    elif reader.encoder.named and (columns := reader.encoder.columns):
+        gaps = sum(~cells(table, column.name).present() for column in columns)
+        grades = totals.suspicion(np.asarray(gaps), len(columns))
+        sums, numbers = totals.Totals(), targets.numbers(y, len(grades))
+        sums.see(np.arange(len(grades)), numbers, grades)
+        if (row := sums.first()) is not None:
+            problem = f", {numbers[row]:g}, {totals.PROBLEM}."
+            warnings.warn(TotalsWarning("The target in ", row, problem), stacklevel=3)
+
+
+def of_first_rows(reader: Reader, rows: EncodedRows, family: Family) -> None:
+    """Give a notice of counts that look like rates, and of doubtful tables of choices."""
+    Y = rows.design.Y
+    if isinstance(family, Counts) and (Y % 1).any() and np.median(Y[Y > 0]) < 1:
+        message = (
+            "y looks like rates, not counts, and will be taken for much noisier than it is. "
+            "Give the counts as y, and name what they were divided by as the exposure."
+        )
+        warnings.warn(message, LrlWarning, stacklevel=4)
+    if reader.choice_set and isinstance(reader.target, Labels) and len(Y) == 2 * (Y > 0).sum():
+        _of_chosen_label(*reader.target.classes.tolist())
+    if reader.choice_set and not reader.for_trees:
+        schema, columns = reader.schema(), reader.encoder.columns
+        null_space = np.unique(schema.sources[:-1][same_within_sets(rows.design, schema)[:-1]])
+        if names := [columns[k].name for k in null_space]:
+            message = (
+                f"All options of each set have the same {listing(names)}, which therefore sways no "
+                "choice. Multiply it by a feature of the options, or fit with trees, or drop it."
+            )
+            warnings.warn(message, LrlWarning, stacklevel=4)
+
+
+def _of_chosen_label(other: Any, chosen: Any) -> None:
+    """Say which label marks the chosen option, since sets of two would pass with either."""
+    if (spell(other).lower(), spell(chosen).lower()) not in _PLAIN_LABELS:
+        message = (
+            f"y is {chosen!r} or {other!r}, and sets of two options cannot show which marks the "
+            f"chosen one. {chosen!r} was taken for that, as the later in order. If that is wrong, "
+            "every effect is reversed. Give y as 1 for the chosen option and 0 for the other."
+        )
+        warnings.warn(message, LrlWarning, stacklevel=5)
+
+
+def of_replaced_rows(fitted: Fitted, rows: EncodedRows, call: str) -> None:
+    """Give a notice if a group would end up with fewer rows than it had."""
+    had, counts = fitted.model.effects.totals(rows.keys)[:, COUNT], rows.design.counts
+    if len(fewer := np.flatnonzero(counts < had)):
+        first, others = fewer[0], len(fewer) - 1
+        more = f", and {others:,} other task{'s have' if others > 1 else ' has'} fewer too"
+        message = (
+            f"{call} replaces a known task's rows, so {_title(fitted.reader, rows.keys[first])} "
+            f"now has {counts[first]:,} where it had {had[first]:,.0f}{more * (others > 0)}. "
+            "To add rows to a task, use update."
+        )
+        warnings.warn(message, LrlWarning, stacklevel=3 + (call != "adapt"))
+
+
+def of_unseen_levels(fitted: Fitted, table: Table, owner: str) -> None:
+    """Give a notice if most rows have a level of some category that the first fit never saw."""
+    if names := fitted.reader.encoder.mostly_unseen(table, owner):
+        message = (
+            f"In most of these rows, {listing(names)} has a level that the first fit did not see, "
+            "which counts as missing. partial_fit learns new levels only of factors, "
+            "so name it in factors=, or fit again on rows that have all levels."
+        )
+        warnings.warn(message, LrlWarning, stacklevel=4)
+
+
+def check_update(fitted: Fitted, rows: EncodedRows) -> None:
+    """Refuse rows of a group that kept no statistics, or that come before its latest row."""
+    reader, effects, design = fitted.reader, fitted.model.effects, rows.design
+    remedy = "Give that task's whole history to adapt"
+    for block, asked, _ in effects.find(rows.keys):
+        if not block.statistics:
+            cause = (
+                "it came from a stream or a cluster after the 256 MiB kept for that were full"
+                if fitted.model.predictor.family.smooth
+                else "it came from a large stream, or from a file of format 1 with a kinked loss"
+            )
+            raise InputError(
+                f"The model holds no summary of the rows of {_title(reader, rows.keys[asked[0]])}"
+                f" to add to, since {cause}. {remedy} once, and update it from then on."
+            )
+    if reader.clock and fitted.model.predictor.family.drift:
+        earliest = np.minimum.reduceat(design.times, design.starts[:-1])
+        latest = effects.totals(rows.keys)[:, LATEST]
+        for late in np.flatnonzero(earliest < latest)[:1]:
+            raise InputError(
+                f"A row of {_title(reader, rows.keys[late])} is late: its "
+                f"{reader.clock.column.name!r} is {reader.clock.spell(earliest[late])}, but the "
+                f"model has that task's rows up to {reader.clock.spell(latest[late])}. "
+                f"{remedy}, or leave the row out. Nothing was added."
+            )
+
+
+def _title(reader: Reader, key: str) -> str:
+    return f"the task {listing(split_key(key, len(reader.task)))}" if reader.task else "the task"

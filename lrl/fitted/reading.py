@@ -1,0 +1,333 @@
+"""Encodes X and y for a fitted model, the same way at every call and on every worker."""
+
+import warnings
+from collections.abc import Collection, Sequence
+from typing import Any, Self
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array, Indices, Matrix
+from lrl.core.errors import InputError, LrlWarning
+from lrl.fitted.gaps import missing_shares
+from lrl.fitted.sets import Sets, centred_within, scaled_within
+from lrl.fitted.targets import Labels, Target, Unscaled
+from lrl.mixed.design.ordering import sorted_design
+from lrl.mixed.design.rows import Design
+from lrl.mixed.design.schema import Schema
+from lrl.mixed.design.weights import Weighting
+from lrl.mixed.trees.forest import Inputs
+from lrl.tables import exposures, frames, ids, targets
+from lrl.tables.cells import Cells
+from lrl.tables.encoder import Encoder, declared_kinds
+from lrl.tables.frames import Name, Table
+from lrl.tables.levels import Levels
+from lrl.tables.records import Records, as_name, plain_number
+from lrl.tables.times import Clock
+
+MOST_TREE_COLUMNS, MOST_TREE_CLASSES = 2000, 50
+
+
+@attrs.frozen(eq=False)
+class EncodedRows:
+    """A labelled table, encoded: its groups with their keys, and how many rows had no target.
+
+    `positions` has each row's position in the table. It is None if they come from several tables.
+    """
+
+    keys: list[str]
+    design: Design
+    skipped: int = 0
+    positions: Indices | None = None
+
+    def without(self, keys: Collection[str]) -> "EncodedRows":
+        """Return the rows of all other groups."""
+        kept = np.flatnonzero([key not in keys for key in self.keys])
+        return EncodedRows([self.keys[k] for k in kept], self.design.take(kept))
+
+    def followed_by(self, later: "EncodedRows") -> "EncodedRows":
+        """Return the groups of both. Those of `later` replace any of the same key."""
+        earlier = self.without(set(later.keys))
+        return EncodedRows(earlier.keys + later.keys, earlier.design.followed_by(later.design))
+
+
+@attrs.frozen(eq=False)
+class Reader:
+    """The roles of a table's columns, and the encoders of its features and its target.
+
+    Attributes:
+        whole_ids: The columns of ids that held numbers, so that results give them back as numbers.
+        backend: The library that the frame came from, in which results are given back.
+        varying: The columns that the user lets vary by task, or None to have them chosen.
+        near_constant: The columns that vary so little, beside their size, that it may be rounding.
+        for_trees: Whether rows are also read as trees need them.
+        clock: The column that holds the time, if one does.
+        choice_set: The columns that name a row's choice set within its task, if it has one.
+        exposure: The column that a row's mean is proportional to, if there is one.
+        exposure_is_duration: Whether that column holds durations, which are read as days.
+    """
+
+    task: tuple[Name, ...]
+    encoder: Encoder
+    target: Target
+    target_name: str | None
+    whole_ids: tuple[Name, ...]
+    backend: frames.Backend | None
+    weighting: Weighting = attrs.Factory(Weighting)
+    levels: Levels = attrs.Factory(Levels)
+    varying: tuple[Name, ...] | None = None
+    near_constant: tuple[Name, ...] = ()
+    for_trees: bool = False
+    clock: Clock | None = None
+    choice_set: tuple[Name, ...] = ()
+    exposure: Name | None = None
+    exposure_is_duration: bool = False
+
+    @classmethod
+    def fit(cls, table: Table, y: Any, weights: Array, target: Target, roles: Any) -> Self:
+        """Settle the encoding. `roles` has an estimator's arguments."""
+        task = tuple(frames.locate(table, ids.task_columns(roles.task)))
+        levels = Levels.of(table, roles.factors, task)
+        choice_set, exposure = (
+            tuple(frames.locate(table, ids.task_columns(getattr(roles, role, None))))
+            for role in ("choice_set", "exposure")
+        )
+        grouping = list(dict.fromkeys(sum(levels.columns, task + choice_set)))
+        if len(exposure) > 1 or set(exposure) & set(grouping):
+            raise InputError(
+                f"exposure is {roles.exposure!r}. Name one column that has no other role."
+            )
+        counted = weights * ~np.isnan(target.encode(y, len(weights))[:, 0])
+        encoder = Encoder.fit(
+            table, exclude=[*grouping, *exposure], weights=counted, types=roles.types
+        )
+        varying = None
+        if roles.varying is not None:
+            varying = tuple(frames.locate(table, ids.task_columns(roles.varying)))
+            if wrong := [name for name in varying if name in grouping]:
+                raise InputError(
+                    f"varying names {frames.listing(wrong)}, which groups the rows and is no "
+                    "feature. For an effect of each task and level, give a factor of both columns."
+                )
+            if set(varying) & set(exposure):
+                raise InputError("varying names the exposure, which is no feature. Leave it out.")
+        whole = tuple(name for name in grouping if frames.cells(table, name).quantity == "number")
+        name = targets.target_name(y)
+        backend = frames.backend(table)
+        near_constant = encoder.near_constant(table)
+        reader = cls(
+            task, encoder, target, name, whole, backend, Weighting(), levels, varying, near_constant
+        )
+        clock = None if roles.time is None else _clock(table, roles, task, counted)
+        for_trees = _wants_trees(roles.trees, encoder, target)
+        reader = attrs.evolve(reader, for_trees=for_trees, clock=clock, choice_set=choice_set)
+        if choice_set:
+            X, sets = encoder.transform(table), reader.sets(table).owners
+            return attrs.evolve(reader, encoder=scaled_within(encoder, X, sets, counted))
+        if isinstance(target, Unscaled):
+            shares = missing_shares(encoder, table, counted)
+            reader = attrs.evolve(reader, target=attrs.evolve(target, missing_shares=shares))
+        return reader._exposed(table, exposure[0], counted) if exposure else reader
+
+    def _exposed(self, table: Table, exposure: Name, weights: Array) -> Self:
+        """Return the reader with this exposure, and with the target's center for one unit of it."""
+        is_duration = exposures.is_duration(self._cells(table, exposure), exposure, weights)
+        reader = attrs.evolve(self, exposure=exposure, exposure_is_duration=is_duration)
+        total = weights @ reader.exposures(table, weights > 0)
+        assert isinstance(self.target, Unscaled)
+        center = self.target.center - (np.log(total / weights.sum()) if total else 0.0)
+        return attrs.evolve(reader, target=attrs.evolve(self.target, center=float(center)))
+
+    def keeping_constants(self) -> Self:
+        """Return a reader that does not zero the features that have been constant so far."""
+        center, scale = self.encoder.center, self.encoder.scale
+        scale = np.where(np.isinf(scale), np.maximum(np.abs(center), 1.0), scale)
+        return attrs.evolve(self, encoder=attrs.evolve(self.encoder, scale=scale))
+
+    def schema(self) -> Schema:
+        """Return what the mixed model may know of the encoded features."""
+        encoder, columns = self.encoder, self.encoder.columns
+        widths = [*(column.width for column in columns), 1]
+
+        def features_of(names: Collection[Name]) -> Any:
+            return np.repeat([*(column.name in names for column in columns), False], widths)
+
+        centred, null_space = encoder.fill is None, encoder.null_space()
+        if self.choice_set:
+            null_space = np.hstack([null_space, np.eye(len(null_space), 1, 1 - len(null_space))])
+        numbers = {column.name for column in columns if centred and column.kind != "category"}
+        return Schema(
+            sources=np.repeat(np.arange(len(widths)), widths),
+            standardised=features_of(numbers),
+            missing_is_zero=centred,
+            near_constant=features_of(self.near_constant),
+            null_space=null_space,
+            asked=None if self.varying is None else features_of(self.varying),
+            is_category=np.array([column.kind == "category" for column in columns], bool),
+        )
+
+    def tasks(self, table: Table) -> tuple[list[str], Indices]:
+        """Return the keys of a table's tasks, and each row's place among those."""
+        return ids.task_ids(table, self._names(table, self.task))
+
+    def features(self, table: Table, owner: str) -> tuple[Matrix, Indices]:
+        """Return the encoded rows, and the codes of their known levels."""
+        return self.encoder.transform(table, owner), self._levels(table, None)[1]
+
+    def times(self, table: Table, needed: Any = True) -> Array:
+        """Return each row's time, which is 0 without a clock."""
+        if not self.clock:
+            return np.zeros(table.shape[0])
+        column = self.clock.column
+        if isinstance(table, Records) and (
+            one := plain_number(table.only(column.name), column.kind)
+        ):
+            return np.array([one])
+        return self.clock.read(self._cells(table, column.name), needed)
+
+    def exposures(self, table: Table, needed: Any = True) -> Array:
+        """Return each row's exposure, or 1. One that is not `needed` may be missing."""
+        if self.exposure is None:
+            return np.ones(table.shape[0])
+        return exposures.read(self._cells(table, self.exposure), self.exposure_is_duration, needed)
+
+    def offsets(self, table: Table, needed: Any = True) -> Array | float:
+        """Return what is added to each row's score: any link's center, and the exposure's log."""
+        if not isinstance(self.target, Unscaled):
+            return 0.0
+        sizes = self.exposures(table, needed)
+        return self.target.center + np.log(np.where(sizes > 0, sizes, 1.0))[:, None]
+
+    def sets(self, table: Table) -> Sets:
+        return Sets.read(table, self._names(table, self.task), self._names(table, self.choice_set))
+
+    def checked_sets(self, table: Table, labels: Array, weights: Array) -> Indices:
+        """Return each row's choice set, once every set that counts has one chosen option."""
+        assert isinstance(self.target, Labels)
+        (sets := self.sets(table)).check(labels, weights, self.target.classes.tolist()[1])
+        return sets.owners
+
+    @property
+    def cell_width(self) -> int:
+        return len(self.encoder.columns) + (self.clock.calendar_width if self.clock else 0)
+
+    def cells(self, table: Table, owner: str) -> Inputs:
+        """Return the rows as trees read them: a value for each column, and then any calendar."""
+        cells = self.encoder.cells(table, owner)
+        if not self.clock:
+            return cells
+        return np.hstack([cells, self.clock.calendar(self.times(table, False))])
+
+    def rows(
+        self, table: Table, y: Any, sample_weight: Any, owner: str, *, centred: bool = True
+    ) -> tuple[Self, EncodedRows]:
+        """Return the rows that have a target and a weight, and a reader that knows their levels.
+
+        Rows with no exposure, and choice sets of one option, are left out, so none may remain.
+        The numbers of choice sets are `centred` within each.
+        """
+        X, (keys, owners) = self.encoder.transform(table, owner), self.tasks(table)
+        Y = self.target.encode(y, len(owners))
+        frames.check_alignment(table, y=y, sample_weight=sample_weight)
+        labelled = ~np.isnan(Y[:, 0])
+        weights = targets.labelled_weights(self._or_default(sample_weight), labelled)
+        sets = self.checked_sets(table, Y[:, 0], weights) if self.choice_set else None
+        weights = self._informative(table, Y[:, 0], weights, sets)
+        skipped = int(np.count_nonzero(~labelled))
+        if not weights.any():
+            nothing = Design(X=X[:0], Y=Y[:0], weights=weights[:0], starts=np.zeros(1, np.int64))
+            return self, EncodedRows([], nothing, skipped)
+        X = centred_within(self.encoder, X, sets) if sets is not None and centred else X
+        levels, codes = self._levels(table, weights > 0)
+        design = Design(
+            X=X,
+            Y=Y,
+            weights=weights,
+            starts=np.array([0, len(Y)]),
+            codes=codes,
+            factors=levels.owners,
+            cells=self.cells(table, owner) if self.for_trees else np.zeros((len(Y), 0), np.float32),
+            times=self.times(table, weights > 0),
+            offsets=np.zeros(Y.shape) + self.offsets(table, weights > 0),
+        )
+        design, positions = sorted_design(design, owners, sets)
+        kept = [keys[k] for k in owners[positions[design.starts[:-1]]].tolist()]
+        rows = EncodedRows(kept, self.weighting.apply(design), skipped, positions)
+        target = self.target.seeing(design) if isinstance(self.target, Unscaled) else self.target
+        if levels is self.levels and target is self.target:
+            return self, rows
+        return attrs.evolve(self, levels=levels, target=target), rows
+
+    def _informative(self, table: Table, y: Array, weights: Array, sets: Indices | None) -> Array:
+        """Return the weights, with 0 for a row with no exposure and for a set's only option."""
+        if sets is not None:
+            return weights * (np.bincount(sets)[sets] > 1)
+        if self.exposure is None:
+            return weights
+        cells = self._cells(table, self.exposure)
+        return weights * exposures.exposed(cells, self.exposure_is_duration, y, weights > 0)
+
+    def first_rows(
+        self, table: Table, y: Any, sample_weight: Any, owner: str, dispersed: bool
+    ) -> tuple[Self, EncodedRows]:
+        """Like `rows`, for the training rows, which settle what weights mean."""
+        reader, rows = self.rows(table, y, sample_weight, owner)
+        if not rows.keys:
+            needed = "two options in its set" if self.choice_set else "an exposure above 0"
+            raise InputError(f"No row has both a target and {needed}. Give at least one.")
+        weighting = Weighting.of(rows.design, dispersed, bool(self.task))
+        weighted = attrs.evolve(rows, design=weighting.apply(rows.design))
+        return attrs.evolve(reader, weighting=weighting), weighted
+
+    def _or_default(self, sample_weight: Any) -> Any:
+        if sample_weight is None and self.weighting.mean > 3 * self.weighting.unit:
+            message = (
+                f"The model was fitted with a mean weight of {self.weighting.mean:.3g}. These rows "
+                "have no weights, so each counts once. Give weights to confirm or to change that."
+            )
+            warnings.warn(message, LrlWarning, stacklevel=5)
+        return self.weighting.unit if sample_weight is None else sample_weight
+
+    def _levels(self, table: Table, counted: Any) -> tuple[Levels, Indices]:
+        if not self.levels.columns:
+            return self.levels, np.empty((table.shape[0], 0), np.int64)
+        columns = [self._names(table, names) for names in self.levels.columns]
+        return self.levels.read(table, columns, counted)
+
+    def _cells(self, table: Table, name: Name) -> Cells:
+        return frames.cells(table, *frames.locate(table, self._names(table, [name])))
+
+    def _names(self, table: Table, wanted: Sequence[Name]) -> Sequence[Name]:
+        """Return the table's own names for some columns: by name between frames, or by position."""
+        if self.encoder.named and frames.has_names(table):
+            return wanted
+        if set(wanted) <= set(names := frames.column_names(table)):
+            return wanted
+        return [names[self.encoder.inputs.index(name)] for name in wanted]
+
+
+def _clock(table: Table, roles: Any, task: Sequence[Name], weights: Array) -> Clock:
+    if not isinstance(roles.time, str | int | np.integer):
+        raise InputError(f"time is {roles.time!r}. Name one column of numbers or dates.")
+    (name,) = frames.locate(table, [as_name(roles.time)])
+    if name in task:
+        raise InputError(f"The column {name!r} is both the task and the time. Give it one role.")
+    kind = declared_kinds(table, roles.types or {}).get(name)
+    # As a feature the time may be a category, with an effect for each period.
+    return Clock.fit(name, frames.cells(table, name), weights, None if kind == "category" else kind)
+
+
+def _wants_trees(trees: Any, encoder: Encoder, target: Target) -> bool:
+    if not isinstance(trees, bool | np.bool_):
+        raise InputError(f"trees is {trees!r}. Pass True or False; their number is chosen.")
+    if trees and len(encoder.columns) > MOST_TREE_COLUMNS:
+        raise InputError(
+            f"X has {len(encoder.columns):,} feature columns, and trees take at most "
+            f"{MOST_TREE_COLUMNS:,}. Drop some, or fit without trees."
+        )
+    if trees and target.n_responses > MOST_TREE_CLASSES:
+        raise InputError(
+            f"y holds {target.n_responses:,} classes, and trees take at most {MOST_TREE_CLASSES}. "
+            "Merge the rare ones, or fit without trees."
+        )
+    return bool(trees)

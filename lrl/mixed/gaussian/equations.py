@@ -1,0 +1,127 @@
+"""The normal equations of the shared coefficients, with each group's own integrated out.
+
+They are (AᵀSA + Λ)δ = g. Only a small block of AᵀSA is ever formed, so nothing is levels × levels.
+"""
+
+from collections.abc import Callable
+
+import attrs
+import numpy as np
+
+from lrl.core.arrays import Array, Indices
+from lrl.mixed.gaussian.shared import ExactBlock
+
+_MOST_STEPS, MOST_MARGINAL = 200, 256
+
+
+@attrs.frozen(eq=False)
+class NormalEquations:
+    """One system for each response. Vectors are responses × columns × right-hand sides.
+
+    Attributes:
+        exact: The columns whose block of AᵀSA is known.
+        block: That block, responses × exact × exact.
+        diagonal: The diagonal of AᵀSA.
+        penalty: The diagonal Λ.
+        product: Multiplies by AᵀSA, in one pass over the rows.
+        coupled: Likewise, with the terms that tie a softmax's responses together, if there are any.
+    """
+
+    exact: Indices
+    block: Array
+    diagonal: Array
+    penalty: Array
+    product: Callable[[Array], Array]
+    coupled: Callable[[Array], Array] | None = None
+    inverse: Array = attrs.field(init=False)
+
+    @property
+    def precision(self) -> Array:
+        """The diagonal of AᵀSA + Λ."""
+        return self.diagonal + self.penalty
+
+    @inverse.default
+    def _invert(self) -> Array:
+        H = self.block + self.penalty[:, self.exact, None] * np.eye(len(self.exact))
+        scale = 1 / np.sqrt(self.precision)[:, self.exact, None]
+        # The small ridge stands above the rounding error of dependent columns.
+        unit = scale * H * scale.mT + 1e-13 * np.eye(len(self.exact))
+        return scale * np.linalg.inv(unit) * scale.mT
+
+    def solve(self, rhs: Array, tol: float, *, by_response: bool = False) -> Array:
+        """Solve by conjugate gradients, preconditioned by the exact block and the diagonal.
+
+        It stops once every residual has fallen by the factor `tol`. `by_response` ignores the terms
+        that couple a softmax's classes.
+        """
+        coupled = None if by_response else self.coupled
+        if len(self.exact) == rhs.shape[1] and not coupled:
+            return self._preconditioned(rhs)
+
+        def preconditioned(V: Array) -> Array:
+            if not coupled:
+                return self._preconditioned(V)
+            # Moving all classes together changes no probability, so the search leaves that out.
+            V = self._preconditioned(V - V.mean(axis=0))
+            return V - V.mean(axis=0)  # type: ignore[no-any-return]
+
+        def times(V: Array) -> Array:
+            return (coupled or self.product)(V) + self.penalty[:, :, None] * V
+
+        def dots(U: Array, V: Array) -> Array:
+            each = np.einsum("hjk,hjk->hk", U, V)[:, None]
+            return each.sum(axis=0, keepdims=True) if coupled else each  # type: ignore[no-any-return]
+
+        x = preconditioned(rhs)
+        residual = rhs - times(x)
+        direction = preconditioned(residual)
+        size = dots(residual, direction)
+        goal = np.maximum(tol**2 * np.minimum(size, dots(rhs, x)), 1e-20)
+        for _ in range(_MOST_STEPS):
+            if not (active := size > goal).any():
+                break
+            image = times(direction)
+            length = active * size / np.maximum(dots(direction, image), 1e-300)
+            x, residual = x + length * direction, residual - length * image
+            scaled = preconditioned(residual)
+            before, size = size, dots(residual, scaled)
+            direction = scaled + active * size / np.maximum(before, 1e-300) * direction
+        return x
+
+    def covariance(self) -> ExactBlock | None:
+        """Return the posterior covariance of the exact columns.
+
+        If they are too many to marginalise over the others, it is conditional on those.
+        """
+        if self.coupled:
+            return self._coupled_covariance(self.coupled)
+        if (count := len(self.exact)) > MOST_MARGINAL:
+            return ExactBlock(self.exact, self.inverse)
+        parts = []
+        for columns in np.array_split(self.exact, -(-count // 8)):
+            units = np.zeros((*self.diagonal.shape, len(columns)))
+            units[:, columns, np.arange(len(columns))] = 1.0
+            parts.append(self.solve(units, 0.02)[:, self.exact])
+        found = np.concatenate(parts, axis=2)
+        return ExactBlock(self.exact, self.inverse, (found + found.mT) / 2)
+
+    def _coupled_covariance(self, product: Callable[[Array], Array]) -> ExactBlock | None:
+        """Return that of the coefficients centred over the classes, or None if it is too large."""
+        n_responses, count = len(self.diagonal), len(self.exact)
+        if (size := n_responses * count) > MOST_MARGINAL:
+            return None
+        units = np.zeros((*self.diagonal.shape, size))
+        units[:, self.exact] = np.eye(size).reshape(n_responses, count, size)
+        parts = [product(V)[:, self.exact] for V in np.array_split(units, -(-size // 8), axis=2)]
+        H = np.concatenate(parts, axis=2).reshape(size, size)
+        H += np.diag(self.penalty[:, self.exact].ravel())
+        centring = np.kron(np.eye(n_responses) - 1 / n_responses, np.eye(count))
+        whole = (centring @ np.linalg.solve(H, centring)).reshape(
+            n_responses, count, n_responses, count
+        )
+        return ExactBlock(self.exact, self.inverse, np.einsum("hihj->hij", whole))
+
+    def _preconditioned(self, V: Array) -> Array:
+        out = V / self.precision[:, :, None]
+        out[:, self.exact] = self.inverse @ V[:, self.exact]
+        return out

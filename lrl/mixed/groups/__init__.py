@@ -1,0 +1,1 @@
+"""The posteriors of groups: how they are solved, updated, stored and looked up."""

@@ -1,0 +1,48 @@
+"""The known groups of a model file."""
+
+from typing import Any
+
+import numpy as np
+
+from lrl.core.archive import Arrays
+from lrl.mixed.gaussian.statistics import SufficientStatistics
+from lrl.mixed.groups.block import Block
+from lrl.mixed.groups.predictor import Predictor
+from lrl.mixed.time.drift import Track
+from lrl.mixed.time.kernels import TIME
+from lrl.storage import values
+from lrl.storage.values import numbers, require
+
+
+def pack(name: str, block: Block) -> dict[str, Any]:
+    arrays = {f"{name}.keys": values.of_texts(block.keys), f"{name}.coef": block.coef}
+    arrays |= {f"{name}.totals": block.totals} | values.of_matrix(
+        f"{name}.absorbed", block.absorbed
+    )
+    for part, by_response in {"evidence": block.statistics, "track": block.tracks}.items():
+        for response, ragged in enumerate(by_response):
+            arrays |= values.of_rows(f"{name}.{part}{response}", ragged.rows, ragged.starts)
+    return arrays
+
+
+def unpack(name: str, with_statistics: int, predictor: Predictor, arrays: Arrays) -> Block:
+    """Undo `pack`, for a block with the statistics of `with_statistics` responses."""
+    keys, q = values.texts(arrays, f"{name}.keys"), len(predictor.layout.varying)
+    (n_responses, columns), absorbed = predictor.shared.coef.shape, None
+    coef = numbers(arrays, f"{name}.coef", (n_responses, len(keys), q))
+    totals = numbers(arrays, f"{name}.totals", (len(keys), 3))
+    require(with_statistics in (0, n_responses), name)
+    statistics = tuple(
+        SufficientStatistics(*values.rows(arrays, f"{name}.evidence{response}", len(keys), q + 1))
+        for response in range(with_statistics)
+    )
+    tracks = tuple(
+        Track(*values.rows(arrays, f"{name}.track{response}", len(keys), Track.width(q)))
+        for response in range(n_responses if predictor.family.drift else 0)
+    )
+    for track in tracks:
+        require(isinstance(track.rows, np.ndarray), name)
+        require((np.diff(track.rows[:, TIME]) > 0)[np.diff(track.owners) == 0].all(), name)
+    if f"{name}.absorbed.data" in arrays:
+        absorbed = values.matrix(arrays, f"{name}.absorbed", (len(keys), columns))
+    return Block(coef, totals, statistics, tracks, keys, absorbed)
