@@ -43,6 +43,7 @@ from .core.task import Task as Task
 from .embedding.estimator import FewShotEmbedding as FewShotEmbedding
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
+from .fitted.summary import Summary as Summary
 from .models.choice import MetaChoice as MetaChoice
 from .models.classifier import MetaClassifier as MetaClassifier
 from .models.regressor import MetaRegressor as MetaRegressor

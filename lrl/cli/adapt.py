@@ -48,7 +48,7 @@ def _teach(
     as_json: bool,
     adds: bool,
 ) -> None:
-    from lrl.cli import inputs, summary
+    from lrl.cli import inputs, telling
 
     check_model_output(output, tables)
     model = inputs.load(model_file)
@@ -65,9 +65,9 @@ def _teach(
     new, verb = taught.n_tasks_ - model.n_tasks_, "updated" if adds else "replaced"
     say(
         f"Learned {count(new, 'new task')} and {verb} {given - new:,} from "
-        f"{count(len(y) - y.null_count(), 'row')}{summary.skipped(y.null_count())}. Wrote {output}."
+        f"{count(len(y) - y.null_count(), 'row')}{telling.skipped(y.null_count())}. Wrote {output}."
     )
     if as_json:
         counts = {"rows": len(y), "rows_skipped": y.null_count(), "tasks": taught.n_tasks_}
         counts |= {"tasks_new": new, f"tasks_{verb}": given - new}
-        emit_json(counts | {"columns": summary.columns(data), "model": str(output)})
+        emit_json(counts | {"columns": telling.columns(data), "model": str(output)})

@@ -40,16 +40,16 @@ def _evaluated(
     """The model, from its file or else new, and how its settings do on held-out tasks."""
     from sklearn.base import clone
 
-    from lrl.cli import inputs, summary
+    from lrl.cli import inputs, telling
 
     with metered() as meter, ExitStack() as stack:
         if (roles.task or len(paths) == 1) and not paths[0].endswith(".lrl"):
             reading = inputs.for_new_model(paths, roles, method, file, meter)
             model, data = stack.enter_context(reading)
-            summary.show_columns(data)
+            telling.show_columns(data)
             inputs.tell_unused(method)
             X, y, weights = stack.enter_context(data.loaded())
-            varying, time = model.varying, model.time
+            varying, time, meaning = model.varying, model.time, model.weights
             if fit:
                 model.fit(X, y, weights, progress=meter)
         else:
@@ -69,7 +69,10 @@ def _evaluated(
             X, y, weights = stack.enter_context(data.loaded())
             varying = None if model.varying is None else inputs.column_names(model, model.varying)
             time = str(reader.clock.column.name) if reader.clock else None
-        estimator = clone(model).set_params(**inputs.arguments(data), varying=varying, time=time)
+            meaning = model.weights if reader.weighting.mean == 1 else reader.weighting.meaning
+        estimator = clone(model).set_params(
+            **inputs.arguments(data), varying=varying, time=time, weights=meaning
+        )
         return model, lrl.evaluate(
             estimator, X, y, sample_weight=weights, shots=shots, seed=method.seed, progress=meter
         )

@@ -60,7 +60,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit a model to a table of many tasks."""
-    from lrl.cli import inputs, large, summary
+    from lrl.cli import inputs, large, telling
     from lrl.files.checks import notice_lookalikes
     from lrl.files.grouping import grouped
 
@@ -77,7 +77,7 @@ def fit(
         metered() as meter,
         inputs.for_new_model(tables, roles, method, file, meter) as (model, data),
     ):
-        summary.show_columns(data)
+        telling.show_columns(data)
         if not scale.stream:
             inputs.tell_unused(method)
         if scale.stream or client:
@@ -100,10 +100,10 @@ def fit(
         lrl.save(model, output, inputs.notes(data))
     if scale.stream:
         checkpoint.unlink(missing_ok=True)
-    result = summary.result(model, data)
-    summary.show_result(result)
+    result = telling.result(model, data)
+    telling.show_result(result)
     if method.trees:
-        summary.show_tree_sample(sample, data.table.n_rows)
+        telling.show_tree_sample(sample, data.table.n_rows)
     say(f"Wrote {output}.")
     if as_json:
         emit_json(result | {"model": str(output)})

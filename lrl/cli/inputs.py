@@ -50,6 +50,9 @@ def for_new_model(
         raise typer.BadParameter(problem, param_hint="--choice-set")
     if roles.exposure and not hasattr(parameters.get("loss"), "inverse_link"):
         raise typer.BadParameter("it needs --loss poisson.", param_hint="--exposure")
+    if roles.weights and not roles.weight:
+        raise typer.BadParameter("name their column with --weight COLUMN.", param_hint="--weights")
+    parameters["weights"] = roles.weights and roles.weights.value
     wanted = [*roles.task, roles.target]
     with read_table(tables, wanted, _reading(file), meter.rows("reading")) as table:
         data = Dataset.choose(
@@ -192,7 +195,9 @@ def for_fitted_model(
             return Field(name, table.find(name), kind, tuple(known))
 
         features = [
-            field(str(column.name), column.kind, column.levels) for column in encoder.columns
+            field(str(column.name), column.kind, column.levels)
+            for column in encoder.columns
+            if not any(str(column.name) in names for names in factors)
         ]
         groupings = [tuple(map(field, names)) for names in factors]
         exposure = None if reader.exposure is None else str(reader.exposure)

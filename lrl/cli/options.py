@@ -34,7 +34,7 @@ ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `l
 AsJson = Annotated[bool, typer.Option("--json", help="Write the result to stdout as JSON.")]
 
 
-def _level(level: float | None) -> float | None:
+def check_level(level: float | None) -> float | None:
     if level is not None and not 0 < level < 1:
         raise typer.BadParameter("give a level between 0 and 1, such as 0.9.")
     return level
@@ -42,7 +42,9 @@ def _level(level: float | None) -> float | None:
 
 Interval = Annotated[
     float | None,
-    typer.Option(metavar="LEVEL", callback=_level, help="Add an interval, such as 0.9 for 90%."),
+    typer.Option(
+        metavar="LEVEL", callback=check_level, help="Add an interval, such as 0.9 for 90%."
+    ),
 ]
 
 
@@ -62,6 +64,11 @@ def table_separator(output: Path | None) -> str:
 class Decimal(StrEnum):
     POINT = "point"
     COMMA = "comma"
+
+
+class Weights(StrEnum):
+    COUNTS = "counts"
+    RELATIVE = "relative"
 
 
 class DateOrder(StrEnum):
@@ -118,6 +125,10 @@ class Roles:
     )
     weight: Annotated[
         str | None, option("Columns", "--weight", "COLUMN", "How much each row counts.")
+    ] = None
+    weights: Annotated[
+        Weights | None,
+        option("Columns", "--weights", None, "What a weight means.", case_sensitive=False),
     ] = None
     time: Annotated[
         str | None, option("Columns", "--time", "COLUMN", "A number or a date. Levels then drift.")

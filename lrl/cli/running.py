@@ -48,6 +48,8 @@ def _plain_errors() -> Iterator[None]:
         # A command may fit many times, and each fit would give the same notice.
         once = functools.cache(say)
         warnings.showwarning = lambda message, *_, **__: once(f"Warning: {message}")
+        # A command says this in its own words, and not of a stream.
+        warnings.filterwarnings("ignore", "(learner|oracle)=.* nothing in fit")
         try:
             yield
         except BrokenPipeError:

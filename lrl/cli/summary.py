@@ -1,149 +1,41 @@
-"""What a command understood of its table and what the model reached, for people and for scripts."""
+"""`lrl summary`."""
 
-from typing import Any
+import math
+from typing import Annotated, Any
 
-import attrs
+import typer
 
-from lrl.cli.inputs import Model
-from lrl.cli.terminal import count, say, show
-from lrl.files.dataset import Dataset
-from lrl.files.fields import Field
-from lrl.files.header import listing, quote
-from lrl.mixed.choice import Stage
-from lrl.mixed.trees.folds import MOST_ROWS
-from lrl.tables.spelling import spell
+from lrl.cli.options import AsJson, ModelFile, check_level
+from lrl.cli.terminal import emit, emit_json, inert
 
 
-def columns(data: Dataset) -> list[dict[str, Any]]:
-    """Each column's role and type, in the table's order."""
-    described: dict[int, dict[str, Any]] = {
-        position: {"name": name, "role": "ignored", "reason": data.ignored.get(position, "unused")}
-        for position, name in enumerate(data.table.names)
-    }
-    for field in data.tasks:
-        described[field.position] = {"name": field.name, "role": "task"}
-    for field in data.id_fields:
-        role = "choice set" if field in data.choice_set else "factor"
-        described[field.position] = {"name": field.name, "role": role}
-    features = [(f, "exposure" if f.name == data.exposure else "feature") for f in data.features]
-    others = [(data.target, "target"), (data.weight, "weight")]
-    for used, role in [*features, *others]:
-        if used:
-            described[used.position] = _column(used, role)
-    return list(described.values())
+def summary(
+    model_file: ModelFile,
+    interval: Annotated[
+        float,
+        typer.Option(metavar="LEVEL", callback=check_level, help="Of the effects' intervals."),
+    ] = 0.9,
+    as_json: AsJson = False,
+) -> None:
+    """Show the shared effects with their standard errors, and the variance components."""
+    from lrl.cli.inputs import load
 
-
-def _column(field: Field, role: str) -> dict[str, Any]:
-    return {
-        "name": field.name,
-        "role": role,
-        "type": field.kind,
-        "written": field.form and field.form.name,
-        "levels": field.n_levels or None,
-        "missing": field.n_missing,
-    }
-
-
-def show_columns(data: Dataset) -> None:
-    """Say how the table was understood, before the long work starts."""
-    written = {"comma": "decimal comma", "boolean": "true or false"}
-
-    def details(column: dict[str, Any]) -> str:
-        phrases = [
-            column.get("reason") or column.get("type"),
-            written.get(column.get("written", "")),
-            column.get("levels") and count(column["levels"], "value"),
-            column.get("missing") and f"{column['missing']:,} missing",
-        ]
-        return ", ".join(filter(None, phrases))
-
-    say(f"Read {count(data.table.n_rows, 'row')}.")
-    rows = ([column["name"], column["role"], details(column)] for column in columns(data))
-    show(("column", "role", "read as"), rows, data=False)
-
-
-def result(model: Model, data: Dataset) -> dict[str, Any]:
-    """What a fit reached."""
-    assert data.target is not None
-    classes, bounds = getattr(model, "classes_", None), model.certificate_
-    kind = "regression" if classes is None else "classification"
-    return {
-        "problem": "choice model" if data.choice_set else kind,
-        "classes": None if classes is None else list(map(spell, classes)),
-        "rows": data.table.n_rows,
-        "rows_used": model.n_rows_,
-        "rows_skipped": data.target.n_missing,
-        "tasks": model.n_tasks_,
-        "columns": columns(data),
-        "strength": model.choice_.strength,
-        "refinement": model.choice_.refinement,
-        "varying": list(model.choice_.varying),
-        "trees": [attrs.asdict(stage) for stage in model.choice_.trees],
-        "factor_deviations": model.factor_deviations_,
-        "time": model.time,
-        "drift": model.drift_,
-        "certificate": bounds and attrs.asdict(bounds) | {"gap": bounds.gap},
-    }
-
-
-def skipped(rows: int) -> str:
-    """The clause that counts the rows with no target, if there are any."""
-    return f"; {count(rows, 'row')} skipped for having no target" if rows else ""
-
-
-def show_result(summary: dict[str, Any]) -> None:
-    """Say what a fit reached."""
-    used = count(summary["rows_used"], "row")
-    tasks = count(summary["tasks"], "task")
-    say(f"Fitted a {summary['problem']} on {used} in {tasks}{skipped(summary['rows_skipped'])}.")
-    is_choice = summary["problem"] == "choice model"
-    if is_choice:
-        say(f"The chosen option is the one whose target is {quote(summary['classes'][1])}.")
-    elif summary["classes"]:
-        say(f"The classes are {listing(summary['classes'])}.")
-    for stage in summary["trees"]:
-        say(str(Stage(**stage)))
-    if is_choice:
-        own = listing(summary["varying"])
-        say(f"Each task has its own effect of {own}." if own else "All effects are shared.")
-    elif varying := summary["varying"]:
-        say(f"Each task has its own intercept, and its own effect of {listing(varying)}.")
+    found = load(model_file).summary(interval)
+    if as_json:
+        tables = ("effects", "deviations", "correlations")
+        records = {name: _records(getattr(found, name)) for name in tables}
+        emit_json(records | {"log_likelihood": found.log_likelihood})
     else:
-        say("Each task has its own intercept, and all other effects are shared.")
-    for name, deviation in summary["factor_deviations"].items():
-        say(
-            f"The effects of the factor {quote(name)} have a standard deviation of {deviation:.3g}."
-        )
-    if summary["time"]:
-        _show_drift(summary["drift"] or {}, quote(summary["time"]), _is_dated(summary))
-    say(f"Strength {summary['strength']:.3g}. Refinement: {summary['refinement']}.")
-    if bounds := summary["certificate"]:
-        trees = ", with the trees held fixed" * any(stage["rounds"] for stage in summary["trees"])
-        say(
-            f"Certificate, before any refinement{trees}: the objective {bounds['upper']:.6g} "
-            f"is within {bounds['gap']:.3%} of the optimum."
-        )
+        emit(f"{inert(line)}\n" for line in str(found).splitlines())
 
 
-def _show_drift(drift: dict[str, float], time: str, is_dated: bool) -> None:
-    units, one = (" days", "a day") if is_dated else ("", "a unit of time")
-    if drift.get("deviation"):
-        say(
-            f"Each task's level drifts in {time}, with a standard deviation of "
-            f"{drift['deviation']:.3g} and a timescale of {drift['timescale']:.3g}{units}."
-        )
-    else:
-        say(f"The tasks' levels show no drift of their own in {time}.")
-    if step := drift.get("common_step"):
-        say(f"All tasks also move together, by about {step:.3g} in {one}.")
+def _records(table: Any) -> list[dict[str, Any]]:
+    """The rows of a frame of any library, with null for a number that is not known."""
 
+    def plain(value: Any) -> Any:
+        if isinstance(value, float):
+            return value if math.isfinite(value) else None
+        return value if isinstance(value, int) else str(value)
 
-def _is_dated(summary: dict[str, Any]) -> bool:
-    return any(c["name"] == summary["time"] and c["type"] != "number" for c in summary["columns"])
-
-
-def show_tree_sample(available: int, rows: int) -> None:
-    """Say how many rows the trees could be grown on, if that is not all of them."""
-    if (sample := min(available, MOST_ROWS)) < rows:
-        more = " --chunk-rows sets its size." * (sample < MOST_ROWS)
-        say(f"The trees were given a sample of about {sample:,} of the {count(rows, 'row')}.{more}")
+    columns = (map(plain, table[name].to_list()) for name in table.columns)
+    return [dict(zip(table.columns, row, strict=True)) for row in zip(*columns, strict=True)]

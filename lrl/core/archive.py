@@ -15,7 +15,7 @@ from lrl.core.errors import ComponentError, InputError
 from lrl.core.files import atomic
 
 # The newest format of each kind of file, which is the one that is written.
-FORMATS = {"model": 2, "checkpoint": 1, "representation": 1}
+FORMATS = {"model": 3, "checkpoint": 1, "representation": 1}
 LARGEST = 16 * 2**30
 LARGEST_HEADER = 256 * 2**20
 _HEADER = "header.json"

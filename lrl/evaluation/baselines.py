@@ -8,26 +8,19 @@ import numpy as np
 from scipy import sparse
 from sklearn.linear_model import Ridge
 
-from lrl.core.arrays import Array, Matrix, is_sparse
+from lrl.core.arrays import DENSE_LIMIT, Array, Matrix, is_sparse
 from lrl.core.representation import Representation
 from lrl.evaluation.splits import Sample
 from lrl.evaluation.trial import Predictions, Trial
 from lrl.fitted.reading import EncodedRows
-from lrl.mixed.calibration import (
-    AS_IS,
-    by_class,
-    calibrated,
-    fit_calibration,
-    probabilities,
-)
+from lrl.mixed import holdout
+from lrl.mixed.design.kernels import order_within
 from lrl.mixed.design.rows import Design
-from lrl.mixed.families import Family, Linked
-from lrl.mixed.gaussian.kernels import order_within
+from lrl.mixed.families import Family, Labels, Linked
+from lrl.mixed.families.labels import by_class
 from lrl.mixed.gaussian.priors import Prior
-from lrl.mixed.groups.block import Block
-from lrl.mixed.selection import holdout
-from lrl.mixed.selection.calibrating import pooled_coefficients
-from lrl.mixed.selection.holdout import Episodes
+from lrl.mixed.groups.solving import pooled_coefficients
+from lrl.mixed.holdout import Episodes
 from lrl.mixed.selection.search import descend
 from lrl.mixed.time.forecasts import HELD_OUT
 from lrl.mixed.trees.booster import lightgbm
@@ -51,8 +44,10 @@ class Baselines:
     def __init__(self, trial: Trial, model: MetaEstimator, rng: np.random.Generator) -> None:
         self.trial, self.rng = trial, rng
         self.reader = attrs.evolve(model._fitted.reader, for_trees=False)
-        self.family = attrs.evolve(model._fitted.model.predictor.family, drift=None)
-        self.train = self._rows(trial.split.train)
+        self.train, predictor = self._rows(trial.split.train), model._fitted.model.predictor
+        is_wide = is_sparse(self.train.design.X) or self.train.design.X.shape[1] > DENSE_LIMIT
+        self.family = attrs.evolve(predictor.family, drift=None, at_mode=is_wide)
+        self.noise = model._fitted.model.noise if self.family.classifies else predictor.shared.noise
         self.X, self.codes = self.reader.features(trial.query, "the model")
         self.keys, self.owners = self.reader.tasks(trial.query)
         self.offsets = np.zeros((len(self.owners), self.train.design.n_responses))
@@ -75,24 +70,34 @@ class Baselines:
 
     def alone(self) -> Iterator[Predictions]:
         """Yield the predictions of a ridge regression for each task, or with no rows the mean."""
-        family, order = self.family, np.argsort(self.owners, kind="stable")
+        family, order = self.family, np.lexsort([self.sets, self.owners])
         X, starts = self.X[order], np.append(0, np.bincount(self.owners).cumsum())
         blank, weights = self.offsets, np.ones(len(order))
         query = Design(X=X, Y=0 * blank, weights=weights, starts=starts, offsets=blank[order])
-        calibrates = family.gives_probabilities
+        if family.has_sets:
+            query = attrs.evolve(query, copies=1 * (np.diff(self.sets[order], prepend=-1) != 0))
         for shots, own in self.given:
-            scores, train = blank.copy(), self.train.design
-            practised, calibration = 0 * train.Y, AS_IS
+            decisions = blank + self._prior_mean[:, -1]
             if own is not None:
-                practice = self._practice(shots)
-                prior = _ridge(practice, family) if practice else Prior.plain(own.zero_mean)
-                block = Block.solve(own, family, prior, statistics=family.moderates, tol=1e-6)
-                scores[order] = Episodes(own, query).scores(family, prior, block)
-                if calibrates and practice:
-                    practised, train = practice.predict(family, prior), practice.query
-            if calibrates:
-                calibration = fit_calibration(practised, train.Y, train.weights, family, train.sets)
-            yield self._from_scores(calibrated(scores, calibration))
+                practice, mean = (
+                    self._practice(shots),
+                    self._prior_mean.reshape(own.zero_mean.shape),
+                )
+                prior = (
+                    _ridge(practice, family, mean, self.noise) if practice else Prior.plain(mean)
+                )
+                decisions[order] = Episodes(own, query).decisions(family, prior, self.noise)
+            yield self._from_scores(decisions)
+
+    @property
+    def _prior_mean(self) -> Array:
+        """The responses × features of a task that has no rows: for labels, the classes' shares."""
+        train = self.train.design
+        mean = np.zeros((train.n_responses, train.X.shape[1]))
+        if self.family.classifies and self.family.smooth:
+            shares = np.average(train.Y > 0, axis=0, weights=train.weights).clip(1e-6, 1 - 1e-6)
+            mean[:, -1] = np.log(shares if self.family.is_tied else shares / (1 - shares))
+        return mean
 
     def _practice(self, shots: int) -> Episodes | None:
         """Return episodes of training tasks to tune on, split as the scored tasks are."""
@@ -110,10 +115,13 @@ class Baselines:
         family, target = self.family, self.reader.target
         if isinstance(family, Linked):
             return Predictions(family.means(scores[:, 0]))
-        if not family.classifies:
+        if not isinstance(family, Labels):
             return Predictions(target.center + target.scale * scores[:, 0])
         if family.smooth:
-            return Predictions(probabilities(scores, family, self.sets))
+            order = self.sets.argsort(kind="stable")
+            return Predictions(
+                family.probabilities(scores[order], self.sets[order])[order.argsort()]
+            )
         return Predictions(by_class(scores))
 
     def latest(self) -> Iterator[Predictions]:
@@ -240,9 +248,8 @@ def _inputs(X: Matrix, codes: Any, sums: Array) -> Matrix:
     )
 
 
-def _ridge(practice: Episodes, family: Family) -> Prior:
+def _ridge(practice: Episodes, family: Family, mean: Array, noise: float) -> Prior:
     """Return the prior with the best ridge on the slopes, and under a link on the intercept."""
-    mean = practice.query.zero_mean
 
     def prior(slopes: float, intercept: float) -> Prior:
         trace = slopes * mean.shape[-1] + intercept
@@ -252,7 +259,7 @@ def _ridge(practice: Episodes, family: Family) -> Prior:
         )
 
     def cost(slopes: float, intercept: float) -> float:
-        return float(practice.losses(family, prior(slopes, intercept)).sum())
+        return float(practice.losses(family, prior(slopes, intercept), noise).sum())
 
     is_shrunk = family.classifies or isinstance(family, Linked)
     intercept = 1e6 if family.quadratic else 1.0 if is_shrunk else 100.0

@@ -74,6 +74,8 @@ def evaluate(
     own = _checked(baselines, metric, measure)
     splitter, timed = Splitter(rows, data.weights), reader.clock is not None
     counts = splitter.shots(shots, timed)
+    # A fold's weights mean what the whole table's do.
+    parts(estimator := clone(estimator))[1].set_params(weights=reader.weighting.meaning)
     trials = [Trial(data, split, estimator) for split in splitter.new_tasks(counts, timed, rng)]
     query = Sample.join([trial.split.query for trial in trials])
     measure = measure.probed(query)

@@ -9,9 +9,9 @@ import numpy as np
 from lrl.core.arrays import Array, Indices, whole
 from lrl.core.errors import InputError
 from lrl.fitted.reading import EncodedRows
+from lrl.mixed import holdout
 from lrl.mixed.design.rows import Design
-from lrl.mixed.selection import holdout
-from lrl.mixed.selection.holdout import FOLDS, MOST_ROWS
+from lrl.mixed.holdout import FOLDS, MOST_ROWS
 from lrl.mixed.time.forecasts import early_and_late, equal_bands
 
 # Folds are run until this many tasks are held out.

@@ -11,7 +11,7 @@ from scipy import sparse
 from lrl.core.arrays import Array, Indices, dense, is_sparse
 from lrl.fitted.gaps import missing_cells
 from lrl.fitted.model import Fitted
-from lrl.mixed.families.linked import LinkCalibration, Linked
+from lrl.mixed.families.linked import Linked
 from lrl.mixed.model import Query
 from lrl.mixed.trees.columns import with_columns
 from lrl.mixed.trees.forest import Inputs
@@ -36,12 +36,7 @@ class Moves:
     changes: Array
 
     def mixture(
-        self,
-        family: Linked,
-        scores: Array,
-        variances: Array,
-        calibration: LinkCalibration,
-        shares: Array,
+        self, family: Linked, scores: Array, variances: Array, noise: float, shares: Array
     ) -> "Mixture":
         """Return the distribution of these rows' targets, given all rows' scores and variances.
 
@@ -52,9 +47,8 @@ class Moves:
         drawn = scores + np.sort(self.changes, axis=0)
         added = family.link(family.means(drawn).mean(axis=0)) - scores
         drawn -= added * (self.missing @ shares) / self.missing.sum(axis=1)
-        return Mixture(
-            self.rows, family.means(drawn), family.variances(drawn, variances, calibration)
-        )
+        means = family.means(drawn)
+        return Mixture(self.rows, means, family.variances(means, variances, noise))
 
 
 @attrs.frozen(eq=False)
@@ -73,20 +67,18 @@ class Mixture:
         means = self.means[part]
         return means.mean(axis=0), self.variances[part].mean(axis=0) + means.var(axis=0)
 
-    def interval(
-        self, family: Linked, level: float, calibration: LinkCalibration
-    ) -> tuple[Array, Array]:
+    def interval(self, family: Linked, level: float, noise: float) -> tuple[Array, Array]:
         """Return the ends of central intervals.
 
         Two moments miss a tail that comes from one level of a category. But the mixture's 5th
         percentile is at most the 20th of its lowest quarter, and so on, so the widest end is used.
         """
-        lower, upper = family.interval(*self.moments(), level, calibration)
+        lower, upper = family.interval(*self.moments(), level, noise)
         for count in (_DRAWS // 4, _DRAWS // 8):
             if (own := 1 - (1 - level) * _DRAWS / count) > 0:
                 low, high = self.moments(slice(count)), self.moments(slice(-count, None))
-                lower = np.minimum(lower, family.interval(*low, own, calibration)[0])
-                upper = np.maximum(upper, family.interval(*high, own, calibration)[1])
+                lower = np.minimum(lower, family.interval(*low, own, noise)[0])
+                upper = np.maximum(upper, family.interval(*high, own, noise)[1])
         return lower, upper
 
 
@@ -114,7 +106,7 @@ def moves(fitted: Fitted, table: Table, owner: str, query: Query, scores: Array)
         if trees:
             np.copyto(cells[:, : len(values)], values, where=missing)
             filled = with_columns(filled, trees.columns(filled, cells, asked.codes))
-        moved = fitted.model.predict(attrs.evolve(asked, X=filled), False).values[:, 0]
+        moved = fitted.model.scores(attrs.evolve(asked, X=filled))[:, 0]
         changes.append(moved - scores)
     return Moves(rows, missing, np.array(changes))
 

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from lrl.core.arrays import Indices, Matrix
 from lrl.core.errors import LrlWarning
 from lrl.fitted.reading import EncodedRows, Reader
-from lrl.fitted.targets import Labels
+from lrl.fitted.targets import Labels, Unscaled
 from lrl.mixed.design.layout import DESCRIPTORS
 from lrl.mixed.design.screening import changes_within_groups
 from lrl.mixed.gaussian.priors import Prior
+from lrl.mixed.groups.block import COUNT
 from lrl.mixed.model import Model, Query
 from lrl.mixed.trees.columns import with_columns
 from lrl.tables.frames import Name, Table, listing
@@ -22,7 +23,7 @@ from lrl.training.passes import Threads
 # A stream or a cluster may bring more rows than memory holds, so the sufficient statistics that are
 # kept for them stop at 256 MiB.
 STATISTICS_BUDGET = 2**25
-# A new stream is refitted each time its groups double, until it has this many, or entries of X.
+# A new stream is young until it has this many groups of several rows, or this many entries of X.
 _SETTLED_GROUPS, _SETTLED_ENTRIES = 128, 2**20
 
 
@@ -31,45 +32,39 @@ class Fitted:
     """A reader and a model, with counts of the rows that they used and skipped.
 
     Attributes:
-        early: The rows of a stream so far, kept while it is short enough to be refitted.
+        young: Whether it is a stream that is still so short that it is tuned again as it grows.
+        early: All the rows of such a stream. They are never saved, so a loaded one has none.
     """
 
     reader: Reader
     model: Model
     rows: int
     skipped: int
+    young: bool = False
     early: EncodedRows | None = None
 
     @property
     def prior(self) -> Prior:
         """The prior in use, over all the encoded features."""
         predictor = self.model.predictor
-        return predictor.layout.encoded_prior(predictor.prior, predictor.shared.coef)
-
-    @property
-    def optimum(self) -> Prior:
-        """The certified B over all encoded features. Its strength is the factor on κ there."""
-        predictor, B = self.model.predictor, self.model.optimum.representation
-        return predictor.layout.encoded_prior(Prior(B, 1.0), predictor.shared.coef)
+        return predictor.prior.encoded(predictor.layout, predictor.shared.coef)
 
     def adapted(self, reader: Reader, rows: EncodedRows, threads: Threads) -> "Fitted":
         """Return the fit that also knows the tasks of `rows`, which `reader` has read."""
         if not rows.keys:
-            return self.after(reader, self.model, rows, self.early)
-        model = self.model.adapted(rows.keys, rows.design, threads)
-        return self.after(reader, model, rows, self.early and self.early.without(set(rows.keys)))
+            return self.after(reader, self.model, rows)
+        others = attrs.evolve(self, early=self.early and self.early.without(set(rows.keys)))
+        return others.after(reader, self.model.adapted(rows.keys, rows.design, threads), rows)
 
-    def updated(self, reader: Reader, rows: EncodedRows, threads: Threads) -> "Fitted":
+    def updated(self, reader: Reader, rows: EncodedRows) -> "Fitted":
         """Return the fit in which `rows` are added to their tasks' earlier ones."""
-        if not rows.keys:
-            return self.after(reader, self.model, rows, self.early)
-        model = self.model.updated(rows.keys, rows.design, threads)
-        return self.after(reader, model, rows, self.early and self.early.without(set(rows.keys)))
+        update = self.model.updated if reader.task else self.model.updated_as_mean
+        return self.after(reader, update(rows.keys, rows.design) if rows.keys else self.model, rows)
 
-    def streamed(
-        self, reader: Reader, rows: EncodedRows, threads: Threads, early: EncodedRows | None
-    ) -> "Fitted":
-        """Return the fit that has learned from the tasks of `rows`, and knows them."""
+    def streamed(self, reader: Reader, rows: EncodedRows, threads: Threads) -> "Fitted":
+        """Like `updated`, and what all tasks share learns from the rows too."""
+        if not (reader.task and rows.keys):
+            return self.updated(reader, rows)
         if changing := self._changing_descriptors(rows):
             message = (
                 f"{listing(changing)} did not change within any task of the first fit, so all "
@@ -78,7 +73,7 @@ class Fitted:
             )
             warnings.warn(message, LrlWarning, stacklevel=5)
         model = self.model.streamed(rows.keys, rows.design, threads, STATISTICS_BUDGET)
-        return self.after(reader, model, rows, early)
+        return self.after(reader, model, rows)
 
     def _changing_descriptors(self, rows: EncodedRows) -> list[Name]:
         described = self.model.predictor.layout.blocks[: self.reader.encoder.width] == DESCRIPTORS
@@ -89,19 +84,19 @@ class Fitted:
         changing = described & changes_within_groups(rows.design, schema)
         return [columns[k].name for k in np.unique(schema.sources[changing])]
 
-    def after(
-        self, reader: Reader, model: Model, rows: EncodedRows, early: EncodedRows | None
-    ) -> "Fitted":
-        """Return the fit with this reader and model, and with `rows` added to its counts."""
+    def after(self, reader: Reader, model: Model, rows: EncodedRows) -> "Fitted":
+        """Return the fit with this reader and model, and with `rows` added to what it has seen."""
         used, skipped = self.rows + len(rows.design.Y), self.skipped + rows.skipped
-        return Fitted(reader, model, used, skipped).remembering(early)
+        is_small = self.early and self.early.design.entries + rows.design.entries < _SETTLED_ENTRIES
+        early = self.early.followed_by(rows) if self.early and is_small else None
+        return Fitted(reader, model, used, skipped, self.young, early)
 
-    def remembering(self, early: EncodedRows | None) -> "Fitted":
-        """Return the fit that keeps a stream's rows so far, if they are still few."""
-        few = (
-            early and len(early.keys) < _SETTLED_GROUPS and early.design.entries < _SETTLED_ENTRIES
-        )
-        return attrs.evolve(self, early=early if few and self.reader.task else None)
+    def aged(self) -> "Fitted":
+        """Return the fit of a stream that has just been tuned, which may be for the last time."""
+        counts = np.concatenate([block.totals[:, COUNT] for block in self.model.effects.current()])
+        entries = self.early.design.entries if self.early else self.rows * self.reader.encoder.width
+        young = bool(np.sum(counts > 1) < _SETTLED_GROUPS and entries < _SETTLED_ENTRIES)
+        return attrs.evolve(self, young=young, early=self.early if young else None)
 
     @property
     def tree_names(self) -> list[str]:
@@ -129,7 +124,10 @@ class Fitted:
         rows = *self.features(table, owner), reader.times(table), *reader.tasks(table)
         if reader.choice_set:
             return Query(*rows, sets=reader.sets(table).owners)
-        return Query(*rows, reader.offsets(table))
+        offsets, target = reader.offsets(table), reader.target
+        if not (isinstance(target, Unscaled) and target.largest_rate > 0):
+            return Query(*rows, offsets)
+        return Query(*rows, offsets, ceilings=offsets - target.center + np.log(target.largest_rate))
 
     def knows(self, table: Table, owner: str) -> NDArray[np.bool_]:
         """Return, for each row, whether its group has coefficients of its own."""

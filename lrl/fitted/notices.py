@@ -82,18 +82,30 @@ def _of_chosen_label(other: Any, chosen: Any) -> None:
         warnings.warn(message, LrlWarning, stacklevel=5)
 
 
-def of_replaced_rows(fitted: Fitted, rows: EncodedRows, call: str) -> None:
+def of_idle_components(estimator: Any) -> None:
+    """Give a notice of the online components that were chosen, since `fit` does not use them."""
+    kinds = [
+        k for k in ("learner", "oracle") if getattr(estimator, k) != getattr(type(estimator), k)
+    ]
+    if kinds:
+        given = " and ".join(f"{kind}=" for kind in kinds)
+        verb = "do" if kinds[1:] else "does"
+        message = f"{given} {verb} nothing in fit: only partial_fit learns online."
+        warnings.warn(message, LrlWarning, stacklevel=3)
+
+
+def of_replaced_rows(fitted: Fitted, rows: EncodedRows) -> None:
     """Give a notice if a group would end up with fewer rows than it had."""
     had, counts = fitted.model.effects.totals(rows.keys)[:, COUNT], rows.design.counts
     if len(fewer := np.flatnonzero(counts < had)):
         first, others = fewer[0], len(fewer) - 1
         more = f", and {others:,} other task{'s have' if others > 1 else ' has'} fewer too"
         message = (
-            f"{call} replaces a known task's rows, so {_title(fitted.reader, rows.keys[first])} "
+            f"adapt replaces a known task's rows, so {_title(fitted.reader, rows.keys[first])} "
             f"now has {counts[first]:,} where it had {had[first]:,.0f}{more * (others > 0)}. "
             "To add rows to a task, use update."
         )
-        warnings.warn(message, LrlWarning, stacklevel=3 + (call != "adapt"))
+        warnings.warn(message, LrlWarning, stacklevel=3)
 
 
 def of_unseen_levels(fitted: Fitted, table: Table, owner: str) -> None:

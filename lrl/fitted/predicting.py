@@ -2,7 +2,6 @@
 
 import warnings
 from numbers import Real
-from statistics import NormalDist
 
 import attrs
 import numpy as np
@@ -12,10 +11,11 @@ from lrl.core.errors import ComponentError, InputError, LrlWarning, RowError
 from lrl.fitted import missing
 from lrl.fitted.model import Fitted
 from lrl.fitted.targets import Labels, Unscaled
-from lrl.mixed.calibration import probabilities
+from lrl.mixed import families
 from lrl.mixed.design.schema import Mask
 from lrl.mixed.families import Linked
-from lrl.mixed.model import ModelScores, Query
+from lrl.mixed.gaussian.scales import half_widths
+from lrl.mixed.model import Prediction, Query
 from lrl.tables.frames import Table
 
 # A mean under a log link gets a notice if it is over this multiple of every training target.
@@ -26,28 +26,28 @@ _FAR_ABOVE = 10
 class NumericPredictions:
     """A regressor's predictions, and the targets' standard deviations if they were asked for.
 
-    Under a link, `mixture` has the distribution of the rows that have missing cells.
+    Attributes:
+        freedom: Without a link, the degrees of freedom of each target's Student's t. Its deviation
+            is that of the normal distribution with the same 90% interval.
+        mixture: Under a link, the distribution of the rows that have missing cells.
     """
 
     fitted: Fitted
     means: Array
     deviations: Array
+    freedom: Array
     mixture: missing.Mixture | None = None
 
     def ends(self, level: float) -> tuple[Array, Array]:
         """Return the lower and the upper ends of central intervals."""
         means, deviations, model = self.means, self.deviations, self.fitted.model
         if not isinstance(family := model.predictor.family, Linked):
-            margins = -NormalDist().inv_cdf((1 - level) / 2) * deviations
+            margins = half_widths(level, self.freedom) * deviations
             return means - margins, means + margins
         ends, rows = np.zeros((2, len(means))), deviations > 0
-        ends[:, rows] = family.interval(
-            means[rows], deviations[rows] ** 2, level, model.link_calibration
-        )
+        ends[:, rows] = family.interval(means[rows], deviations[rows] ** 2, level, model.noise)
         if self.mixture:
-            ends[:, self.mixture.rows] = self.mixture.interval(
-                family, level, model.link_calibration
-            )
+            ends[:, self.mixture.rows] = self.mixture.interval(family, level, model.noise)
         lower, upper = np.where(rows, ends, means)
         return lower, upper
 
@@ -58,8 +58,8 @@ def numbers(fitted: Fitted, table: Table, owner: str, with_variances: bool) -> N
     if with_variances and not family.smooth:
         raise ComponentError("return_std needs a smooth loss. Fit with loss='squared'.")
     query = fitted.query(table, owner)
-    found = _predicted(fitted, query, with_variances or isinstance(family, Linked))
-    scores, variances = found.values[:, 0], found.variances[:, 0]
+    found = _predicted(fitted, query, with_variances)
+    scores, variances, freedom = found.scores[:, 0], found.variances[:, 0], found.freedom[:, 0]
     if with_variances:
         for row in np.flatnonzero(np.isnan(variances))[:1]:
             problem = (
@@ -71,20 +71,14 @@ def numbers(fitted: Fitted, table: Table, owner: str, with_variances: bool) -> N
         if with_variances and (moves := missing.moves(fitted, table, owner, query, scores)):
             variances[moves.rows] += np.mean(moves.changes**2, axis=0)
         means = target.center + target.scale * scores
-        return NumericPredictions(fitted, means, target.scale * np.sqrt(variances))
+        return NumericPredictions(fitted, means, target.scale * np.sqrt(variances), freedom)
     assert isinstance(target, Unscaled)
     with np.errstate(over="ignore", invalid="ignore"):
-        moves = missing.moves(fitted, table, owner, query, scores)
-        scores = model.decisions(query, found)[:, 0]
-        means = family.means(scores)
-        totals = family.variances(scores, variances, model.link_calibration)
-        shares = target.missing_shares
-        mixture = (
-            moves.mixture(family, scores, variances, model.link_calibration, shares)
-            if moves
-            else None
-        )
-        if mixture:
+        moves, averaged = missing.moves(fitted, table, owner, query, scores), found.decisions[:, 0]
+        means, mixture = family.means(averaged), None
+        totals = family.variances(means, variances, model.noise)
+        if moves:
+            mixture = moves.mixture(family, averaged, variances, model.noise, target.missing_shares)
             means[mixture.rows], totals[mixture.rows] = mixture.moments()
     _refuse_far(~np.isfinite(means) | (with_variances & ~np.isfinite(totals)))
     exposures = fitted.reader.exposures(table)
@@ -92,7 +86,7 @@ def numbers(fitted: Fitted, table: Table, owner: str, with_variances: bool) -> N
     is_far = means > _FAR_ABOVE * target.largest_rate * exposures
     if is_far.any() and target.largest_rate and family.has_log_link:
         _warn_far(target.largest_rate, fitted.reader.exposure is not None)
-    return NumericPredictions(fitted, means, deviations, mixture)
+    return NumericPredictions(fitted, means, deviations, freedom, mixture)
 
 
 def _warn_far(largest: float, has_exposure: bool) -> None:
@@ -114,7 +108,7 @@ def check_level(interval: float) -> None:
 
 @attrs.frozen(eq=False)
 class Decisions:
-    """A classifier's calibrated rows × responses scores, and each row's choice set."""
+    """A classifier's rows × responses scores, averaged over the posterior, and each row's set."""
 
     fitted: Fitted
     scores: Array
@@ -135,19 +129,30 @@ class Decisions:
 
     def probabilities(self) -> Array:
         """Return the rows × classes probabilities."""
-        return probabilities(self.scores, self.fitted.model.predictor.family, self.sets)
+        family, order = self.fitted.model.predictor.family, self.sets.argsort(kind="stable")
+        assert isinstance(family, families.Labels)
+        if not family.has_sets:
+            return family.probabilities(self.scores, self.sets)
+        return family.probabilities(self.scores[order], self.sets[order])[order.argsort()]
 
 
 def decisions(fitted: Fitted, table: Table, owner: str) -> Decisions:
-    model, query = fitted.model, fitted.query(table, owner)
-    found = _predicted(fitted, query, model.predictor.family.moderates)
-    return Decisions(fitted, model.decisions(query, found), query.sets)
+    query = fitted.query(table, owner)
+    if not fitted.reader.choice_set:
+        return Decisions(fitted, _predicted(fitted, query, False).decisions, query.sets)
+    order = query.sets.argsort(kind="stable")
+    rows = {name: getattr(query, name)[order] for name in ("X", "codes", "times", "owners", "sets")}
+    found = _predicted(fitted, attrs.evolve(query, **rows), False, order.argsort())
+    return Decisions(fitted, found.decisions[order.argsort()], query.sets)
 
 
-def _predicted(fitted: Fitted, query: Query, with_variances: bool) -> ModelScores:
+def _predicted(
+    fitted: Fitted, query: Query, with_variances: bool, places: Indices | slice = slice(None)
+) -> Prediction:
+    """Predict a query, in which the table's rows are at these places."""
     with np.errstate(over="ignore", invalid="ignore"):
         found = fitted.model.predict(query, with_variances)
-    _refuse_far(~np.isfinite(found.values) | np.isinf(found.variances))
+    _refuse_far((~np.isfinite(found.decisions) | np.isinf(found.variances))[places])
     return found
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from lrl.core.arrays import Array, Indices, Matrix
 from lrl.core.errors import InputError, LrlWarning
 from lrl.fitted.gaps import missing_shares
-from lrl.fitted.sets import Sets, centred_within, scaled_within
+from lrl.fitted.sets import Sets, centred_within, filled_within, likeness, numbers, scaled_within
 from lrl.fitted.targets import Labels, Target, Unscaled
 from lrl.mixed.design.ordering import sorted_design
 from lrl.mixed.design.rows import Design
-from lrl.mixed.design.schema import Schema
+from lrl.mixed.design.schema import Mask, Schema
 from lrl.mixed.design.weights import Weighting
 from lrl.mixed.trees.forest import Inputs
 from lrl.tables import exposures, frames, ids, targets
@@ -46,9 +46,14 @@ class EncodedRows:
         return EncodedRows([self.keys[k] for k in kept], self.design.take(kept))
 
     def followed_by(self, later: "EncodedRows") -> "EncodedRows":
-        """Return the groups of both. Those of `later` replace any of the same key."""
-        earlier = self.without(set(later.keys))
-        return EncodedRows(earlier.keys + later.keys, earlier.design.followed_by(later.design))
+        """Return the groups of both. Those of the same key become one."""
+        if not later.keys:
+            return self
+        places = {key: k for k, key in enumerate(dict.fromkeys(self.keys + later.keys))}
+        design = self.design.followed_by(later.design)
+        owners = np.repeat([places[key] for key in self.keys + later.keys], design.sizes)
+        starts = np.append(0, np.bincount(owners).cumsum())
+        return EncodedRows(list(places), design.select(owners.argsort(kind="stable"), starts))
 
 
 @attrs.frozen(eq=False)
@@ -65,6 +70,8 @@ class Reader:
         choice_set: The columns that name a row's choice set within its task, if it has one.
         exposure: The column that a row's mean is proportional to, if there is one.
         exposure_is_duration: Whether that column holds durations, which are read as days.
+        likeness: For choices, what `sets.likeness` found.
+        first_levels: Each category whose type orders its levels, with the first that occurs.
     """
 
     task: tuple[Name, ...]
@@ -82,6 +89,8 @@ class Reader:
     choice_set: tuple[Name, ...] = ()
     exposure: Name | None = None
     exposure_is_duration: bool = False
+    likeness: tuple[float, ...] = ()
+    first_levels: tuple[tuple[Name, str], ...] = ()
 
     @classmethod
     def fit(cls, table: Table, y: Any, weights: Array, target: Target, roles: Any) -> Self:
@@ -98,9 +107,10 @@ class Reader:
                 f"exposure is {roles.exposure!r}. Name one column that has no other role."
             )
         counted = weights * ~np.isnan(target.encode(y, len(weights))[:, 0])
-        encoder = Encoder.fit(
-            table, exclude=[*grouping, *exposure], weights=counted, types=roles.types
-        )
+        own = levels.with_own_effects(table, task + choice_set)
+        types: Any = dict.fromkeys(own, "category") | declared_kinds(table, roles.types or {})
+        excluded = [name for name in (*grouping, *exposure) if name not in own]
+        encoder = Encoder.fit(table, exclude=excluded, weights=counted, types=types)
         varying = None
         if roles.varying is not None:
             varying = tuple(frames.locate(table, ids.task_columns(roles.varying)))
@@ -121,13 +131,32 @@ class Reader:
         clock = None if roles.time is None else _clock(table, roles, task, counted)
         for_trees = _wants_trees(roles.trees, encoder, target)
         reader = attrs.evolve(reader, for_trees=for_trees, clock=clock, choice_set=choice_set)
+        reader = attrs.evolve(reader, first_levels=_first_levels(table, encoder))
         if choice_set:
-            X, sets = encoder.transform(table), reader.sets(table).owners
-            return attrs.evolve(reader, encoder=scaled_within(encoder, X, sets, counted))
+            return reader._within_sets(table, counted)
         if isinstance(target, Unscaled):
             shares = missing_shares(encoder, table, counted)
             reader = attrs.evolve(reader, target=attrs.evolve(target, missing_shares=shares))
         return reader._exposed(table, exposure[0], counted) if exposure else reader
+
+    def _within_sets(self, table: Table, weights: Array) -> Self:
+        """Return the reader that fills in and scales numbers by how they vary within sets."""
+        encoder, sets = self.encoder, self.sets(table).owners
+        found = likeness(encoder, encoder.transform(table), self._holes(table), sets, weights)
+        X = (reader := attrs.evolve(self, likeness=found))._encoded(table, "the model")
+        return attrs.evolve(reader, encoder=scaled_within(encoder, X, sets, weights))
+
+    def _holes(self, table: Table) -> Mask:
+        """Return rows × `numbers`: whether each cell is missing."""
+        names = [column.name for column in self.encoder.columns for _ in range(column.width)]
+        found = [~self._cells(table, names[j]).present() for j in numbers(self.encoder)]
+        return np.reshape(found, (len(found), table.shape[0])).T.astype(bool)
+
+    def _encoded(self, table: Table, owner: str) -> Matrix:
+        X = self.encoder.transform(table, owner)
+        if not (any(self.likeness) and (holes := self._holes(table)).any()):
+            return X
+        return filled_within(self.encoder, X, holes, self.sets(table).owners, self.likeness)
 
     def _exposed(self, table: Table, exposure: Name, weights: Array) -> Self:
         """Return the reader with this exposure, and with the target's center for one unit of it."""
@@ -163,6 +192,7 @@ class Reader:
             near_constant=features_of(self.near_constant),
             null_space=null_space,
             asked=None if self.varying is None else features_of(self.varying),
+            grouping=features_of(sum(self.levels.columns, ())),
             is_category=np.array([column.kind == "category" for column in columns], bool),
         )
 
@@ -172,7 +202,7 @@ class Reader:
 
     def features(self, table: Table, owner: str) -> tuple[Matrix, Indices]:
         """Return the encoded rows, and the codes of their known levels."""
-        return self.encoder.transform(table, owner), self._levels(table, None)[1]
+        return self._encoded(table, owner), self._levels(table, None)[1]
 
     def times(self, table: Table, needed: Any = True) -> Array:
         """Return each row's time, which is 0 without a clock."""
@@ -226,7 +256,7 @@ class Reader:
         Rows with no exposure, and choice sets of one option, are left out, so none may remain.
         The numbers of choice sets are `centred` within each.
         """
-        X, (keys, owners) = self.encoder.transform(table, owner), self.tasks(table)
+        X, (keys, owners) = self._encoded(table, owner), self.tasks(table)
         Y = self.target.encode(y, len(owners))
         frames.check_alignment(table, y=y, sample_weight=sample_weight)
         labelled = ~np.isnan(Y[:, 0])
@@ -268,14 +298,22 @@ class Reader:
         return weights * exposures.exposed(cells, self.exposure_is_duration, y, weights > 0)
 
     def first_rows(
-        self, table: Table, y: Any, sample_weight: Any, owner: str, dispersed: bool
+        self,
+        table: Table,
+        y: Any,
+        sample_weight: Any,
+        owner: str,
+        meaning: str | None,
+        dispersed: bool,
     ) -> tuple[Self, EncodedRows]:
         """Like `rows`, for the training rows, which settle what weights mean."""
         reader, rows = self.rows(table, y, sample_weight, owner)
         if not rows.keys:
             needed = "two options in its set" if self.choice_set else "an exposure above 0"
             raise InputError(f"No row has both a target and {needed}. Give at least one.")
-        weighting = Weighting.of(rows.design, dispersed, bool(self.task))
+        weighting = Weighting.of(
+            rows.design, meaning, dispersed, bool(self.task or self.levels.columns)
+        )
         weighted = attrs.evolve(rows, design=weighting.apply(rows.design))
         return attrs.evolve(reader, weighting=weighting), weighted
 
@@ -304,6 +342,15 @@ class Reader:
         if set(wanted) <= set(names := frames.column_names(table)):
             return wanted
         return [names[self.encoder.inputs.index(name)] for name in wanted]
+
+
+def _first_levels(table: Table, encoder: Encoder) -> tuple[tuple[Name, str], ...]:
+    found = (
+        (column.name, [own for own in frames.declared_levels(table, column.name) if own in known])
+        for column in encoder.columns
+        if (known := set(column.levels))
+    )
+    return tuple((name, levels[0]) for name, levels in found if levels)
 
 
 def _clock(table: Table, roles: Any, task: Sequence[Name], weights: Array) -> Clock:

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, Matrix, dense, is_sparse
 from lrl.core.errors import InputError
+from lrl.mixed.design.schema import Mask
 from lrl.tables import frames, ids
 from lrl.tables.encoder import Encoder
 from lrl.tables.frames import Name, Table, listing
@@ -66,13 +67,52 @@ class Sets:
         return f"The choice set {listing(own)}" + f" of the task {listing(task)}" * bool(task)
 
 
+def likeness(
+    encoder: Encoder, X: Matrix, holes: Mask, sets: Indices, weights: Array
+) -> tuple[float, ...]:
+    """Return each number's correlation between the options of a set, by which holes are filled.
+
+    It is 0 where the holes mark a kind of option, as the price of buying nothing does. Those must
+    all get one value, or that option would be as dear as its rivals.
+    """
+    found, sizes = [], np.bincount(sets)
+    for j, own in zip(numbers(encoder), holes.T, strict=True):
+        known, values = ~own & (weights > 0), dense(X[:, [j]])[:, 0]
+        counts, sums, squares = (np.bincount(sets, known * values**power) for power in range(3))
+        spread = squares @ (counts - 1)
+        alike = np.clip(np.sum(sums**2 - squares) / spread, 0.0, 1.0) if spread > 0 else 0.0
+        by_set = np.bincount(sets, own)[sizes > 1]
+        share = np.mean(by_set == 1) if own.any() and by_set.max(initial=0) == 1 else 0.0
+        is_kind = share > 0.9 or (share > 0.2 and _foretold(X, own))
+        found.append(0.0 if is_kind else float(alike))
+    return tuple(found)
+
+
+def _foretold(X: Matrix, holes: Mask) -> bool:
+    """Whether some feature, such as a level "none", accounts for most of the holes' variance."""
+    means = dense(X.mean(axis=0))
+    variances = dense((X * X).mean(axis=0)) - means**2
+    covariances = (holes - holes.mean()) @ X / len(holes)
+    return bool(np.any(covariances**2 > 0.5 * holes.var() * variances + 1e-20))
+
+
+def filled_within(
+    encoder: Encoder, X: Matrix, holes: Mask, sets: Indices, alike: Sequence[float]
+) -> Matrix:
+    """Return encoded rows with each missing number at its expectation, given its set's others."""
+    values, known = dense(X[:, numbers(encoder)]), _means(np.where(holes, 0.0, 1.0), sets)
+    sizes, rho = np.bincount(sets)[sets, None], np.array(alike)
+    shares = sizes * rho / np.maximum(1 + (sizes * known - 1) * rho, 1e-12)
+    return _added(encoder, X, holes * shares * _means(values, sets))
+
+
 def scaled_within(encoder: Encoder, X: Matrix, sets: Indices, weights: Array) -> Encoder:
     """Return the encoder that gives each number a variance of 1 within choice sets.
 
     Only differences within a set affect a choice, so the priors must be on their scale. X is what
     `encoder` made of the rows. A number that differs within no set keeps its scale.
     """
-    columns, sizes = _numbers(encoder), np.bincount(sets)[sets]
+    columns, sizes = numbers(encoder), np.bincount(sets)[sets]
     if not (freedom := weights @ (1 - 1 / sizes)):
         return encoder
     values, scale = dense(X[:, columns]), encoder.scale.copy()
@@ -88,15 +128,18 @@ def centred_within(encoder: Encoder, X: Matrix, sets: Indices) -> Matrix:
     This changes no probability. It keeps scores small, and two numbers that move together between
     sets from looking collinear.
     """
-    columns = _numbers(encoder)
-    means = _means(dense(X[:, columns]), sets)
+    return _added(encoder, X, -_means(dense(X[:, numbers(encoder)]), sets))
+
+
+def _added(encoder: Encoder, X: Matrix, more: Array) -> Matrix:
+    columns = numbers(encoder)
     if is_sparse(X):
-        return X - sparse.csr_array(means) @ sparse.eye_array(X.shape[1], format="csr")[columns]
-    X[:, columns] -= means
+        return X + sparse.csr_array(more) @ sparse.eye_array(X.shape[1], format="csr")[columns]
+    X[:, columns] += more
     return X
 
 
-def _numbers(encoder: Encoder) -> Indices:
+def numbers(encoder: Encoder) -> Indices:
     """Return the positions of the standardised features. Wide sparse input has none."""
     is_number = [c.kind != "category" for c in encoder.columns for _ in range(c.width)]
     return np.flatnonzero(is_number if encoder.fill is None else [])

@@ -2,7 +2,19 @@
 
     score = shared(x) + Σⱼ bⱼ[levelⱼ] + z(x)ᵀw[group],      y ~ family(score)
 
-Each part is fitted with the others as row offsets. `fit` is the place to start reading.
+`fit` is the place to start reading, and `loop.maximize` is what it repeats. Imports point down:
+
+    fit, retuning    A whole fit; a new prior for groups whose rows are gone.
+    train, source    Carries out a plan on all groups, wherever they are.
+    selection/       Makes that plan, on held-out groups of a sample.
+    model            What was fitted: it predicts, adapts and updates.
+    errors, paper/, trees/
+                     Standard errors; the paper's optimum and learner; further features.
+    loop, groups/    Maximises the marginal likelihood; solves groups under its result.
+    families/        Gives each row a site, and turns a score's posterior into a prediction.
+    time/            A drifting level, as a way of whitening rows.
+    gaussian/        The linear mixed model on weighted rows. It knows no family.
+    design/          Rows as arrays, and which features vary.
 
 These words are used throughout, with lme4's or scikit-learn's beside them:
 
@@ -13,8 +25,10 @@ These words are used throughout, with lme4's or scikit-learn's beside them:
     task term   z(x)ᵀw, the groups' random intercepts and slopes. Z is its design matrix.
     prior       The normal distribution of w. Its mean holds the fixed effects of Z's columns.
     shared      The other fixed effects, and the random intercepts b of the factors' levels.
+    site        The Gaussian observation of a row's score that stands for its loss.
+    cavity      A score's posterior without its own row's site.
     noise       The residual variance, or dispersion. Other variances are multiples of it.
     strength    The κ that the prior's covariance B/κ is divided by.
     support     A held-out group's rows that it is fitted on. It is scored on its query.
-    at          The current `Estimate`, at which the loss is expanded.
+    at          The current `Estimate`.
 """

@@ -1,10 +1,6 @@
 """The record of what `fit` chose, as users read it."""
 
-from collections.abc import Sequence
-
 import attrs
-
-from lrl.mixed.calibration import AS_IS, Calibration
 
 
 @attrs.frozen
@@ -28,22 +24,17 @@ class Stage:
         return f"Trees for the {self.name}: {self.rounds} rounds, {gain}."
 
 
-def pair(values: Sequence[float]) -> Calibration:
-    slope, shift = values
-    return float(slope), float(shift)
-
-
 @attrs.frozen
 class Choice:
     """What `fit` chose.
 
     Attributes:
         strength: The κ that tasks are solved with, where λₜ = κ/mₜ.
-        refinement: How B was made. Unless it is "none", B is not the one that is certified.
-        training_strength: The κ of the certified objective.
+        refinement: How B was made. It is "none" for the paper's optimum as it stands.
+        training_strength: The κ that B was found with.
         mean_ridge: The γ of the penalty on its mean, where that is not held fixed.
-        calibration: The slope and the shift that a classifier applies to its scores.
         varying: The columns whose effects differ by task.
+        split: The columns whose effect between tasks is fitted apart from that within them.
         trees: With `trees=True`, each stage's `name`, the `rounds` of it that were kept, and its
             `gain`: the share of the held-out loss that it saved.
     """
@@ -52,6 +43,6 @@ class Choice:
     refinement: str
     training_strength: float
     mean_ridge: float
-    calibration: Calibration = attrs.field(default=AS_IS, converter=pair)
     varying: tuple[str | int, ...] = ()
+    split: tuple[str | int, ...] = ()
     trees: tuple[Stage, ...] = ()

@@ -1,4 +1,4 @@
-"""A whole fit: plan on a sample, train on all groups, certify, and solve each group."""
+"""A whole fit: plan on a sample, train on all groups, and solve each group."""
 
 import math
 import warnings
@@ -9,30 +9,21 @@ import numpy as np
 
 from lrl.core.errors import ConvergenceWarning
 from lrl.core.results import Status
-from lrl.mixed.choice import Choice
-from lrl.mixed.design.chunks import Chunk
 from lrl.mixed.design.rows import Design
 from lrl.mixed.design.schema import Schema
-from lrl.mixed.families import Counts, Family, Linked
-from lrl.mixed.families.linked import LinkCalibration
-from lrl.mixed.gaussian.priors import AS_CERTIFIED, POOLED
-from lrl.mixed.groups.block import Block
+from lrl.mixed.gaussian.priors import POOLED
 from lrl.mixed.groups.effects import check_size
-from lrl.mixed.groups.predictor import Predictor
 from lrl.mixed.model import Model
 from lrl.mixed.selection import stages
 from lrl.mixed.selection.backtest import Backtest
-from lrl.mixed.selection.calibrating import pooled_coefficients
 from lrl.mixed.selection.plan import Plan
-from lrl.mixed.selection.stages import Planned
 from lrl.mixed.settings import Settings
 from lrl.mixed.source import GroupSource, View
-from lrl.mixed.stream import Stream
 from lrl.mixed.time.forecasts import Forecasting, last_time
-from lrl.mixed.train import certified, interval_noise, train
+from lrl.mixed.train import train
 from lrl.mixed.trees.examples import Examples
 from lrl.mixed.trees.folds import Assignment
-from lrl.training.passes import Passes, Threads
+from lrl.training.passes import Threads
 
 
 def fit(
@@ -45,11 +36,11 @@ def fit(
 ) -> Model:
     """Return the model of the groups in `source`. `sample` holds some or all, with these keys."""
     if not settings.timed:
-        planned = stages.plans(settings, schema, sample, threads)[-1]
-        return _fit_plan(planned, keys, sample, source)
+        plan = stages.chosen(settings, schema, sample, threads)
+        return _fit_plan(plan, keys, sample, source)
     most, rate, forecasting = _backtested(settings, schema, keys, sample, threads)
-    planned = stages.plans(settings, schema, sample, threads, most)[-1]
-    model = _fit_plan(planned, keys, sample, source).with_common_walk(rate, forecasting.end)
+    plan = stages.chosen(settings, schema, sample, threads, most)
+    model = _fit_plan(plan, keys, sample, source).with_common_walk(rate, forecasting.end)
     return attrs.evolve(model, forecasting=forecasting)
 
 
@@ -77,76 +68,25 @@ def _backtested(
     return most, rate, test.forecasting(models[best].with_common_walk(rate, test.start), end)
 
 
-def _fit_plan(planned: Planned, keys: Sequence[str], sample: Design, source: GroupSource) -> Model:
+def _fit_plan(plan: Plan, keys: Sequence[str], sample: Design, source: GroupSource) -> Model:
     """Train on all groups as planned, and solve each group."""
-    settings, plan, design, trees = planned.settings, planned.plan, planned.design, planned.trees
-    check_size(len(source.keys), design.n_responses, len(plan.layout.varying))
-    folds = None if planned.folds is None else Assignment(keys, sample.starts, planned.folds)
-    with source.chunks(View(plan.layout, trees, folds)) as passes:
-        trained = train(settings, planned.schema, plan, design, passes)
-        predictor = trained.predictor
-        optimum = trained.optimum or certified(settings, plan, predictor, design, passes)
-        noise = interval_noise(plan, trained, design, passes)
-        passes.sum(Chunk.forget)
-        blocks = [] if trees else _solved(plan, passes, predictor, source)
+    layout, trees, budget = plan.layout, plan.trees, source.statistics_budget
+    check_size(len(source.keys), sample.n_responses, len(layout.varying))
+    folds = None if plan.folds is None else Assignment(keys, sample.starts, plan.folds)
+    # The mean is already the fit of a lone group's rows, so that group must not move from it.
+    at_mean = plan.prior is POOLED and len(source.keys) == 1
+    with source.chunks(View(layout, trees, folds)) as passes:
+        model = train(plan, passes)
+        blocks = [] if trees else model.predictor.solve_all(passes, budget, at_mean)
     if trees:
         # Groups are solved on the columns that they will be predicted with: the forests' mean.
         del passes
-        with source.chunks(View(plan.layout, trees)) as passes:
-            blocks = _solved(plan, passes, predictor, source)
-    if not settings.refine and optimum.status not in (Status.CONVERGED, Status.RANK_LIMIT):
-        message = f"The gap is {optimum.certificate.gap:.2g}, above tol. Raise tol or strength."
+        with source.chunks(View(layout, trees)) as passes:
+            blocks = model.predictor.solve_all(passes, budget, at_mean)
+        examples = Examples.of(keys, sample, trees.coding.categories)
+        model = attrs.evolve(model, trees=trees, examples=examples)
+    best = None if plan.settings.refine else model.optimum
+    if best and best.status not in (Status.CONVERGED, Status.RANK_LIMIT):
+        message = f"The gap is {best.certificate.gap:.2g}, above tol. Raise tol or strength."
         warnings.warn(message, ConvergenceWarning, stacklevel=5)
-    prior, ridge = predictor.prior, plan.mean_ridge(trained.weight)
-    choice = Choice(
-        prior.strength,
-        str(plan.prior),
-        plan.training_strength,
-        ridge,
-        plan.calibration,
-        trees=planned.stages,
-    )
-    stream = Stream(
-        family=settings.family,
-        learner=settings.learner,
-        oracle=settings.oracle,
-        rank=settings.rank,
-        seed=settings.seed,
-        mean_ridge=ridge,
-        refined=plan.prior != AS_CERTIFIED,
-        base=prior,
-        base_weight=trained.weight,
-    )
-    examples = Examples.of(keys, sample) if trees else None
-    pooled = None
-    if plan.pools_unknown:
-        pooled = pooled_coefficients(settings.family, plan.layout.apply(design))
-    model = Model(
-        predictor,
-        noise,
-        optimum,
-        choice,
-        stream,
-        trees=trees,
-        examples=examples,
-        group_noise=plan.group_noise,
-        unknown_calibration=plan.unknown_calibration,
-        pooled=pooled,
-        link_calibration=_link_calibration(settings.family, plan, noise),
-    )
     return model.with_groups(source.keys, blocks)
-
-
-def _link_calibration(family: Family, plan: Plan, noise: float) -> LinkCalibration:
-    if isinstance(family, Counts):
-        return plan.link_calibration or LinkCalibration(excess=family.overdispersion)
-    if isinstance(family, Linked):
-        return attrs.evolve(plan.link_calibration or LinkCalibration(), dispersion=noise)
-    return LinkCalibration()
-
-
-def _solved(plan: Plan, passes: Passes, predictor: Predictor, source: GroupSource) -> list[Block]:
-    """Return the posteriors of all the source's groups."""
-    # The mean is already the fit of a lone group's rows, so that group must not move from it.
-    at_mean = plan.prior is POOLED and len(source.keys) == 1
-    return predictor.solve(passes, source.statistics_budget, at_mean=at_mean)

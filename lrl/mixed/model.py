@@ -9,21 +9,23 @@ import numpy as np
 
 from lrl.core.arrays import Array, Indices, Matrix
 from lrl.core.errors import ConvergenceWarning
+from lrl.core.representation import Representation
 from lrl.core.results import Optimum, Status
-from lrl.mixed.calibration import AS_IS, Calibration, calibrated
-from lrl.mixed.choice import Choice, pair
+from lrl.mixed.choice import Choice
 from lrl.mixed.design.chunks import chunks
+from lrl.mixed.design.layout import FEATURES
 from lrl.mixed.design.rows import Design
-from lrl.mixed.families import Linked
-from lrl.mixed.families.linked import LinkCalibration
-from lrl.mixed.gaussian import scales as noise
-from lrl.mixed.gaussian.scales import GroupNoise
-from lrl.mixed.groups import uncertainty
-from lrl.mixed.groups.block import LATEST, Block
+from lrl.mixed.design.schema import Mask
+from lrl.mixed.gaussian.priors import POOLED, Prior
+from lrl.mixed.gaussian.scales import GroupScales
+from lrl.mixed.groups import levels, uncertainty
+from lrl.mixed.groups.block import LATEST, WEIGHT, Block
 from lrl.mixed.groups.effects import Effects, check_size
 from lrl.mixed.groups.lookup import Lookup
 from lrl.mixed.groups.predictor import Predictor
-from lrl.mixed.stream import Stream
+from lrl.mixed.groups.uncertainty import ScoreVariance
+from lrl.mixed.modal import Modal
+from lrl.mixed.paper.stream import Stream
 from lrl.mixed.time.drift import Drift
 from lrl.mixed.time.forecasts import Forecasting
 from lrl.mixed.trees.columns import Trees, extended
@@ -38,7 +40,10 @@ _MOST_TIMES = 1024
 class Query:
     """Rows to predict. X holds any tree columns, and row i is in the group keys[owners[i]].
 
-    `offsets` are added to the scores, and `sets` numbers each row's choice set, if it has one.
+    Attributes:
+        offsets: They are added to the scores.
+        sets: Each row's choice set, if it has one. The rows of a set are adjacent.
+        ceilings: Under a link, each row's score for the largest target that has been seen.
     """
 
     X: Matrix
@@ -48,23 +53,25 @@ class Query:
     owners: Indices
     offsets: Array | float = 0.0
     sets: Indices = attrs.Factory(lambda self: self.owners, takes_self=True)
+    ceilings: Array | float = -np.inf
 
 
 @attrs.frozen(eq=False)
-class ModelScores:
-    """Rows × responses scores at the posterior's mode, and what is known of their uncertainty.
+class Prediction:
+    """The posterior of some rows. Each part is rows × responses.
 
     Attributes:
-        variances: Those of the targets, or for a classifier or a link those of the scores. They are
-            NaN if they were not asked for, or if the group kept no statistics.
-        corrections: `Linked.corrections` for a family with a link, and otherwise 0.
-        level_corrections: The part of them that comes from new or missing levels.
+        scores: Their posterior means.
+        decisions: As in `Family.decisions`.
+        variances: Those of the targets, or where the family averages those of the scores. They are
+            NaN if they were not needed, or if the group kept no statistics.
+        freedom: The degrees of freedom of Student's t that go with the variances.
     """
 
-    values: Array
+    scores: Array
+    decisions: Array
     variances: Array
-    corrections: Array
-    level_corrections: Array | float = 0.0
+    freedom: Array
 
 
 @attrs.frozen(eq=False)
@@ -72,32 +79,139 @@ class Model:
     """A predictor, the groups that it knows, and the record of how it was fitted.
 
     Attributes:
-        noise: The noise variance of a scaled target, as calibrated for intervals.
+        noise: The noise variance of a scaled target, or its family's dispersion, for predictions.
+        optimum: The prior's B with its certificate, or None if nothing can be proved of that B.
         trees: They add columns to the encoded features, which the predictor treats like any other.
-        group_noise: The prior on each group's own noise, if they differ.
-        unknown_calibration: The calibration of a classifier's scores for a new group.
-        pooled: The responses × features of a pooled model, if that predicts new groups better than
-            the prior's mean does.
+        scales: The prior on each group's own noise, if they differ.
         forecasting: None unless the rows have a time.
-        link_calibration: The calibration of a linked family.
+        log_likelihood: The marginal one of the fit's rows, if the model came from maximising it.
+        modal: How it predicts, if it came from a file of format 1 or 2.
     """
 
     predictor: Predictor
     noise: float
-    optimum: Optimum
+    optimum: Optimum | None
     choice: Choice
     stream: Stream
     effects: Effects = attrs.Factory(Effects)
     trees: Trees | None = None
     examples: Examples | None = None
-    group_noise: GroupNoise | None = None
-    unknown_calibration: Calibration = attrs.field(default=AS_IS, converter=pair)
-    pooled: Array | None = None
+    scales: GroupScales | None = None
     forecasting: Forecasting | None = None
-    link_calibration: LinkCalibration = attrs.Factory(LinkCalibration)
+    log_likelihood: float | None = None
+    modal: Modal | None = None
 
-    def _in_model_basis(self, design: Design) -> Design:
-        return self.predictor.layout.apply(extended(design, self.trees))
+    def scores(self, query: Query) -> Array:
+        """Return the rows × responses posterior means of the scores."""
+        layout, shared = self.predictor.layout, self.predictor.shared
+        X, lookup = layout.rebased(query.X), Lookup(self.predictor, self.effects)
+        scores = shared.scores(X, query.codes) + query.offsets
+        scores += lookup.own_scores(layout.Z(X), query.times, query.keys, query.owners)
+        if layout.means:
+            scores += self._is_unknown(query) * shared.of_means(layout.means.of_rows(X))
+        return scores
+
+    def predict(self, query: Query, with_variances: bool) -> Prediction:
+        """Return the rows' posterior. Its variances are left out unless asked for, or needed."""
+        family, scores = self.predictor.family, self.scores(query)
+        if not (with_variances or family.averages):
+            return Prediction(scores, scores, *np.full((2, *scores.shape), np.nan))
+        parts = self._variances(query, scores)
+        found = [own.total(self.scales, float(not family.averages)) for own in parts]
+        total, freedom = np.transpose(found, (1, 2, 0))
+        unit = self.predictor.shared.noise if family.averages else self.noise
+        total, random = unit * total, np.nan_to_num(np.transpose([own.random for own in parts]))
+        if self.forecasting:
+            latest = self.effects.totals(query.keys)[query.owners, LATEST]
+            more = self.forecasting.variances(self.forecasting.horizons(query.times, latest))
+            total, random = total + more[:, None], random + family.classifies * more[:, None]
+        if self.modal:
+            rows = query.X, query.codes, query.offsets, self._is_unknown(query)
+            decisions = self.modal.decisions(self.predictor, scores, random, parts[0], *rows)
+        else:
+            noise = self.noise if family.classifies else self.predictor.shared.noise
+            decisions = family.decisions(scores, random, query.sets, noise, query.ceilings)
+        return Prediction(scores, decisions, total, freedom)
+
+    def _variances(self, query: Query, scores: Array) -> list[ScoreVariance]:
+        predictor, codes, times = self.predictor, query.codes, query.times
+        layout, shared = predictor.layout, predictor.shared
+        X, found = layout.rebased(query.X), np.full((scores.shape[1], 7, len(scores)), np.nan)
+        Z = predictor.family.compared(layout.Z(X), scores, query.sets)
+        lookup = Lookup(predictor, self.effects)
+        for block, rows, starts in lookup.rows(query.keys, query.owners, times, statistics=True):
+            if block.statistics:
+                asked = X[rows], Z[rows], codes[rows], times[rows], starts
+                parts = uncertainty.of_scores(predictor, block, *asked)
+                found[:, :, rows] = [attrs.astuple(own, recurse=False) for own in parts]
+        if layout.means:
+            doubt = shared.of_means(np.diag(np.sqrt(layout.means.doubt / shared.noise)))
+            # It adds to both `borrowed` and `random`.
+            found[:, 1:3] += np.square(doubt).sum(axis=0)[:, None, None] * self._is_unknown(query).T
+        return [ScoreVariance(*own) for own in found]
+
+    def _is_unknown(self, query: Query) -> Mask:
+        return ~self.effects.has(query.keys)[query.owners, None]
+
+    def coefficients(self) -> tuple[list[str], Array]:
+        """Return the known groups' keys, and their responses × groups × Z coefficients."""
+        blocks = [block.under(self.predictor.shared.coef) for block in self.effects.current()]
+        keys = [key for block in blocks for key in block.keys]
+        return keys, np.concatenate([block.coef for block in blocks], axis=1)
+
+    def adapted(self, keys: Sequence[str], design: Design, threads: Threads) -> "Model":
+        """Return the model that is also fitted to these groups, and to the new levels in them."""
+        design, shared = self._in_model_basis(design), self.predictor.shared
+        # Rows that replace a group's may be the ones that its levels have already learned from.
+        held = np.zeros(len(shared.blocks), bool)
+        for block, _, places in self.effects.find(keys) if shared.has_levels else ():
+            held[slice(None) if block.absorbed is None else block.absorbed[places].indices] = True
+        learned = self._learning((), design, shared.settled, np.flatnonzero(held))
+        return learned._solved(keys, design, threads, np.inf)
+
+    def updated(self, keys: Sequence[str], design: Design) -> "Model":
+        """Return the model in which these rows are added to their groups' earlier ones."""
+        design = self._in_model_basis(design)
+        return self._learning(keys, design, self.predictor.shared.settled)._added(keys, design)
+
+    def updated_as_mean(self, keys: Sequence[str], design: Design) -> "Model":
+        """Like `updated`, for a model of one group, whose coefficients are also the mean."""
+        if self.choice.refinement != str(POOLED):
+            return self.updated(keys, design)
+        design, (before,) = self._in_model_basis(design), self.effects.totals(keys)[:, WEIGHT]
+        predictor = (model := self._learning(keys, design, 0)).predictor
+        shared, prior, q = predictor.shared, predictor.prior, len(predictor.layout.varying)
+        # The group is solved under the shrinkage that the mean was fitted with.
+        ridge = Prior(
+            Representation.identity(q).with_mean(prior.mean), 1 / q / shared.variances[FEATURES]
+        )
+        model = model._with(prior=ridge)._added(keys, design)
+        shrunk = before / (before + design.weights.sum())
+        exact = shared.covariance and shared.covariance.scaled(shrunk)
+        shared = attrs.evolve(
+            shared, covariance=exact, freedom=shared.freedom + design.copies.sum()
+        )
+        return model._with(shared=shared, prior=prior.with_mean(model.coefficients()[1]))
+
+    def streamed(
+        self, keys: Sequence[str], design: Design, threads: Threads, statistics_budget: float
+    ) -> "Model":
+        """Return the model after `partial_fit`: the shared part, the prior and these groups."""
+        design, is_known = self._in_model_basis(design), self.effects.has(keys)
+        predictor = self._learning(keys, design, 0).predictor
+        tasks, mean = predictor.task_term(design), predictor.prior.mean
+        stream, prior = self.stream.learn(tasks, mean, predictor.shared.noise, threads)
+        shared, exact = predictor.shared, predictor.shared.covariance
+        exact = exact and exact.scaled(self.stream.total_weight / stream.total_weight)
+        shared = attrs.evolve(shared, covariance=exact, freedom=shared.freedom + np.sum(~is_known))
+        model = attrs.evolve(
+            self._with(shared=shared, prior=prior), stream=stream, optimum=None, log_likelihood=None
+        )
+        left = statistics_budget - sum(block.statistics_size for block in self.effects.blocks)
+        budget = np.inf if design.Z.size * design.n_responses <= left else 0
+        if not is_known.any():
+            return model._solved(keys, design, threads, budget)
+        return model._added(keys, design)
 
     def with_groups(self, keys: Sequence[str], blocks: list[Block]) -> "Model":
         """Return the model with the groups of `blocks` added under these keys."""
@@ -108,48 +222,6 @@ class Model:
             for block, end in zip(blocks, ends, strict=True)
         )
         return attrs.evolve(self, effects=self.effects.add(*named))
-
-    def adapted(self, keys: Sequence[str], design: Design, threads: Threads) -> "Model":
-        """Return the model that is also fitted to these groups, and to any new level in them."""
-        design = self._in_model_basis(design)
-        predictor = self.predictor.learning_levels(design, threads, all_shared=False)
-        return attrs.evolve(self, predictor=predictor)._solved(keys, design, threads, np.inf)
-
-    def updated(self, keys: Sequence[str], design: Design, threads: Threads) -> "Model":
-        """Return the model in which these rows are added to their groups' earlier ones."""
-        design, predictor, blocks = self._in_model_basis(design), self.predictor, []
-        lookup = Lookup(predictor, self.effects)
-        check_size(len(design), design.n_responses, design.Z.shape[1])
-        if len(design.factors) > len(predictor.shared.blocks) - predictor.layout.d:
-            # Fit a new level to the residuals that the groups' known effects leave.
-            own = lookup.own_scores(design.Z, design.times, keys, design.owners)
-            own -= design.Z @ np.atleast_2d(predictor.prior.mean).T
-            rows = attrs.evolve(design, offsets=design.offsets + own)
-            predictor = predictor.learning_levels(rows, threads, all_shared=False)
-        for before, groups in lookup.posteriors(keys, apart=True, since=np.inf, before=_MOST_TIMES):
-            rows = design if len(groups) == len(keys) else design.take(groups)
-            named = [keys[g] for g in groups.tolist()]
-            blocks.append(attrs.evolve(predictor.updated(before, rows), keys=named))
-        _warn_unconverged(blocks)
-        return attrs.evolve(self, predictor=predictor, effects=self.effects.add(*blocks))
-
-    def streamed(
-        self, keys: Sequence[str], design: Design, threads: Threads, statistics_budget: float
-    ) -> "Model":
-        """Return the model after `partial_fit`: the shared part, the prior and these groups."""
-        design = self._in_model_basis(design)
-        predictor = self.predictor.learning_levels(design, threads, all_shared=True)
-        stream, prior = self.stream.learn(
-            predictor.task_term(design), predictor.prior.mean, threads
-        )
-        shared, exact = predictor.shared, predictor.shared.covariance
-        exact = exact and exact.scaled(self.stream.total_weight / stream.total_weight)
-        shared = attrs.evolve(shared, covariance=exact, freedom=shared.freedom + len(design))
-        predictor = attrs.evolve(predictor, shared=shared, prior=prior)
-        model = attrs.evolve(self, stream=stream, predictor=predictor)
-        left = statistics_budget - sum(block.statistics_size for block in self.effects.blocks)
-        affordable = design.Z.size * design.n_responses <= left
-        return model._solved(keys, design, threads, np.inf if affordable else 0)
 
     def with_common_walk(self, rate: float, start: float) -> "Model":
         """Return the model whose levels also take a random walk from the time `start` on.
@@ -164,89 +236,58 @@ class Model:
         family = attrs.evolve(
             family, drift=attrs.evolve(drift, rate=rate / drift.unit, start=start)
         )
-        predictor = attrs.evolve(self.predictor, family=family)
         stream = attrs.evolve(self.stream, family=family)
-        return attrs.evolve(self, predictor=predictor, stream=stream, effects=effects)
+        return attrs.evolve(self._with(family=family), stream=stream, effects=effects)
 
     def warmed(self, design: Design, threads: Threads) -> "Model":
         """Return the model whose online learner has been warm-started on the fit's groups."""
         tasks = self.predictor.task_term(self._in_model_basis(design))
-        return attrs.evolve(
-            self,
-            stream=attrs.evolve(
-                self.stream.feed(tasks, self.predictor.prior.mean, threads), weight=0.0
-            ),
-        )
+        stream = self.stream.feed(tasks, self.predictor.prior.mean, threads)
+        return attrs.evolve(self, stream=attrs.evolve(stream, weight=0.0))
+
+    def _with(self, **parts: object) -> "Model":
+        return attrs.evolve(self, predictor=attrs.evolve(self.predictor, **parts))  # type: ignore[arg-type]
+
+    def _in_model_basis(self, design: Design) -> Design:
+        return self.predictor.layout.apply(extended(design, self.trees))
+
+    def _learning(
+        self, keys: Sequence[str], design: Design, first: int, held: Indices | None = None
+    ) -> "Model":
+        """Return the model whose shared coefficients, from this one on, have seen these rows.
+
+        The rows add to the earlier ones of any of `keys` that is known. The `held` ones stay.
+        """
+        layout, shared = self.predictor.layout, self.predictor.shared.extended(design)
+        if not layout.has_shared(design) or (
+            first and not np.any(design.codes >= first - shared.width)
+        ):
+            return self
+        free = np.arange(len(shared.blocks)) >= first
+        free[layout.varying if held is None else np.append(layout.varying, held)] = False
+        model = self._with(shared=shared)
+        found = Lookup(model.predictor, self.effects).posteriors(keys, apart=False)
+        known = ((block, groups) for block, groups in found if block.keys)
+        return self._with(shared=levels.learned(model.predictor, design, free, known))
 
     def _solved(
         self, keys: Sequence[str], design: Design, threads: Threads, budget: float
     ) -> "Model":
         check_size(len(design), design.n_responses, design.Z.shape[1])
-        return self.with_groups(keys, self.predictor.solve(Local(chunks(design), threads), budget))
+        passes = Local(chunks(design), threads)
+        return self.with_groups(keys, self.predictor.solve_all(passes, budget))
 
-    def coefficients(self) -> tuple[list[str], Array]:
-        """Return the known groups' keys, and their responses × groups × Z coefficients."""
-        blocks = [block.under(self.predictor.shared.coef) for block in self.effects.current()]
-        keys = [key for block in blocks for key in block.keys]
-        return keys, np.concatenate([block.coef for block in blocks], axis=1)
-
-    def predict(self, query: Query, with_variances: bool) -> ModelScores:
-        """Return the scores at the groups' posterior modes, and optionally their variances."""
-        predictor, codes, times = self.predictor, query.codes, query.times
-        X, lookup = predictor.layout.rebased(query.X), Lookup(predictor, self.effects)
-        scores = predictor.shared.scores(X, codes) + query.offsets
-        scores += lookup.own_scores(predictor.layout.Z(X), times, query.keys, query.owners)
-        variances, corrections = np.full_like(scores, np.nan), np.zeros_like(scores)
-        if not with_variances:
-            return ModelScores(scores, variances, corrections)
-        typical = scores - query.offsets + self.link_calibration.offset
-        for block, rows, starts in lookup.rows(query.keys, query.owners, times, statistics=True):
-            if block.statistics:
-                responses = uncertainty.of_scores(
-                    predictor, block, X[rows], codes[rows], times[rows], starts
-                )
-                variances[rows] = np.column_stack(
-                    [self._variances(response) for response in responses]
-                )
-                if isinstance(family := predictor.family, Linked):
-                    parts = self.noise * responses[0].unobserved, self.noise * responses[0].own
-                    corrections[rows, 0] = family.corrections(typical[rows, 0], *parts)
-        if self.forecasting:
-            latest = self.effects.totals(query.keys)[query.owners, LATEST]
-            horizons = self.forecasting.horizons(times, latest)
-            variances += self.forecasting.variances(horizons)[:, None]
-        if not (isinstance(family := predictor.family, Linked) and predictor.shared.has_levels):
-            return ModelScores(scores, variances, corrections)
-        unknown = self.noise * predictor.shared.unknown_level_variances(predictor.layout, X, codes)
-        level_corrections = family.corrections(typical[:, 0], unknown, 0 * unknown)[:, None]
-        return ModelScores(
-            scores, variances, corrections, np.minimum(level_corrections, corrections)
-        )
-
-    def decisions(self, query: Query, scores: ModelScores) -> Array:
-        """Return the calibrated scores of a classifier or a link, averaged over the posterior."""
-        family, is_known = self.predictor.family, self.effects.has(query.keys)[query.owners, None]
-        if isinstance(family, Linked):
-            shares = np.where(is_known, self.link_calibration.known, self.link_calibration.unknown)
-            # The shares were chosen on rows whose levels are known, and say nothing of new ones.
-            corrections: Array = (
-                shares * scores.corrections + (1 - shares) * scores.level_corrections
+    def _added(self, keys: Sequence[str], design: Design) -> "Model":
+        check_size(len(design), design.n_responses, design.Z.shape[1])
+        lookup, blocks = Lookup(self.predictor, self.effects), []
+        for before, groups in lookup.posteriors(keys, apart=True, since=np.inf, before=_MOST_TIMES):
+            rows = design if len(groups) == len(keys) else design.take(groups)
+            named = [keys[g] for g in groups.tolist()]
+            blocks.append(
+                attrs.evolve(self.predictor.solved(rows, before).without_rows(), keys=named)
             )
-            return scores.values + corrections
-        known = unknown = family.moderated(scores.values, scores.variances)
-        if self.pooled is not None:
-            unknown = self.predictor.layout.rebased(query.X) @ self.pooled.T
-        return np.where(
-            is_known,
-            calibrated(known, self.choice.calibration),
-            calibrated(unknown, self.unknown_calibration),
-        )
-
-    def _variances(self, found: uncertainty.ScoreVariance) -> Array:
-        if (family := self.predictor.family).classifies:
-            return found.total
-        is_linked = isinstance(family, Linked)
-        return self.noise * noise.variances(found, self.group_noise, of_target=not is_linked)
+        _warn_unconverged(blocks)
+        return attrs.evolve(self, effects=self.effects.add(*blocks))
 
 
 def _warn_unconverged(blocks: Sequence[Block]) -> None:

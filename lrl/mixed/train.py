@@ -3,159 +3,171 @@
 import attrs
 import numpy as np
 
-from lrl.core.arrays import DENSE_LIMIT
+from lrl.core.arrays import DENSE_LIMIT, Array
 from lrl.core.representation import Representation
-from lrl.core.results import Optimum
-from lrl.mixed import loop as likelihood
-from lrl.mixed.design.chunks import Chunk, ChunkTasks, chunks
-from lrl.mixed.design.layout import DESCRIPTORS, LEVELS
-from lrl.mixed.design.rows import Design
-from lrl.mixed.design.schema import Schema
-from lrl.mixed.families import Linked
-from lrl.mixed.gaussian.priors import POOLED, Covariance, Prior, Reshaping, Structure
+from lrl.core.results import Optimum, Status
+from lrl.mixed import errors, holdout, loop
+from lrl.mixed.choice import Choice
+from lrl.mixed.design.chunks import Chunk, chunks
+from lrl.mixed.design.layout import DESCRIPTORS
+from lrl.mixed.families import Family
+from lrl.mixed.gaussian.priors import AS_CERTIFIED, COMMON, POOLED, Covariance, Prior, Reshaping
 from lrl.mixed.gaussian.shared import Shared
-from lrl.mixed.gaussian.system import Estimate
 from lrl.mixed.groups.predictor import Predictor
-from lrl.mixed.selection import holdout
-from lrl.mixed.selection.calibrating import pooled_coefficients
-from lrl.mixed.selection.plan import Loop, Plan
-from lrl.mixed.settings import Settings
-from lrl.training.census import census
-from lrl.training.certificate import solve_all
+from lrl.mixed.groups.solving import pooled_coefficients
+from lrl.mixed.loop import Estimate, Round
+from lrl.mixed.model import Model
+from lrl.mixed.paper.optimum import ChunkTasks, optimum
+from lrl.mixed.paper.stream import Stream
+from lrl.mixed.selection.plan import Plan
 from lrl.training.passes import Local, Passes
 
-# With very many groups, fits on samples of these sizes give a cheap warm start.
-_LEADING_GROUPS = (1000, 8000)
+# With very many groups, a fit on this many gives a cheap warm start.
+_LEADING_GROUPS = 4000
+# The rows times the squared number of features that may be spent on a smaller gap.
+_CHEAP = 2**25
 
 
-@attrs.frozen(eq=False)
-class Trained:
-    """A predictor with no groups yet, and by-products of training it.
-
-    Attributes:
-        weight: The rows' total weight.
-        pooled_noise: The variance about one model of all rows, if that is the model.
-        optimum: The paper's optimum, if the prior came from it.
-    """
-
-    predictor: Predictor
-    weight: float
-    pooled_noise: float | None = None
-    optimum: Optimum | None = None
-
-
-def train(
-    settings: Settings, schema: Schema, plan: Plan, design: Design, passes: Passes
-) -> Trained:
-    """Fit the shared part and the prior to all groups. `design` holds them all, or a sample."""
-    family, layout, noise, optimum = settings.family, plan.layout, None, None
-    shared, mean = Shared.blank(layout, design), layout.zero_mean(design.n_responses)
-    weight, groups, count = passes.sum(_totals)
-    if estimate := plan.loop and _maximized(plan, plan.loop, design, passes):
-        shared, mean = estimate.split(estimate.coef, layout)
+def train(plan: Plan, passes: Passes) -> Model:
+    """Return the model of all groups, which knows none of them yet."""
+    settings, family, layout = plan.settings, plan.settings.family, plan.layout
+    weight, groups, count, saturated = passes.sum(_totals, family)
+    shared, mean = Shared.blank(layout, plan.design), layout.zero_mean(plan.design.n_responses)
+    if last := plan.start and _maximized(plan, plan.start, passes):
+        shared, mean = last.at.split(last.at.coef, layout)
         passes.sum(Chunk.forget)
-    match plan.prior, estimate:
-        case Reshaping() as shape, _ if family.softmax_over:
-            unlearned = Prior(Representation.identity(len(layout.varying)).with_mean(mean), 1.0)
-            held = Predictor(family, layout, shared, unlearned)
-            optimum = certified(settings, plan, held, design, passes)
-            prior = Prior(
-                shape.apply(optimum.representation, settings.rank), plan.training_strength
-            )
-        case Reshaping() as shape, _:
-            start = Representation.identity(len(layout.varying)).with_mean(0 * mean)
-            tasks, strength = ChunkTasks(passes, family, shared), plan.training_strength
-            optimum = settings.optimum(tasks, start, strength, plan.mean_ridge(weight))
-            prior = Prior(shape.apply(optimum.representation, settings.rank), strength)
-        case Covariance(Structure.FIXED), Estimate() as at if family.likelihood:
-            prior, noise = Prior.plain(mean), at.shared.noise
-        case Covariance(), Estimate() as at if family.likelihood:
-            prior = at.prior.restricted(schema.null_space_within(layout), settings.rank)
-        case _:
-            rows = layout.apply(design)
-            rows = rows.given(shared.scores(rows.X, rows.codes))
-            prior = Prior.plain(pooled_coefficients(family, rows).reshape(mean.shape))
-    freedom = groups - 1 - np.sum(layout.blocks == DESCRIPTORS) if groups > 1 else count - layout.d
-    shared = attrs.evolve(shared, freedom=max(float(freedom), 2.0))
-    predictor = Predictor(family, layout, shared, settings.scaled(prior, plan.multiple))
-    predictor = predictor if estimate else _with_covariance(predictor, passes)
-    return Trained(predictor, weight, noise, optimum)
 
-
-def _maximized(plan: Plan, loop: Loop, design: Design, passes: Passes) -> Estimate:
-    """Return the estimate that maximises the likelihood of all groups."""
-    at, form = loop.start, loop.form
-    target = Prior.plain(at.prior.mean).covariance if loop.target is None else loop.target
-    if form is POOLED or design.codes.size or not at.family.likelihood:
-        # Effects that are nearly confounded converge slowly, so allow more rounds.
-        at = likelihood.maximize(passes, at, form, target, rounds=40, tol=1e-4)
-    elif few := holdout.spaced(design, _LEADING_GROUPS[-1]):
-        at = likelihood.maximize(Local(chunks(plan.layout.apply(few))), at, form, target, rounds=8)
-        at = likelihood.maximize(passes, at, form, target, rounds=8, tol=0.1)
+    best, log_likelihood = None, None
+    if isinstance(plan.prior, Reshaping):
+        best = _optimum(plan, shared, mean, weight, passes)
+        B = plan.prior.apply(best.representation, settings.rank)
+        prior = settings.scaled(Prior(B, plan.training_strength), plan.multiple)
+        best = best if plan.prior == AS_CERTIFIED and plan.multiple == 1 else None
+    elif last and family.likelihood:
+        prior, best = _by_likelihood(plan, plan.prior, last, mean)
+        found = saturated - last.deviance / 2 - count * np.log(settings.unit)
+        log_likelihood = None if settings.strength else float(found)
     else:
-        at = likelihood.maximize(passes, at, form, target, loop.rounds)
-    is_exact = len(at.layout.exact) == len(at.shared.blocks) and at.family.softmax_over != "classes"
-    return at if is_exact else likelihood.solve_shared(passes, at)
+        rows = layout.apply(plan.design)
+        pooled = pooled_coefficients(family, rows.given(shared.offsets(layout, rows)))
+        prior = settings.scaled(Prior.plain(pooled.reshape(mean.shape)), 1.0)
 
-
-def _totals(chunk: Chunk) -> tuple[float, int, int]:
-    design = chunk.design
-    return float(design.weights.sum()), len(design), int(design.copies.sum())
-
-
-def _with_covariance(predictor: Predictor, passes: Passes) -> Predictor:
-    """Add the mean's posterior covariance to a predictor that was not fitted by likelihood."""
-    layout, prior = predictor.layout, predictor.prior
-    if not (predictor.family.smooth and layout.is_dense and layout.d <= DENSE_LIMIT):
-        return predictor
-    at = Estimate(predictor.family, layout, predictor.shared, prior)
-    found = likelihood.maximize(passes, at, POOLED, prior.covariance, rounds=1).shared
+    if not last and family.smooth and layout.is_dense and layout.d <= DENSE_LIMIT:
+        # The mean was not fitted by the loop, so one round of it finds the noise and the errors.
+        only = Round.of(passes, Estimate(family, layout, shared, prior), moves=False)
+        shared = attrs.evolve(shared, noise=only.noise, covariance=only.at.shared.covariance)
     passes.sum(Chunk.forget)
-    shared = attrs.evolve(predictor.shared, noise=found.noise, covariance=found.covariance)
-    return attrs.evolve(predictor, shared=shared)
+    described = np.sum(layout.blocks == DESCRIPTORS) + layout.width - layout.d
+    freedom = max(float(groups - 1 - described if groups > 1 else count - layout.d), 2.0)
+    shared = attrs.evolve(shared, freedom=freedom, settled=len(shared.blocks))
+    return _model(plan, Predictor(family, layout, shared, prior), weight, best, log_likelihood)
 
 
-def certified(
-    settings: Settings, plan: Plan, predictor: Predictor, design: Design, passes: Passes
-) -> Optimum:
-    """Return the paper's optimum for the task term, with all that is shared held fixed."""
-    family, prior, coef = settings.family, predictor.prior, predictor.shared.coef.copy()
-    coef[:, plan.layout.varying] = prior.mean
-    fixed, strength = attrs.evolve(predictor.shared, coef=coef), plan.training_strength
-    start, near = prior.representation.with_mean(None), False
-    for groups in _LEADING_GROUPS if family.smooth else ():
-        if few := holdout.spaced(design, groups):
-            tasks = ChunkTasks(Local(chunks(plan.layout.apply(few))), family, fixed)
-            found = attrs.evolve(settings, progress=None).optimum(tasks, start, strength, near=near)
-            start, near = found.representation, True
-    found = settings.optimum(ChunkTasks(passes, family, fixed), start, strength, near=near)
-    return attrs.evolve(found, representation=found.representation.with_mean(prior.mean))
-
-
-def interval_noise(plan: Plan, trained: Trained, design: Design, passes: Passes) -> float:
-    """Return the noise variance of intervals: a blend of the held-out rows' and the model's own."""
-    predictor, covering = trained.predictor, plan.covering_noise
-    if isinstance(predictor.family, Linked):
-        return predictor.shared.noise
-    if predictor.family.classifies or plan.holdout_weight > 0.99:
-        return covering
-    if trained.pooled_noise is not None:
-        return trained.pooled_noise
-    own = _own_noise(plan, predictor, design, passes)
-    return float(
-        max(covering, 0.0) ** plan.holdout_weight * max(own, 0.0) ** (1 - plan.holdout_weight)
+def _model(
+    plan: Plan, predictor: Predictor, weight: float, best: Optimum | None, likelihood: float | None
+) -> Model:
+    settings, shared, prior = plan.settings, predictor.shared, predictor.prior
+    ridge, share = plan.mean_ridge(weight), plan.holdout_weight if shared.covariance else 1.0
+    strength = plan.training_strength if isinstance(plan.prior, Reshaping) else prior.strength
+    stream = Stream(
+        family=predictor.family,
+        learner=settings.learner,
+        oracle=settings.oracle,
+        rank=settings.rank,
+        seed=settings.seed,
+        mean_ridge=ridge,
+        refined=plan.prior != AS_CERTIFIED,
+        base=prior,
+        base_weight=weight,
+    )
+    noise = plan.noise**share * shared.noise ** (1 - share)
+    choice = Choice(prior.strength, str(plan.prior), strength, ridge, trees=plan.stages)
+    return Model(
+        predictor, noise, best, choice, stream, scales=plan.scales, log_likelihood=likelihood
     )
 
 
-def _own_noise(plan: Plan, predictor: Predictor, design: Design, passes: Passes) -> float:
-    """Return the mean penalised squared residual."""
-    shared, prior = predictor.shared, predictor.prior
-    if predictor.family.drift:
-        return shared.noise
-    objective = predictor.family.objective(prior.strength)
-    tasks = ChunkTasks(passes, predictor.family, shared)
-    total = 2 * tasks.sum(solve_all, objective, prior.representation, 1e-6, 0.0)[0]
-    total += float(np.sum(shared.coef**2 * shared.penalty * (shared.blocks >= LEVELS)))
-    # Correct for the degrees of freedom that the mean has used.
-    n, d = int(design.copies.sum()), int(np.sum(plan.layout.blocks < LEVELS))
-    return total / census(tasks).weight * n / (n - d) if n > d + 1 else plan.covering_noise
+def _maximized(plan: Plan, at: Estimate, passes: Passes) -> Round:
+    """Return the last round of the loop on all groups, with the shared effects' covariance."""
+    form, target, gap, (rounds, tol) = (
+        _form(plan),
+        _target(plan, at),
+        plan.settings.tol,
+        _limits(plan, at),
+    )
+    if leading := _sample(plan, _LEADING_GROUPS):
+        at = loop.maximize(leading, at, form, target, rounds, tol)
+        rounds, tol = 8, max(30 * tol, 0.01)
+    at = loop.maximize(passes, at, form, target, rounds, tol, gap=np.inf)
+    if at.certificates and at.certificates[-1].gap > gap:
+        # The last of the gap hardly helps predictions, so it is closed only if cheap or asked.
+        cheap = min(_CHEAP // (plan.design.Y.size * len(at.layout.exact) ** 2), 8)
+        at = loop.maximize(passes, at, form, target, 1000 if gap < 1e-3 else cheap, 1.0, gap=gap)
+    sample = _sample(plan, _LEADING_GROUPS // 4) if at.family.propagates else None
+    return errors.last_round(passes, at, form, plan.scales, sample)
+
+
+def _limits(plan: Plan, at: Estimate) -> tuple[int, float]:
+    """Return the most rounds of the loop, and its tolerance."""
+    design = plan.design
+    if at.family.propagates:
+        # The effects grow with the variances, so those must have settled.
+        affordable = 2**21 // (design.Y.size * len(at.layout.varying))
+        return int(np.clip(affordable, plan.rounds + 2, 60)), 2e-6 * design.n_responses**2
+    if _form(plan) is POOLED or design.codes.size or not at.family.likelihood:
+        # Effects that are nearly confounded converge slowly, so allow more rounds.
+        return 40, 1e-4
+    return plan.rounds, 3e-3
+
+
+def _sample(plan: Plan, groups: int) -> Passes | None:
+    """Return about so many of the groups, if they are far fewer than all and share no levels."""
+    few = None if plan.design.codes.size else holdout.spaced(plan.design, groups)
+    return Local(chunks(plan.layout.apply(few))) if few else None
+
+
+def _form(plan: Plan) -> Covariance:
+    if isinstance(plan.prior, Covariance):
+        return plan.prior
+    return COMMON if plan.tuning_size else POOLED
+
+
+def _target(plan: Plan, at: Estimate) -> Array:
+    return Prior.plain(at.prior.mean).covariance if plan.target is None else plan.target
+
+
+def _by_likelihood(
+    plan: Plan, form: Covariance, last: Round, mean: Array
+) -> tuple[Prior, Optimum | None]:
+    """Return the loop's prior, and its certificate unless the user's arguments have changed it."""
+    settings, at = plan.settings, last.at
+    if form is POOLED:
+        return settings.scaled(Prior.plain(mean), 1.0), None
+    prior = at.prior.restricted(plan.schema.null_space_within(plan.layout), settings.rank)
+    if settings.strength or (settings.rank or np.inf) < len(plan.layout.varying):
+        return settings.scaled(prior, 1.0), None
+    history = tuple(enumerate((*at.certificates, last.certificate(form, _target(plan, at))), 1))
+    status = Status.CONVERGED if history[-1][1].gap <= settings.tol else Status.PASS_LIMIT
+    return prior, Optimum(prior.representation, history[-1][1], status, history)
+
+
+def _optimum(plan: Plan, shared: Shared, mean: Array, weight: float, passes: Passes) -> Optimum:
+    """Return the paper's optimum. A softmax's problem holds the loop's mean fixed."""
+    settings, layout, strength = plan.settings, plan.layout, plan.training_strength
+    start = Representation.identity(len(layout.varying))
+    if not settings.family.softmax_over:
+        tasks = ChunkTasks(passes, settings.family, (shared, layout))
+        return optimum(
+            settings, tasks, start.with_mean(0 * mean), strength, plan.mean_ridge(weight)
+        )
+    coef = shared.coef.copy()
+    coef[:, layout.varying] = mean
+    tasks = ChunkTasks(passes, settings.family, (attrs.evolve(shared, coef=coef), layout))
+    found = optimum(settings, tasks, start, strength)
+    return attrs.evolve(found, representation=found.representation.with_mean(mean))
+
+
+def _totals(chunk: Chunk, family: Family) -> tuple[float, int, int, float]:
+    design = chunk.design
+    saturated = family.saturated(design) if family.likelihood else 0.0
+    return float(design.weights.sum()), len(design), int(design.copies.sum()), saturated

@@ -1,122 +1,140 @@
-"""Solves the tasks, and returns the working responses of iteratively reweighted least squares."""
+"""Rows with their latest sites, which make them a Gaussian `System`."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import attrs
 import numpy as np
 
 from lrl.core.arrays import Array
-from lrl.core.batch import dots
 from lrl.core.compiled import vectorized
 from lrl.mixed.design.rows import Design
-from lrl.mixed.families import Family
+from lrl.mixed.families import Family, Sites
+from lrl.mixed.families.modes import Modes
 from lrl.mixed.gaussian.priors import Prior
-from lrl.mixed.groups.solving import Posterior, update_classes
-from lrl.mixed.multinomial import solve_classes
-from lrl.training.shard import Shard
+from lrl.mixed.gaussian.system import Columns, Marginals, System
 
 _GAP = 1e-4
+# New sites are matched at most so often before anything else moves, or until they move this little.
+_FIRST_PASSES, _SETTLED = 8, 0.3
 
 
-@attrs.frozen(eq=False)
-class WorkingModel:
-    """The least-squares problem that matches the loss at the tasks' solutions.
-
-    `scores`, `curvature` and the working `targets` are rows × responses.
+class Fit(NamedTuple):
+    """How well a system fits its rows.
 
     Attributes:
-        primal: The sum of the tasks' objectives. It is left at 0 for a quadratic loss.
-        squared_errors: The weighted sum of (score − target)². It too is 0 for a quadratic loss.
+        misfit: Twice the losses and the tasks' penalties, in units of the noise.
+        moved: The sum of the squared moves of the sites, weighted by their information.
+        squares: `Family.squares`.
+        errors: The weighted sum of (score − target)², under a loss that is no likelihood.
     """
 
-    scores: Array
-    curvature: Array
-    targets: Array
-    primal: float = 0.0
-    squared_errors: float = 0.0
+    misfit: float
+    moved: float = 0.0
+    squares: float | None = None
+    errors: float = 0.0
 
 
 @attrs.define(eq=False)
-class WarmSolver:
-    """Solves the same rows repeatedly, starting each time from the last solution."""
+class Working:
+    """Some whole groups, the columns A of their shared coefficients, and their sites so far."""
 
-    shards: Sequence[Shard]
-    departures: Array
+    design: Design
+    A: Columns
+    sites: Sites | None = None
+    modes: Modes | None = None
 
-    @classmethod
-    def of(cls, tasks: Design, family: Family, before: "WarmSolver | None" = None) -> "WarmSolver":
-        """Return a solver for these rows. `before` is an earlier one, whose Z may have differed."""
-        shards = [] if family.quadratic or family.drift or family.has_sets else tasks.shards()
-        if before is None:
-            return cls(shards, np.zeros(tasks.Y.shape))
-        for shard, old in zip(shards, before.shards, strict=True):
-            shard.slopes = old.slopes
-        return cls(shards, before.departures)
+    def system(
+        self, family: Family, coef: Array, prior: Prior, noise: float, smoothing: float
+    ) -> System:
+        """Return the rows as Gaussian ones, under these coefficients of A and this prior.
 
-    def working(
-        self, tasks: Design, family: Family, prior: Prior, smoothing: float
-    ) -> WorkingModel:
-        """Return the working model at the tasks' solutions. A quadratic loss needs no solve."""
-        start, Y = tasks.offsets + tasks.Z @ np.atleast_2d(prior.mean).T, tasks.Y
+        A kinked loss is solved with a `smoothing`, which bounds its curvature.
+        """
+        rows = self.design
+        offsets = rows.offsets.T + self.A.times(coef[:, :, None]).reshape(len(coef), -1)
+        scores = offsets + np.atleast_2d(prior.mean) @ rows.Z.T
+
+        def under(sites: Sites) -> System:
+            W, ties = family.whitening(rows, sites), sites.ties
+            ties = None if ties is None else rows.weights * ties
+            parts = rows.task_starts, W, sites.targets, scores, ties
+            return System(self.A, rows.Z, prior.root, *parts)
+
         if family.quadratic:
-            return WorkingModel(start, np.full(Y.shape, family.constant_curvature), Y)
-        if self.shards:
-            scores, slopes, primal = self._by_solver(tasks, family, prior, start, smoothing)
-        else:
-            scores, slopes, primal = self._by_conditioning(tasks, family, prior, start)
-        logits = family.logits(scores, tasks.sets)
-        curvature = np.column_stack(
-            [
-                family.curvature(own, y, smoothing)
-                if family.likelihood or self.shards
-                else family.expansion(own, y)[1]
-                for own, y in zip(logits.T, Y.T, strict=True)
-            ]
+            return under(family.own_sites(rows))
+        if family.uses_solver:
+            self.sites = self._at_modes(family, offsets, prior, smoothing)
+        if not self.sites:
+            variances = np.square(rows.Z @ prior.root).sum(axis=1) + 0 * scores
+            self.sites = family.sites(rows, Marginals(scores, variances, 0 * scores), None, noise)
+            for _ in range(_FIRST_PASSES):
+                before = self.sites
+                self.sites = family.sites(rows, under(before).marginals(), before, noise)
+                if np.mean((self.sites.scores - before.scores) ** 4) < _SETTLED**4:
+                    break
+        return under(self.sites)
+
+    def refresh(self, family: Family, system: System, noise: float, *levels: Array) -> Fit:
+        """Match the sites to the system's posterior. `levels` are as in `System.marginals`."""
+        rows, old = self.design, self.sites
+        if family.quadratic or not old:
+            return Fit(system.misfit)
+        errors = 0.0 if family.likelihood else np.sum(rows.weights * (old.scores - rows.Y.T) ** 2)
+        if family.uses_solver:
+            return Fit(old.misfit, errors=errors)
+        found = system.marginals(*levels)
+        powers = (
+            _powers(rows, system, found) if family.propagates and not family.softmax_over else 1.0
         )
-        curvature /= family.free_share(tasks.n_responses)
-        squared_errors = float(tasks.weights @ ((scores - Y) ** 2).sum(axis=1))
-        return WorkingModel(scores, curvature, scores - slopes / curvature, primal, squared_errors)
+        self.sites = new = family.sites(rows, found, old, noise, powers)
+        penalty = np.vdot(found.pulls, found.means - system.scores)
+        moved = np.sum(rows.weights * new.curvature * (new.scores - found.means) ** 2)
+        return Fit(new.misfit + penalty, moved, family.squares(rows, new.scores), errors)
 
-    def _by_solver(
-        self, tasks: Design, family: Family, prior: Prior, start: Array, smoothing: float
-    ) -> tuple[Array, Array, float]:
-        if family.softmax_over:
-            solve_classes(tasks, family, prior, self.shards, _GAP, self.departures)
-            return (scores := start + self.departures), *_at_optimum(tasks, family, start, scores)
-        objective, B, primal = family.objective(prior.strength), prior.representation, 0.0
-        scores, slopes = start.copy(), np.empty_like(start)
-        for response, shard in enumerate(self.shards):
-            shard.batch = attrs.evolve(shard.batch, offsets=tasks.offsets[:, response])
-            duals = shard.solve(objective, B, _GAP, 0.0 if family.smooth else smoothing)
-            own = B.times(shard.directions(prior.strength))
-            scores[:, response] += dots(tasks.Z, tasks.starts, own)
-            slopes[:, response], primal = shard.slopes, primal + float(shard.omega @ duals.primal)
+    def kept(self, system: System) -> Fit:
+        """Like `refresh`, but the sites stay. Those of tied responses follow the system's move."""
+        self.sites = self.sites and attrs.evolve(self.sites, targets=system.targets)
+        return Fit(0.0)
+
+    def _at_modes(self, family: Family, offsets: Array, prior: Prior, smoothing: float) -> Sites:
+        rows = attrs.evolve(self.design, offsets=offsets.T)
+        self.modes = Modes.of(
+            rows, family, prior, _GAP, smoothing * (not family.smooth), self.modes
+        )
+        scores, slopes = self.modes.scores, self.modes.slopes
+        sites = family.sites(rows, Marginals(scores, 0 * scores, 0 * scores), None, 1.0)
+        departures = scores - offsets - np.atleast_2d(prior.mean) @ rows.Z.T
+        misfit = sites.misfit - float(np.vdot(rows.weights * slopes, departures))
+        if family.likelihood:
+            return attrs.evolve(sites, misfit=misfit)
+        curvature = np.full(scores.shape, 1 / smoothing)
         if family.smooth:
-            flat = vectorized(family.working_loss, "derivative", scores.ravel(), tasks.Y.ravel())
-            slopes = flat.reshape(scores.shape)
-        return scores, slopes, primal
-
-    def _by_conditioning(
-        self, tasks: Design, family: Family, prior: Prior, start: Array
-    ) -> tuple[Array, Array, float]:
-        """Solve tasks whose rows are coupled by a drift or by sets, which no `DualSolver` can."""
-        responses = [
-            Posterior.blank(mean, len(tasks), family) for mean in np.atleast_2d(prior.mean)
-        ]
-        if family.softmax_over == "classes":
-            update_classes(responses, tasks, family, prior, _GAP, self.departures)
-            scores = start + self.departures
-        else:
-            found = [p.given(tasks, k, family, prior, 1e-2)[1] for k, p in enumerate(responses)]
-            scores = np.column_stack(found)
-        return scores, *_at_optimum(tasks, family, start, scores)
+            # Newton's step would be infinite where the loss is linear, so curvatures have a floor.
+            own = vectorized(family.loss, "curvature", scores.ravel(), rows.Y.T.ravel())
+            curvature = np.maximum(own, max(own.mean(), 0.1)).reshape(scores.shape)
+        return Sites.at(scores, slopes, curvature, misfit)
 
 
-def _at_optimum(tasks: Design, family: Family, start: Array, scores: Array) -> tuple[Array, float]:
-    """Return the slopes at the tasks' solutions, and the sum of their objectives."""
-    pairs = zip(family.logits(scores, tasks.sets).T, tasks.Y.T, strict=True)
-    slopes = np.column_stack([family.expansion(own, y)[0] for own, y in pairs])
-    # There the prior's penalty is half the dual residuals times the fitted departures.
-    penalties = -(slopes * (scores - start)).sum(axis=1) / 2
-    losses = family.losses(scores, tasks.Y, tasks.sets, working=True)
-    return slopes, float(tasks.weights @ (losses + penalties))
+def _powers(rows: Design, system: System, found: Marginals) -> Array:
+    """Return for each row how many of its task's observations say the same as it does.
+
+    Sites that are matched one at a time make the posterior of such a task too narrow, as where all
+    its labels are 0. So each is matched as that many copies at once (Minka, 2004), which is exact
+    for equal rows.
+    """
+    shape, firsts = found.means.shape, rows.starts[:-1]
+    information, copies = system.W.information.reshape(shape), np.maximum(rows.weights, 1.0)
+
+    def total(values: Array) -> Array:
+        return np.add.reduceat(values, firsts, axis=1)[:, rows.owners]
+
+    # Each score's covariance, and then its correlation, with its task's sum of information × score.
+    shared = 1 - system.pulls(np.ones((found.means.size, 1))).reshape(shape) / information
+    scales = np.sqrt(np.maximum(found.variances * total(information * shared), 1e-300))
+    alike = np.clip(shared / scales, 0.0, 1.0) ** 3 * found.pulls
+    pairs = (total(alike) ** 2 - total(alike**2 / copies)) / (
+        total(found.pulls**2 / copies) + 1e-300
+    )
+    # A cavity must keep some precision, so no more is taken out than the task's rows have put in.
+    room = np.minimum(total(information), 0.98 / np.maximum(found.variances, 1e-300))
+    return np.minimum(1 + pairs, room / information * copies).clip(1.0)

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import attrs
@@ -18,11 +19,12 @@ from lrl.core.errors import ComponentError, InputError
 from lrl.core.protocols import DualSolver, EigenOracle, Loss, OnlineLearner, SmoothLoss
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Reporter
-from lrl.fitted import coefficients, notices, summaries
-from lrl.fitted.fitting import fit_rows, refit
+from lrl.fitted import coefficients, notices, results
+from lrl.fitted.fitting import continue_stream, fit_rows, start_stream
 from lrl.fitted.model import Fitted
 from lrl.fitted.partitions import PartitionLoader, fit_on_cluster
 from lrl.fitted.reading import EncodedRows, Reader
+from lrl.fitted.summary import Summary
 from lrl.fitted.targets import Target
 from lrl.mixed.choice import Choice
 from lrl.mixed.families import Family, Linked, family_of
@@ -55,6 +57,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             that recent rows count more and intervals widen with the horizon. It is a feature too.
         trees: Whether to add boosted trees, as far as held-out groups show a gain: a shared curve,
             and nonlinear directions in which groups differ. They become further features.
+        weights: What `sample_weight` means: "counts" of observations, or "relative" where only
+            ratios matter. Weights that differ and could be counts are refused without it.
         loss: A registered name or an instance, as for every component.
         solver: By default "newton" for a smooth loss and "sdca" for any other.
         learner: The online rule of `partial_fit`.
@@ -75,6 +79,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     varying: Sequence[Name] | None = None
     time: Name | None = None
     trees: bool = False
+    weights: str | None = None
     loss: str | Loss = "squared"
     solver: str | DualSolver | None = None
     learner: str | OnlineLearner[Any] = "mmw"
@@ -94,9 +99,9 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Learn the mean and B from all groups, and fit each. Rows with no target are skipped."""
         reader, rows = self._first_rows(X, y, sample_weight)
         settings = self._settings(reader, progress)
+        notices.of_idle_components(self)
         with threads(self.n_jobs) as pool:
-            model = fit_rows(settings, reader.schema(), rows, pool)
-        return self._set_fitted(Fitted(reader, model, len(rows.design.Y), rows.skipped))
+            return self._set_fitted(fit_rows(settings, reader, rows, pool))
 
     def fit_partitions(
         self,
@@ -116,6 +121,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """
         reader, sample = self._first_rows(X, y, sample_weight)
         settings = self._settings(reader, progress)
+        notices.of_idle_components(self)
         with threads(self.n_jobs) as pool:
             return self._set_fitted(
                 fit_on_cluster(settings, reader, sample, partitions, client, pool)
@@ -125,10 +131,10 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Return a new model that also knows these groups. B and this model stay as they are.
 
         For a group that is already known, these rows replace the old ones; `update` adds to them.
-        A factor's new levels are learned, and its known ones keep their effects.
+        A factor's new levels are learned, and those that `fit` saw keep their effects.
         """
         reader, rows = self._rows(table := as_table(X), y, sample_weight)
-        notices.of_replaced_rows(self._fitted, rows, "adapt")
+        notices.of_replaced_rows(self._fitted, rows)
         with _threads_for(table, self.n_jobs) as pool:
             return self._twin(self._fitted.adapted(reader, rows, pool))
 
@@ -137,12 +143,13 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
         The earlier rows are not needed, and the cost does not grow with them. With the squared
         loss it equals `adapt` on all of a group's rows. Where levels drift, a row may not be
-        earlier than its group's latest. B and this model stay as they are.
+        earlier than its group's latest. B and this model stay as they are. With no `task`, the rows
+        teach the mean.
         """
         reader, rows = self._rows(table := as_table(X), y, sample_weight)
         notices.check_update(self._fitted, rows)
-        with _threads_for(table, self.n_jobs) as pool:
-            return self._twin(self._fitted.updated(reader, rows, pool))
+        with _threads_for(table, 1):
+            return self._twin(self._fitted.updated(reader, rows))
 
     def transform(self, X: Any) -> Array:
         """Return the rows in B's leading directions, each scaled by the root of its weight."""
@@ -154,7 +161,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             if fitted.model.trees
             else self.encoder_.transform(table, owner)
         )
-        return dense(encoded @ summaries.leading(self.representation_, self._components))
+        return dense(encoded @ results.leading(self.representation_, self._components))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of `transform`'s columns."""
@@ -176,17 +183,25 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return coefficients.coefficients(self._fitted, interval)
 
     def mean_coefficients(self, interval: float | None = None) -> Any:
-        """Return a data frame of the shared effects, which an unknown group gets.
+        """Return a data frame of the shared effects. That of a split column is within groups.
 
         With an `interval`, each is followed by the ends of one for that mean over all groups.
         """
         self._check_fitted()
         return coefficients.mean_coefficients(self._fitted, interval)
 
+    def summary(self, interval: float = 0.9) -> Summary:
+        """Return the shared effects with their standard errors, and the variance components.
+
+        It prints as lme4's does. Each category's levels are set against its first.
+        """
+        self._check_fitted()
+        return Summary.of(self._fitted, interval)
+
     def tree_columns(self, X: Any) -> Any:
         """Return a data frame of the features that the trees give these rows. There may be none."""
         self._check_fitted()
-        return summaries.tree_columns(self._fitted, as_table(X), type(self).__name__)
+        return results.tree_columns(self._fitted, as_table(X), type(self).__name__)
 
     def factor_effects(self, factor: Name | Sequence[Name]) -> Any:
         """Return a data frame of what each level of a factor adds to the score.
@@ -194,7 +209,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         The standard errors take the effects of other levels as known.
         """
         self._check_fitted()
-        return summaries.factor_effects(self._fitted, factor)
+        return results.factor_effects(self._fitted, factor)
 
     def directions(self, k: int = 5) -> Any:
         """Return a data frame of the k leading ways in which groups' coefficients differ.
@@ -202,7 +217,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         Each row is a change of coefficients of about one standard deviation, with its share of B.
         """
         self._check_fitted()
-        return summaries.directions(self._fitted, whole(k, "k"))
+        return results.directions(self._fitted, whole(k, "k"))
 
     @property
     def representation_(self) -> Representation:
@@ -210,31 +225,26 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self._fitted.prior.representation
 
     @property
-    def optimum_(self) -> Optimum:
-        """The certified optimum that `fit` found, before any refinement or `partial_fit`."""
+    def optimum_(self) -> Optimum | None:
+        """`representation_` with its certificate and that one's history, or None if it has none."""
         optimum = self._fitted.model.optimum
-        return attrs.evolve(optimum, representation=self._fitted.optimum.representation)
+        return optimum and attrs.evolve(optimum, representation=self.representation_)
 
     @property
     def certificate_(self) -> Certificate | None:
-        """The certificate of `optimum_`, or None once `partial_fit` has moved on from it."""
-        return None if self._fitted.model.stream.state else self._fitted.model.optimum.certificate
+        """How near the B in use is to the optimum of its problem, or None if that is not known."""
+        optimum = self._fitted.model.optimum
+        return optimum.certificate if optimum else None
 
     @property
     def choice_(self) -> Choice:
         """The strength, the refinement, the varying columns and the trees that were chosen."""
-        fitted = self._fitted
-        choice, unit = fitted.model.choice, fitted.reader.weighting.unit
-        # B has trace 1 over the encoded features, so a change of basis rescales κ.
-        strength = unit * fitted.prior.strength
-        training = unit * choice.training_strength * fitted.optimum.strength
-        varying = summaries.varying(fitted)
-        return attrs.evolve(choice, strength=strength, training_strength=training, varying=varying)
+        return results.choice(self._fitted)
 
     @property
     def factor_deviations_(self) -> dict[str, float]:
         """The standard deviation of each factor's effects, by its columns joined with colons."""
-        return summaries.factor_deviations(self._fitted)
+        return results.factor_deviations(self._fitted)
 
     @property
     def drift_(self) -> dict[str, float] | None:
@@ -242,7 +252,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
         Time is in its column's units, or in days. It is None without `time`, or if nothing drifts.
         """
-        return summaries.drift(self._fitted)
+        return results.drift(self._fitted)
 
     @property
     def encoder_(self) -> Encoder:
@@ -312,7 +322,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         reader, family = reader or self._reader(X, y, sample_weight), self._family()
         dispersed = family.dispersed and not family.classifies
         table, owner = as_table(X), type(self).__name__
-        reader, rows = reader.first_rows(table, y, sample_weight, owner, dispersed)
+        reader, rows = reader.first_rows(table, y, sample_weight, owner, self.weights, dispersed)
         notices.of_table(reader, table, y, rows)
         notices.of_first_rows(reader, rows, family)
         return reader, rows
@@ -337,42 +347,22 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             seed=int(check_random_state(self.random_state).randint(2**31)),
             trees=reader.for_trees,
             timed=reader.clock is not None,
+            unit=reader.target.scale,
             progress=progress,
         )
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        with threads(self.n_jobs) as pool:
-            if self.__sklearn_is_fitted__():
-                reader, rows = self._rows(table := as_table(X), y, sample_weight)
-                notices.of_replaced_rows(self._fitted, rows, "partial_fit")
-                notices.of_unseen_levels(self._fitted, table, type(self).__name__)
-                return self._set_fitted(self._continued(reader, rows, pool))
+        if not self.__sklearn_is_fitted__():
             reader = self._reader(X, y, sample_weight, classes).keeping_constants()
             reader, rows = self._first_rows(X, y, sample_weight, reader)
-            model = fit_rows(self._settings(reader), reader.schema(), rows, pool)
-            fitted = Fitted(
-                reader, model.warmed(rows.design, pool), len(rows.design.Y), rows.skipped
-            )
-        return self._set_fitted(fitted.remembering(rows))
-
-    def _continued(self, reader: Reader, rows: EncodedRows, pool: Threads) -> Fitted:
-        """Return the fit after `rows`. A short stream is refitted whenever its groups double."""
-        old = self._fitted
-        if not rows.keys:
-            return old.after(reader, old.model, rows, old.early)
-        if not old.early:
-            return old.streamed(reader, rows, pool, None)
-        early = old.early.followed_by(rows)
-        if len(early.keys).bit_length() == len(old.early.keys).bit_length():
-            return old.streamed(reader, rows, pool, early)
-        # A file of format 1 has each class against the rest, and stays so.
-        family = self._family(old.model.predictor.family.softmax_over)
-        settings = attrs.evolve(self._settings(reader), family=family)
-        if old.model.effects.count > len(old.early.keys):
-            model = refit(old.model, settings, reader.schema(), early, pool)
-        else:
-            model = fit_rows(settings, reader.schema(), early, pool)
-        return old.after(reader, model.warmed(early.design, pool), rows, early)
+            with threads(self.n_jobs) as pool:
+                return self._set_fitted(start_stream(self._settings(reader), reader, rows, pool))
+        (reader, rows), old = self._rows(table := as_table(X), y, sample_weight), self._fitted
+        notices.check_update(old, rows)
+        notices.of_unseen_levels(old, table, type(self).__name__)
+        with threads(self.n_jobs) as pool:
+            settings = partial(self._settings, reader)
+            return self._set_fitted(continue_stream(old, settings, reader, rows, pool))
 
     def _set_fitted(self, fitted: Fitted) -> Self:
         self._fitted: Fitted = fitted

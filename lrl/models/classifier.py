@@ -40,11 +40,11 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
         return cast(Labels, self._fitted.reader.target).classes
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from further whole groups with the online learner, and fit each as `adapt` does.
+        """Add these rows to their groups as `update` does, and let the online learner see them.
 
         A first call on an unfitted model settles the encoding and the classes: give `classes` if
-        its y lacks some. Tuning needs many groups, so until it has 128 the model keeps their rows,
-        and refits each time their number doubles.
+        its y lacks some. Tuning needs many groups, so until it has 128 the model keeps their rows
+        in memory, and refits each time they double.
         """
         if classes is not None and self.__sklearn_is_fitted__():
             given = Labels.fit(classes, len(classes)).classes
@@ -58,8 +58,8 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
     def decision_function(self, X: Any) -> Array:
         """Return the scores: one a row for two classes, and otherwise one for each class.
 
-        With a smooth loss they are drawn towards 0 by as much as the group is uncertain, and then
-        calibrated.
+        With a smooth loss they are the log odds of `predict_proba`, so they lie nearer to 0 the
+        more uncertain the group is.
         """
         scores = self._predicted(predicting.decisions, X).scores
         return scores[:, 0] if scores.shape[1] == 1 else scores

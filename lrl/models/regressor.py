@@ -31,10 +31,10 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
     exposure: Name | None = field(default=None, kw_only=True)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from further whole groups with the online learner, and fit each as `adapt` does.
+        """Add these rows to their groups as `update` does, and let the online learner see them.
 
         A first call on an unfitted model settles the encoding. Tuning needs many groups, so until
-        it has 128 the model keeps their rows, and refits each time their number doubles.
+        it has 128 the model keeps their rows in memory, and refits each time they double.
         """
         return self._partial_fit(X, y, sample_weight)
 

@@ -88,5 +88,5 @@ def _scores(fitted: Fitted, j: int, value: float) -> tuple[Array, Array]:
     X = with_columns(X, model.trees.columns(X, cells, examples.codes))
     # Predict for the far future, when any drifting level has reverted to 0.
     never = np.full(len(X), np.finfo(np.float64).max)
-    own = model.predict(Query(X, examples.codes, never, examples.keys, examples.owners), False)
-    return model.predictor.mean_scores(X, examples.codes), own.values
+    own = model.scores(Query(X, examples.codes, never, examples.keys, examples.owners))
+    return model.predictor.mean_scores(X, examples.codes), own

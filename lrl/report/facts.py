@@ -1,6 +1,8 @@
 """The numbers behind the plots, cut down to what a reader can take in."""
 
 import unicodedata
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from rich.cells import cell_len, set_cell_size
@@ -10,8 +12,7 @@ from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
 from lrl.core.representation import Representation
 from lrl.evaluation import Evaluation
-from lrl.fitted.coefficients import shared_effects
-from lrl.mixed.families import Linked
+from lrl.fitted import summary
 from lrl.models.base import MetaEstimator
 from lrl.tables.ids import split_key
 
@@ -22,7 +23,7 @@ _METHODS = {
     "boosted": "Boosted trees",
     "latest": "Latest value",
 }
-MOST_EFFECTS = 25
+MOST_EFFECTS, MOST_LEVELS = 25, 10
 MOST_FEATURES, MOST_POINTS = 15, 2000
 
 
@@ -59,30 +60,55 @@ def method(name: str) -> str:
 
 def score_name(model: MetaEstimator) -> str | None:
     """Return the name of the scale on which effects add up, or None if it is the target's."""
-    family = model._fitted.model.predictor.family
-    if isinstance(family, Linked):
-        return "log of the mean" if family.has_log_link else "score"
-    return "utility" if family.has_sets else "score" if family.classifies else None
+    return summary.scale_name(model._fitted)
 
 
-def effects(model: MetaEstimator) -> tuple[list[tuple[str, list[float]]], int]:
+def effects(model: MetaEstimator, found: summary.Summary) -> tuple[list[tuple[Any, ...]], int]:
     """Return the largest shared effects, in the table's order, and how many there are in all.
 
-    Each is its name, with its mean, its 90% interval or NaNs, and its standard deviation across
-    tasks.
+    Each is its name, its estimate, its standard error and the ends of its interval or NaNs, and its
+    standard deviation across tasks.
     """
-    names, found = shared_effects(model._fitted, 0.9)
-    # An effect's size is per standard deviation of its feature. The intercept is always shown.
-    sizes, scales = np.hypot(found[:, :, 0], found[:, :, 3]), model.encoder_.scale
-    first = int(not model._fitted.reader.choice_set)
-    sizes[:, first : first + len(scales)] *= np.nan_to_num(scales, posinf=0)
-    sizes[:, :first] = np.inf if len(found) == 1 else sizes[:, :first]
-    rows = []
-    for place in np.sort(np.argsort(-sizes, axis=None, kind="stable")[:MOST_EFFECTS]).tolist():
-        head, k = divmod(place, len(names))
-        of = f", for {label(model.classes_[head], 14)}" if len(found) > 1 else ""
-        rows.append((label(names[k], 40) + of, found[head, k].tolist()))
-    return rows, sizes.size
+    rows, encoder = records(found.effects), model.encoder_
+    task = ":".join(map(str, model._fitted.reader.task))
+    spreads = {term: size for of, term, size in records(found.deviations) if of == task}
+    # An effect's size is per standard deviation of its feature. A lone intercept is always shown.
+    scales = dict(zip(encoder.names, np.nan_to_num(encoder.scale, posinf=0), strict=True))
+    scales["(intercept)"] = 1.0 if len(found.effects.columns) > 5 else 1e100
+    sizes = [
+        np.hypot(estimate, spreads.get(term, 0.0))
+        * scales.get(term.removesuffix(summary.BETWEEN), 1.0)
+        for *_, term, estimate, _, _, _ in rows
+    ]
+    shown = []
+    for place in np.sort(np.argsort(np.negative(sizes), kind="stable")[:MOST_EFFECTS]):
+        of, (term, *numbers) = rows[place][:-5], rows[place][-5:]
+        name = label(term, 40) + "".join(f", for {label(own, 14)}" for own in of)
+        shown.append((name, *numbers, spreads.get(term, 0.0)))
+    return shown, len(rows)
+
+
+def components(model: MetaEstimator, found: summary.Summary) -> list[tuple[Any, ...]]:
+    """Return the standard deviations that `effects` does not show: the factors' and the noise's."""
+    task = ":".join(map(str, model._fitted.reader.task))
+    return [row for row in records(found.deviations) if row[0] != task or row[1] == "(drift)"]
+
+
+def levels(model: MetaEstimator) -> Iterator[tuple[str, list[tuple[str, float, float]], int]]:
+    """Yield each factor's name, its extreme levels with effects and errors, and its size."""
+    for columns, name in zip(
+        model._fitted.reader.levels.columns, model.factor_deviations_, strict=True
+    ):
+        table = model.factor_effects(list(columns))
+        order = np.argsort(-table["(effect)"].to_numpy(), kind="stable")
+        order = np.delete(order, np.s_[MOST_LEVELS // 2 : -MOST_LEVELS // 2])
+        rows = zip(*(table[title].to_numpy()[order] for title in table.columns), strict=True)
+        yield name, [(", ".join(map(str, ids)), a, b) for *ids, a, b in rows], len(table)
+
+
+def records(table: Any) -> list[tuple[Any, ...]]:
+    """Return the rows of a frame of any library."""
+    return list(zip(*(table[name].to_list() for name in table.columns), strict=True))
 
 
 def eigenvalues(B: Representation) -> Array:

@@ -29,12 +29,13 @@ def html(model: MetaEstimator, evaluation: Evaluation) -> str:
     model = parts(model)[1]
     facts.check_model(model)
     facts.check_evaluation(evaluation)
+    optimum, summary = model.optimum_, model.summary()
     with matplotlib.style.context(["default", _SVG]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from|Matplotlib currently does")
         of_model = (plots.spectrum, plots.directions, plots.task_map)
         images = {plot.__name__: _embedded(plot(model)) for plot in of_model}
         # If the first certificate was within the tolerance, there is no curve to draw.
-        if len(model.optimum_.history) > 1:
+        if optimum and len(optimum.history) > 1:
             images["convergence"] = _embedded(plots.convergence(model))
         if model._fitted.model.trees:
             images["curves"] = _embedded(plots.curves(model))
@@ -53,13 +54,15 @@ def html(model: MetaEstimator, evaluation: Evaluation) -> str:
         images=images,
         facts=facts,
         clock=model._fitted.reader.clock,
-        effects=facts.effects(model),
+        effects=facts.effects(model, summary),
+        components=facts.components(model, summary),
+        log_likelihood=summary.log_likelihood,
         task=model._fitted.reader.task,
         heads=model._fitted.reader.target.n_responses,
         shares=shares,
         needed=int(np.searchsorted(np.cumsum(shares), 0.9)) + 1,
-        refined=model._fitted.model.stream.refined,
-        converged=model.optimum_.status is Status.CONVERGED,
+        optimum=optimum,
+        converged=optimum and optimum.status is Status.CONVERGED,
     )
 
 

@@ -138,19 +138,14 @@ def _draw_curve(axes: Axes, curve: dependence.Curve) -> None:
 
 
 def spectrum(model: subjects.HasRepresentation) -> Figure:
-    """Plot B's leading eigenvalues and those of an estimator's certified B if it differs.
+    """Plot B's leading eigenvalues.
 
     It takes an estimator, a `Representation`, or a result that has one.
     """
-    B = subjects.representation(model)
-    optimum = model.optimum_.representation if isinstance(model, MetaEstimator) else B
+    used = facts.eigenvalues(subjects.representation(model))[:_MOST_BARS]
     figure, (axes,) = _figure(3.0)
-    used, certified = (facts.eigenvalues(each)[:_MOST_BARS] for each in (B, optimum))
     ranks = np.arange(1, len(used) + 1)
-    axes.bar(ranks, used, 0.7, color=_BLUE, label="In use")
-    if not np.allclose(used, certified):
-        axes.plot(ranks, certified, "D", c=_RED, mec="white", clip_on=False, label="Certified")
-        _legend(figure)
+    axes.bar(ranks, used, 0.7, color=_BLUE)
     axes.set(xticks=ranks, xlim=(0.4, max(len(used), 5) + 0.6), ylim=(0, None))
     axes.set(xlabel="Direction", ylabel="Share of B")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -227,7 +222,12 @@ def convergence(model: MetaEstimator | Optimum | Learned | Regret) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         return figure
     model = subjects.fitted(model, "or what optimize, learn or regret returns")
-    return _bounds(model.optimum_, model.tol)
+    if not (optimum := model.optimum_):
+        raise InputError(
+            "The B of this model has no certificate, so there are no bounds to plot. "
+            "Fit it with refine=False, and plot it before any partial_fit."
+        )
+    return _bounds(optimum, model.tol)
 
 
 def _bounds(optimum: Optimum, tol: float | None) -> Figure:

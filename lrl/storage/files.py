@@ -16,7 +16,7 @@ from lrl.models.classifier import MetaClassifier
 from lrl.models.regressor import MetaRegressor
 from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import recipe
-from lrl.storage.format2 import built, pack
+from lrl.storage.format3 import built, pack
 from lrl.storage.formats import unpack_any
 from lrl.storage.values import Header
 

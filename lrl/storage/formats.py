@@ -6,14 +6,15 @@ from lrl.core import archive
 from lrl.core.archive import Arrays
 from lrl.core.errors import InputError
 from lrl.fitted.model import Fitted
-from lrl.storage import format1, format2
+from lrl.storage import format1, format2, format3
 from lrl.storage.values import Header
 
 
 def unpack_any(header: Header, arrays: Arrays) -> Fitted:
     if header["format"] == 1:
-        header, arrays = format1.upgraded(header, arrays)
-    return format2.unpack(header, arrays)
+        return format2.unpack(*format1.upgraded(header, arrays))
+    unpack = format2.unpack if header["format"] == 2 else format3.unpack
+    return unpack(header, arrays)
 
 
 def load_fitted(path: str | os.PathLike[str]) -> tuple[Fitted, Header]:

@@ -16,9 +16,8 @@ from lrl.storage.values import numbers, require
 
 def pack(name: str, block: Block) -> dict[str, Any]:
     arrays = {f"{name}.keys": values.of_texts(block.keys), f"{name}.coef": block.coef}
-    arrays |= {f"{name}.totals": block.totals} | values.of_matrix(
-        f"{name}.absorbed", block.absorbed
-    )
+    for part in ("totals", "absorbed", "sums", "pooled"):
+        arrays |= values.of_matrix(f"{name}.{part}", getattr(block, part))
     for part, by_response in {"evidence": block.statistics, "track": block.tracks}.items():
         for response, ragged in enumerate(by_response):
             arrays |= values.of_rows(f"{name}.{part}{response}", ragged.rows, ragged.starts)
@@ -45,4 +44,9 @@ def unpack(name: str, with_statistics: int, predictor: Predictor, arrays: Arrays
         require((np.diff(track.rows[:, TIME]) > 0)[np.diff(track.owners) == 0].all(), name)
     if f"{name}.absorbed.data" in arrays:
         absorbed = values.matrix(arrays, f"{name}.absorbed", (len(keys), columns))
-    return Block(coef, totals, statistics, tracks, keys, absorbed)
+    sums, pooled = None, None
+    if means := predictor.layout.means:
+        sums = numbers(arrays, f"{name}.sums", (len(keys), len(means.features)))
+    if f"{name}.pooled" in arrays:
+        pooled = numbers(arrays, f"{name}.pooled", (n_responses, len(keys), 2))
+    return Block(coef, totals, statistics, tracks, keys, absorbed, sums, pooled)

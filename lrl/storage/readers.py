@@ -4,6 +4,7 @@ import numpy as np
 
 from lrl.core.archive import Arrays
 from lrl.core.protocols import Loss
+from lrl.fitted import sets
 from lrl.fitted.reading import Reader
 from lrl.fitted.targets import Labels, Numbers, Target, Unscaled
 from lrl.mixed.design.weights import Weighting
@@ -19,10 +20,11 @@ _WEIGHTING = ("unit", "mean", "are_counts")
 
 
 def pack(reader: Reader) -> tuple[Header, Header]:
-    names = ("task", "target_name", "whole_ids", "backend", "varying", "for_trees")
+    names = ("task", "target_name", "whole_ids", "backend", "varying", "for_trees", "likeness")
     more: Header = {
         "weighting": fields(reader.weighting, _WEIGHTING),
         "faint": reader.near_constant,
+        "first_levels": reader.first_levels,
         "factors": reader.levels.columns,
         "choice_set": reader.choice_set,
         "exposure": reader.exposure,
@@ -52,9 +54,12 @@ def unpack(header: Header, arrays: Arrays, loss: Loss) -> Reader:
     require(not stored["time"] or stored["time"][1] in QUANTITIES, "the time")
     require(owners.shape == (len(keys),), "levels.factors")
     require(weighting.unit > 0 and target.scale > 0, "a scale")
+    encoder, likeness = Encoder.from_json(header["encoder"]), tuple(stored["likeness"])
+    require(len(likeness) in (0, len(sets.numbers(encoder))), "likeness")
+    require(all(0 <= alike <= 1 for alike in likeness), "likeness")
     return Reader(
         task=tuple(stored["task"]),
-        encoder=Encoder.from_json(header["encoder"]),
+        encoder=encoder,
         target=target,
         target_name=stored["target_name"],
         whole_ids=tuple(stored["whole_ids"]),
@@ -67,7 +72,9 @@ def unpack(header: Header, arrays: Arrays, loss: Loss) -> Reader:
         clock=stored["time"] and Clock(Column.from_json(stored["time"])),
         choice_set=tuple(stored["choice_set"]),
         exposure=stored["exposure"],
-        exposure_is_duration=bool(stored.get("exposure_is_duration")),
+        exposure_is_duration=bool(stored["exposure_is_duration"]),
+        likeness=likeness,
+        first_levels=tuple(map(tuple, stored["first_levels"])),
     )
 
 

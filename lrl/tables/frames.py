@@ -16,6 +16,7 @@ from lrl.core.arrays import stack
 from lrl.core.errors import InputError, LrlWarning
 from lrl.tables.cells import Cells
 from lrl.tables.records import Records, as_name
+from lrl.tables.spelling import spell
 
 Table: TypeAlias = (
     "nw.DataFrame[Any] | Records | NDArray[Any] | sparse.csr_array[Any, tuple[int, int]]"
@@ -177,6 +178,17 @@ def take(table: Table, rows: NDArray[np.integer[Any]]) -> Table:
         columns = {name: [own[k] for k in rows] for name, own in table.columns.items()}
         return Records(columns, (len(rows), len(columns)))
     return table[rows, :]
+
+
+def declared_levels(table: Table, name: Name) -> list[str]:
+    """The levels of a pandas categorical or of an enum, in their type's order, or else none."""
+    if not isinstance(table, nw.DataFrame):
+        return []
+    column = table.get_column(name)  # type: ignore[arg-type]
+    if isinstance(column.dtype, nw.Enum):
+        return list(map(spell, column.dtype.categories))
+    is_pandas = column.dtype == nw.Categorical and table.implementation.is_pandas()
+    return list(map(spell, column.to_native().cat.categories)) if is_pandas else []
 
 
 def stacked(tables: list[Any]) -> Table:

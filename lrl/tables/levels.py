@@ -13,6 +13,7 @@ from lrl.core.errors import InputError
 from lrl.tables import ids
 from lrl.tables.cells import Codes
 from lrl.tables.frames import Name, Table, listing, locate
+from lrl.tables.spelling import MAX_LEVELS
 
 MAX_FACTOR_LEVELS = 5_000_000
 Columns = tuple[Name, ...]
@@ -51,6 +52,25 @@ class Levels:
                 )
             seen.append(set(names))
         return cls(columns)
+
+    def with_own_effects(self, table: Table, others: Columns) -> list[Name]:
+        """Return the columns that only combinations name, and which therefore stay features.
+
+        One is left out if it is an id: if it tells its factor's levels apart alone, or has too many
+        values for a category. So are the `others`, which have another role.
+        """
+
+        def count(names: Sequence[Name]) -> int:
+            return len(ids.task_ids(table, names, optional=True)[0])
+
+        alone = {*others, *(names[0] for names in self.columns if len(names) == 1)}
+        found = (
+            name
+            for names in self.columns
+            for name in names
+            if name not in alone and 1 < count([name]) < min(count(names), MAX_LEVELS + 1)
+        )
+        return list(dict.fromkeys(found))
 
     @cached_property
     def _places(self) -> list[dict[str, int]]:

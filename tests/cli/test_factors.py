@@ -1,6 +1,7 @@
 """`--factor`, `--varying`, and options that a plain fit has no use for."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -69,7 +70,10 @@ def test_a_colon_combines_columns_unless_it_is_part_of_a_name(run, table):
     run(f"{FIT} --factor user:half --factor a:b --factor item")
     model = lrl.load("model.lrl")
     assert model.factors == [["user", "half"], "a:b", "item"]
-    assert model.encoder_.names == ["x"]
+    assert model.encoder_.names == ["x", "half=0", "half=1"]
+    assert "prediction" in run("predict model.lrl ratings.csv").stdout
+    run("update model.lrl ratings.csv -o model.lrl")
+    run("evaluate model.lrl ratings.csv --shots 2")
 
 
 @pytest.mark.parametrize(("given", "varying"), [("X", ["x"]), ("none", [])])
@@ -95,3 +99,14 @@ def test_a_learner_or_an_oracle_without_a_stream_gets_a_notice(run, table):
     evaluate = "evaluate ratings.csv --task user --target y --shots 2 --learner ogd"
     assert "--learner does nothing" in run(evaluate).stderr
     assert "nothing" not in run(f"{FIT} --learner ogd --stream").stderr + run(FIT).stderr
+
+
+def test_summary_shows_the_effects_and_each_factors_deviation(run, table):
+    run(f"{FIT} --factor item")
+    expected, found = lrl.load("model.lrl").summary(0.8), run("summary model.lrl --interval 0.8")
+    assert found.stdout.rstrip() == str(expected)
+    records = json.loads(run("summary model.lrl --interval 0.8 --json").stdout)
+    assert records["effects"] == expected.effects.to_dicts()
+    assert "item" in [row["grouping"] for row in records["deviations"]]
+    run("report model.lrl ratings.csv --shots 2 -o page.html")
+    assert "The factor item" in Path("page.html").read_text(encoding="utf-8")

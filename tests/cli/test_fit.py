@@ -26,14 +26,17 @@ def test_options_choose_columns_weights_and_components(run, stores):
     index = pl.int_range(pl.len())
     frame = stores.with_columns(pl.when(index > 2).then("sales"), n=index % 3, zone=index % 2)
     frame.write_csv("t.csv")
-    options = "--drop PRICE --weight n --type zone=category --learner ogd:rate=0.1 --no-refine"
+    options = "--drop PRICE --weight n --weights counts --type zone=category --no-refine"
+    options += " --learner ogd:rate=0.1"
     summary = json.loads(run(f"{FIT} t.csv {options} --json").stdout)
     roles = [column["role"] for column in summary["columns"]]
     assert roles == ["task", "ignored", "feature", "feature", "target", "weight", "feature"]
     assert (summary["rows"], summary["rows_skipped"], summary["tasks"]) == (320, 3, 40)
     assert 0 <= summary["certificate"]["gap"] <= 1e-3
     expected = lrl.MetaRegressor("store", strength=0.01, refine=False, types={"zone": "category"})
-    expected.fit(frame.drop("price", "sales", "n"), frame["sales"], frame["n"])
+    expected.set_params(weights="counts").fit(
+        frame.drop("price", "sales", "n"), frame["sales"], frame["n"]
+    )
     fitted = lrl.load("out.lrl")
     assert fitted.learner == lrl.component("learner", "ogd", rate=0.1)
     assert_allclose(fitted.predict(frame), expected.predict(frame))

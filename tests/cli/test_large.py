@@ -37,7 +37,7 @@ def test_a_stream_of_weighted_classes_keeps_a_class_of_one_row(run, stores):
     stores.with_columns(sales=label, w=pl.when(label == 2).then(1).otherwise(weight)).write_csv(
         "stores.csv"
     )
-    summary = json.loads(run(f"{STREAM} --classify --weight w --json").stdout)
+    summary = json.loads(run(f"{STREAM} --classify --weight w --weights relative --json").stdout)
     assert summary["classes"] == ["0", "1", "2"]
     assert summary["rows_used"] == (pl.read_csv("stores.csv")["w"] > 0).sum()
 

@@ -6,15 +6,15 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg, sparse
 
-from lrl.mixed import loop as likelihood
-from lrl.mixed import multinomial
+from lrl.mixed import loop
 from lrl.mixed.design.chunks import chunks
 from lrl.mixed.design.layout import CONSTANT, FEATURES, Layout
 from lrl.mixed.design.ordering import sorted_design
 from lrl.mixed.design.rows import Design, indicators
 from lrl.mixed.families import family_of
+from lrl.mixed.gaussian.precision import MarginalPrecision
 from lrl.mixed.gaussian.priors import Prior
-from lrl.mixed.gaussian.statistics import MarginalPrecision, SufficientStatistics
+from lrl.mixed.gaussian.statistics import SufficientStatistics
 from lrl.registry.lookup import resolve_pair
 from lrl.training.passes import Local
 
@@ -32,9 +32,9 @@ def test_the_marginal_precision_is_the_inverse_of_the_covariance(scale):
     assert S.log_determinant == pytest.approx(np.linalg.slogdet(V)[1])
     assert_allclose(S @ A, expected, atol=1e-8)
     assert_allclose(S @ A[:, :1], expected[:, :1], atol=1e-8)
-    assert_allclose(S.gram(A.copy()), A.T @ expected, atol=1e-7)
-    for columns in (A, sparse.csr_array(A)):
-        assert_allclose(S.diagonal(columns), np.diag(A.T @ expected), atol=1e-7)
+    assert_allclose(S.grams(A.copy(), 1)[0], A.T @ expected, atol=1e-7)
+    assert_allclose(S.diagonal(), np.diag(np.linalg.inv(V)), atol=1e-8)
+    assert_allclose(S.sampled(sparse.csr_array(A), np.ones(len(A)))[0], expected.ravel(), atol=1e-8)
 
 
 @pytest.mark.parametrize("kind", [np.array, sparse.csr_array])
@@ -44,7 +44,7 @@ def test_posterior_variances_are_those_of_bayesian_regression(kind):
     information, prior = rng.uniform(0.1, 3, len(Z)), Prior.from_root(L, np.zeros(4))
     statistics = SufficientStatistics.of(
         kind(np.sqrt(information)[:, None] * Z), 0 * information, STARTS
-    )
+    ).without_rows()
     found = statistics.leverage(prior, kind(asked), STARTS, explain=False)
     for rows, traces in zip(np.split(np.arange(len(Z)), STARTS[1:-1]), found.traces, strict=True):
         gram, A = Z[rows].T * information[rows] @ Z[rows], asked[rows]
@@ -53,6 +53,17 @@ def test_posterior_variances_are_those_of_bayesian_regression(kind):
         assert_allclose(found.variances[rows], np.diag(A @ V @ A.T), rtol=1e-7)
         assert_allclose(found.from_noise[rows], np.diag(A @ H @ V @ A.T), rtol=1e-7)
         assert_allclose(traces, [np.trace(H), np.trace(H - H @ H)], rtol=1e-7)
+
+
+def test_what_is_kept_of_a_short_task_depends_only_on_its_gram_matrix():
+    rng, starts = np.random.default_rng(0), np.array([0, 3])
+    rows, rotation = rng.normal(size=(3, 7)), np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    first, second = (
+        SufficientStatistics.of(R[:, :-1], R[:, -1], starts).without_rows().rows
+        for R in (rows, rotation @ rows)
+    )
+    assert_allclose(first.T @ first, rows.T @ rows, atol=1e-12)
+    assert_allclose(np.abs(first), np.abs(second), atol=1e-12)
 
 
 def test_with_known_variances_the_effects_solve_hendersons_equations():
@@ -64,7 +75,7 @@ def test_with_known_variances_the_effects_solve_hendersons_equations():
     design = layout.apply(
         Design(X=X, Y=y[:, None], weights=weights, starts=STARTS, codes=codes, factors=factors)
     )
-    at = likelihood.start(family_of(*resolve_pair("squared", None)), layout, design)
+    at = loop.Estimate.blank(family_of(*resolve_pair("squared", None)), layout, design)
     L, variances = np.array([[0.5, 0.0], [0.3, 1.2]]), np.array([50.0, 9.0, 1.0, 0.7, 2.5])
     shared = attrs.evolve(at.shared, variances=variances)
     at = attrs.evolve(at, shared=shared, prior=Prior.from_root(L, np.zeros(2)))
@@ -73,7 +84,7 @@ def test_with_known_variances_the_effects_solve_hendersons_equations():
     V = (design.owners[:, None] == design.owners) * (Z @ L @ L.T @ Z.T) + np.diag(1 / weights)
     D = np.diag(np.repeat(variances[[1, 0, 3, 4]], [2, 1, 12, 4]))
     expected = D @ A.T @ np.linalg.solve(V + A @ D @ A.T, y)
-    assert_allclose(likelihood.solve_shared(Local(chunks(design)), at).coef[0], expected, atol=1e-4)
+    assert_allclose(loop.Round.of(Local(chunks(design)), at, 1e-4).at.coef[0], expected, atol=1e-4)
 
 
 def test_sorting_in_place_keeps_each_row_whole_and_drops_those_of_no_weight():
@@ -87,14 +98,3 @@ def test_sorting_in_place_keeps_each_row_whole_and_drops_those_of_no_weight():
     assert np.array_equal(design.X, X[order])
     assert np.array_equal(positions, order)
     assert np.array_equal(design.owners, np.unique(owners[order], return_inverse=True)[1])
-
-
-def test_groups_whose_classes_are_separated_settle_in_a_few_steps(monkeypatch):
-    rng, calls, solve = np.random.default_rng(0), [], multinomial.Shard.solve
-    X, mean = np.column_stack([rng.normal(size=(200, 2)), np.ones(200)]), rng.normal(size=(4, 3))
-    Y = 2 * np.eye(4)[(X @ mean.T).argmax(axis=1)] - 1
-    design = Design(X=X, Y=Y, weights=np.ones(200), starts=np.arange(0, 201, 2))
-    family = family_of(*resolve_pair("logistic", None), "classes")
-    monkeypatch.setattr(multinomial.Shard, "solve", lambda *a: calls.append(a) or solve(*a))
-    multinomial.solve_classes(design, family, Prior.plain(50 * mean), design.shards(), 1e-8)
-    assert len(calls) < 4 * 20

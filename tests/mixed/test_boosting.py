@@ -1,5 +1,6 @@
 """The trees' algebra against finite differences, dense matrices and LightGBM's own predictions."""
 
+import attrs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -17,8 +18,9 @@ STARTS = np.array([0, 1, 4, 13, 30])
 N, NOISE = 30, 0.6
 
 
-def marginal(loss, n_responses=1, levels=0):
+def marginal(loss, n_responses=1, levels=0, at_mode=False):
     rng, family = np.random.default_rng(0), family_of(*resolve_pair(loss, None))
+    family = attrs.evolve(family, at_mode=at_mode)
     Y = rng.normal(size=(N, n_responses))
     design = Design(
         X=rng.normal(size=(N, 2)),
@@ -65,7 +67,7 @@ def dense_terms(fixed, values, noise):
 @pytest.mark.parametrize(("n_responses", "directions", "levels"), [(1, 0, 0), (1, 3, 0), (2, 2, 5)])
 def test_the_gradient_is_that_of_the_dense_gaussian_likelihood(n_responses, directions, levels):
     objective = marginal("squared", n_responses, levels)
-    fixed = objective.responses[0].fixed
+    fixed = objective.fixed
     values = np.random.default_rng(1).normal(size=(n_responses + directions, N))
 
     def scaled_cost(values):
@@ -77,13 +79,13 @@ def test_the_gradient_is_that_of_the_dense_gaussian_likelihood(n_responses, dire
     misfit, volume = dense_terms(fixed, values, NOISE)
     noise = misfit / (n_responses * N)
     assert_allclose(
-        objective.deviance(values, NOISE), (n_responses * N * np.log(noise) + volume, noise)
+        objective.deviance(values, NOISE), (n_responses * N * (np.log(noise) + 1) + volume, noise)
     )
 
 
 def test_the_curves_curvature_is_the_second_derivative():
     objective, values = marginal("squared"), np.random.default_rng(1).normal(size=(3, N))
-    gradient, curvature = objective.derivatives(values, NOISE)
+    gradient, curvature = settled(objective, values, NOISE).derivatives(values, NOISE)
     for row in range(N):
         moved = values + np.outer([1, 0, 0], np.arange(N) == row)
         change = objective.derivatives(moved, NOISE)[0] - gradient
@@ -92,16 +94,28 @@ def test_the_curves_curvature_is_the_second_derivative():
 
 def test_a_groups_curvature_is_the_second_derivative_in_a_shift_of_all_its_rows():
     objective, values = marginal("squared", n_responses=2), np.zeros((2, N))
+    objective.settle(values, NOISE)
     change = objective.derivatives(values + 1, NOISE)[0] - objective.derivatives(values, NOISE)[0]
     assert_allclose(objective.group_curvatures(), np.add.reduceat(change, STARTS[:-1], axis=1))
 
 
-@pytest.mark.parametrize("loss", ["logistic", "hinge"])
-def test_the_dual_residual_is_the_gradient_of_the_tasks_own_objective(loss):
-    objective, values = marginal(loss), np.random.default_rng(1).normal(size=(2, N))
+@pytest.mark.parametrize(
+    ("loss", "at_mode"), [("logistic", False), ("logistic", True), ("hinge", True)]
+)
+def test_the_dual_residual_is_the_gradient_of_the_tasks_own_objective(loss, at_mode):
+    objective = marginal(loss, at_mode=at_mode)
+    values = np.random.default_rng(1).normal(size=(2, N))
 
     def cost(curve):
-        return settled(objective, np.vstack([curve, values[1:]]), 1.0).primal
+        moved = np.vstack([curve, values[1:]])
+        misfit, log_determinant = settled(objective, moved, 1.0)._settled(moved, 1.0)
+        if loss == "hinge":
+            # The solver's own objective is the smoothed one.
+            modes, y = objective.rows.modes, objective.design.Y[:, 0]
+            a, b = modes.scores[0], modes.slopes[0]
+            smoothed = b * (a - y) - objective.fixed.smoothing * b**2 / 2
+            misfit += 2 * objective.design.weights @ (smoothed - np.maximum(1 - y * a, 0))
+        return (misfit + log_determinant * (not at_mode)) / 2
 
     expected = differences(cost, values[:1], 0.02)
     gradient, curvature = settled(objective, values, 1.0).derivatives(values, 1.0)

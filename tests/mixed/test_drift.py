@@ -11,8 +11,8 @@ from lrl.mixed.design.rows import Design
 from lrl.mixed.families import family_of
 from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.groups import uncertainty
-from lrl.mixed.groups.block import Block
-from lrl.mixed.time.drift import Drift, Whitening
+from lrl.mixed.groups.solving import solve
+from lrl.mixed.time.drift import Drift, Filtering
 from lrl.registry.lookup import resolve_pair
 
 STARTS = np.cumsum([0, 1, 2, 7, 30])
@@ -48,22 +48,25 @@ def test_whitening_inverts_the_covariance(drift):
     rows = problem("squared", drift)[0].in_time_order()
     V = (OWNERS[:, None] == OWNERS) * covariance(drift, rows.times, rows.times)
     V += np.diag(1 / rows.weights)
-    whitening = Whitening.of(drift, rows.weights, rows.times, STARTS)
+    whitening = Filtering.of(drift, rows.weights, rows.times, STARTS)
     W = whitening @ np.eye(len(V))
     assert_allclose(W @ V @ W.T, np.eye(len(V)), atol=1e-8)
     assert_allclose(whitening.transposed_times(np.eye(len(V))), W.T, atol=1e-12)
+    assert_allclose(whitening.diagonal, np.diag(np.linalg.inv(V)), atol=1e-8)
     assert whitening.log_determinant == pytest.approx(np.linalg.slogdet(V * rows.weights)[1])
 
 
 @pytest.mark.parametrize("drift", DRIFTS + WALKS)
 def test_scores_and_variances_before_between_at_and_after_the_known_times(drift):
     design, family, prior = problem("squared", drift)
-    block, rng = Block.solve(design, family, prior, statistics=True), np.random.default_rng(1)
+    block, rng = solve(design, family, prior), np.random.default_rng(1)
     Z, times = rng.normal(size=(4, 15, 3)), rng.uniform(-5, 30, (4, 15))
     times[:, 0], starts = design.times[STARTS[:-1]], 15 * np.arange(5)
     asked = Z.reshape(60, 3), times.ravel(), starts
     scores = block.scores(family, *asked).reshape(4, 15)
-    variances = next(uncertainty.of_task_term(family, prior, block, *asked))[0].total.reshape(4, 15)
+    variances = next(uncertainty.of_task_term(family, prior, block, *asked))[0].random.reshape(
+        4, 15
+    )
     for g, C in enumerate([prior.covariance] * 4):
         own = design.take(np.array([g]))
         V = own.Z @ C @ own.Z.T + covariance(drift, own.times, own.times) + np.diag(1 / own.weights)
@@ -79,7 +82,7 @@ def test_scores_and_variances_before_between_at_and_after_the_known_times(drift)
 @pytest.mark.parametrize("drift", DRIFTS[:2])
 def test_the_logistic_scores_are_the_mode_of_the_dense_posterior(drift):
     design, family, prior = problem("logistic", drift)
-    block = Block.solve(design, family, prior, statistics=True)
+    block = solve(design, attrs.evolve(family, at_mode=True), prior, tol=1e-7)
     found = design.offsets + block.scores(family, design.Z, design.times, STARTS)
     K = design.Z @ prior.covariance @ design.Z.T + covariance(drift, design.times, design.times)
     values, vectors = np.linalg.eigh(K * (OWNERS[:, None] == OWNERS))

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
 from statsmodels.discrete.conditional_models import ConditionalLogit
 
 import lrl
 from tests.models.families import choices
+from tests.models.sampling import posterior
 
 DRAW, NAMES = choices(), ["a", "b", "c"]
 (X, Y, _), (LATER, TRUTH, CHANCES) = DRAW(12), DRAW(40)
@@ -45,18 +45,20 @@ def test_groups_that_do_not_differ_get_the_conditional_logit_and_its_intervals(t
     )
 
 
-def test_a_groups_tastes_minimise_the_softmax_loss_under_the_prior(model):
+def test_a_groups_tastes_are_their_posterior_mean(model):
     rows, y = LATER[LATER["group"] == 3].assign(group=99), TRUTH[LATER["group"] == 3]
     Z, B = model.encoder_.transform(lrl.tables.frames.as_table(rows)), model.representation_
     L = B.factor() / np.sqrt(model.choice_.strength)
 
-    def objective(u):
-        utilities = Z @ (B.mean + L @ u)
-        return u @ u / 2 + np.log(by_set(np.exp(utilities), rows).sum()).sum() - utilities @ y
+    def losses(U):
+        utilities = Z @ (B.mean[:, None] + L @ U.T)
+        totals = pd.DataFrame(np.exp(utilities)).groupby(rows["trip"].to_numpy()).sum().to_numpy()
+        return np.log(totals).sum(axis=0) - y @ utilities
 
-    best = B.mean + L @ minimize(objective, np.zeros(L.shape[1]), tol=1e-7).x
+    U, weights, mode = posterior(losses, L.shape[1])
+    mean, mode = ((B.mean + L @ u)[:3] / model.encoder_.scale for u in (weights @ U, mode))
     found = model.adapt(rows, y).coefficients().query("group == 99")[NAMES].to_numpy()[0]
-    assert_allclose(found, best[:3] / model.encoder_.scale, atol=1e-4)
+    assert np.abs(found - mean).max() < np.abs(mode - mean).max() / 3
 
 
 def test_each_set_has_probabilities_that_sum_to_one_and_one_predicted_option(model):

@@ -5,13 +5,14 @@ import datetime
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.svm import LinearSVC
 
 import lrl
 from tests.models.mixed import NAMES, design, draw
+from tests.models.sampling import posterior
 
 QUICK = {"strength": 0.3, "refine": False}
 
@@ -22,19 +23,15 @@ def test_a_group_is_a_logistic_regression_about_the_mean(classifier):
         classifier.mean_coefficients().to_numpy()[0],
         classifier.directions().to_numpy()[:, 2:],
     )
-    A, Z, u = design(new.X) @ D.T, design(asked) @ D.T, np.zeros(4)
-    for _ in range(50):
-        p = expit(design(new.X) @ mean + A @ u)
-        hessian = np.eye(4) + A.T * (p * (1 - p)) @ A
-        u += np.linalg.solve(hessian, A.T @ (new.label - p) - u) / 2
+    A, Z, signs = design(new.X) @ D.T, design(asked) @ D.T, 2.0 * new.label - 1
+    U, weights, _ = posterior(
+        lambda U: np.logaddexp(0, -signs * (design(new.X) @ mean + U @ A.T)).sum(axis=1), 4
+    )
     model = classifier.adapt(new.X, new.label)
     own = model.coefficients().set_index("group").loc[1000]
-    assert own.to_numpy() == pytest.approx(mean + u @ D, abs=1e-3)
-
-    draws = np.random.default_rng(0).multivariate_normal(u, np.linalg.inv(hessian), 50_000)
-    slope, shift = model.choice_.calibration
-    expected = expit(slope * logit(expit(design(asked) @ mean + draws @ Z.T).mean(axis=0)) + shift)
-    assert model.predict_proba(asked)[:, 1] == pytest.approx(expected, abs=0.01)
+    assert own.to_numpy() == pytest.approx(mean + weights @ U @ D, abs=0.01)
+    expected = weights @ expit(design(asked) @ mean + U @ Z.T)
+    assert model.predict_proba(asked)[:, 1] == pytest.approx(expected, abs=0.005)
 
 
 def test_with_no_task_it_is_a_light_logistic_regression():
@@ -93,9 +90,7 @@ def test_many_classes_learn_what_is_particular_to_a_group():
     own = model.coefficients().set_index(["group", "(class)"]).loc[7]
     assert own.index.tolist() == model.mean_coefficients()["(class)"].tolist() == ["x", "y", "z"]
     scores, rows = design(X[groups == 7]) @ own.to_numpy().T, X[groups == 7]
-    assert np.array_equal(
-        np.sign(scores), np.sign(model.decision_function(rows) - model.choice_.calibration[1])
-    )
+    assert np.corrcoef(scores.ravel(), model.decision_function(rows).ravel())[0, 1] > 0.999
 
 
 @pytest.mark.parametrize(

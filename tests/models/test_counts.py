@@ -388,3 +388,10 @@ def test_amounts_that_are_often_zero_are_covered_in_any_unit(unit):
     model, (later, y, mean) = poisson(loss=Tweedie()).fit(*amounts(25)[:2]), amounts(50)
     assert np.std(np.log(model.predict(later) / mean)) < 0.35
     assert 0.88 < covered(model, later, y).mean() < 0.97
+
+
+@pytest.mark.parametrize("excess", [0.0, 0.4])
+def test_a_large_table_shows_its_own_overdispersion(excess):
+    found = poisson().fit(*counts(2000, excess=excess)(10)[:2]).summary().deviations
+    noise = found[found["grouping"] == "noise"]["deviation"]
+    assert (noise**2).sum() == pytest.approx(excess, abs=0.07)

@@ -29,25 +29,67 @@ def test_counts_as_weights_do_as_well_as_one_row_a_trial(loss):
     y, errors = 1 * (rng.random(len(group)) < chance), []
     for table in (counted(X, y), (X, y)):
         if loss == "logistic":
-            found = lrl.MetaClassifier("group").fit(*table).predict_proba(X)[:, 1]
+            found = lrl.MetaClassifier("group", weights="counts").fit(*table).predict_proba(X)[:, 1]
         else:
-            found = lrl.MetaRegressor("group").fit(*table).predict(X)
+            found = lrl.MetaRegressor("group", weights="counts").fit(*table).predict(X)
         errors.append(rmse(found, chance))
     assert errors[0] < 1.05 * errors[1]
+
+
+@pytest.mark.parametrize("scale", [1, 1 / 7, 1e-3])
+def test_weights_that_may_be_counts_are_refused_until_their_meaning_is_given(scale):
+    weights = scale * np.random.default_rng(0).integers(1, 50, 320)
+    with pytest.raises(lrl.InputError, match=r"weights='counts'.*weights='relative'"):
+        lrl.MetaRegressor("group").fit(SMALL.X, SMALL.y, weights)
+    with pytest.raises(lrl.InputError, match="weights is 'survey'"):
+        lrl.MetaRegressor("group", weights="survey").fit(SMALL.X, SMALL.y, weights)
+
+
+def test_other_weights_are_relative_whatever_the_outcomes():
+    weights = np.random.default_rng(0).uniform(5, 50, 320)
+    found, expected = (
+        lrl.MetaClassifier("group", weights=meaning)
+        .fit(SMALL.X, SMALL.label, own)
+        .predict_proba(SMALL.X)
+        for meaning, own in ((None, weights), ("relative", weights / 99))
+    )
+    assert_allclose(found, expected, atol=1e-3)
+
+
+def test_a_tally_with_a_column_of_means_is_read_as_counts_by_fit_and_evaluate():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(40), 200)
+    level, x = rng.normal(size=40), rng.integers(0, 2, 8000)
+    y = 1 * (rng.random(8000) < expit(level[group] + x))
+    rows = pd.DataFrame({"group": group, "x": x, "y": y, "age": rng.normal(40, 10, 8000)})
+    tally = (
+        rows.groupby(["group", "x", "y"]).agg(n=("y", "size"), age=("age", "mean")).reset_index()
+    )
+    model, X = (
+        lrl.MetaClassifier("group", varying=[], weights="counts"),
+        tally[["group", "x", "age"]],
+    )
+    asked = pd.DataFrame({"group": range(40), "x": 0, "age": 40.0})
+    assert (
+        rmse(model.fit(X, tally["y"], tally["n"]).predict_proba(asked)[:, 1], expit(level)) < 0.05
+    )
+    assert lrl.evaluate(model, X, tally["y"], sample_weight=tally["n"], shots=[32]).shots == (32,)
 
 
 def test_rows_with_no_weights_are_typical_ones_or_get_a_notice():
     model = lrl.MetaRegressor("group").fit(SMALL.X, SMALL.y, np.full(320, 1000.0))
     assert_allclose(model.adapt(SMALL.X, SMALL.y).predict(SMALL.X), model.predict(SMALL.X))
     X, y = pd.DataFrame({"group": np.arange(40) // 2}), np.arange(40) % 2
-    model = lrl.MetaClassifier("group").fit(X, y, np.resize([10, 50, 35, 25], 40))
+    model = lrl.MetaClassifier("group", weights="counts").fit(X, y, np.resize([10, 50, 35, 25], 40))
     with pytest.warns(lrl.LrlWarning, match="mean weight of 30"):
         model.update(X, y)
 
 
 def test_counts_that_were_scaled_to_a_mean_of_one_are_still_counts():
     X, y = pd.DataFrame({"group": np.arange(80) // 2}), np.arange(80) % 2
-    counts, model = np.random.default_rng(0).integers(1, 50, 80), lrl.MetaClassifier("group")
+    counts, model = (
+        np.random.default_rng(0).integers(1, 50, 80),
+        lrl.MetaClassifier("group", weights="counts"),
+    )
     found, expected = (
         model.fit(X, y, w).predict_proba(X) for w in (counts / counts.mean(), counts)
     )
@@ -59,7 +101,9 @@ def test_two_stacked_frequency_tables_are_counts_too():
     X = pd.DataFrame({"group": group, "x": rng.integers(0, 2, len(group))})
     y = np.round(0.2 * rng.normal(size=60)[group] + X["x"] + rng.normal(size=len(group)))
     stacked = map(pd.concat, zip(counted(X[::2], y[::2]), counted(X[1::2], y[1::2]), strict=True))
-    found, expected = (lrl.MetaRegressor("group").fit(*t).predict(X) for t in (stacked, (X, y)))
+    found, expected = (
+        lrl.MetaRegressor("group", weights="counts").fit(*t).predict(X) for t in (stacked, (X, y))
+    )
     assert rmse(found, expected) < 0.01
 
 
@@ -72,7 +116,11 @@ def test_weights_that_are_not_counts_do_not_make_a_classifier_overconfident(kind
         "constant": np.full(2000, 30),
     }[kind]
     shift, scored = (np.log(10), np.where(asked.label, 1, 10)) if kind == "class" else (0, None)
-    found = lrl.MetaClassifier("group").fit(train.X, train.label, weights).predict_proba(asked.X)
+    found = (
+        lrl.MetaClassifier("group", weights="relative")
+        .fit(train.X, train.label, weights)
+        .predict_proba(asked.X)
+    )
     loss, best = (
         log_loss(asked.label, p, sample_weight=scored) for p in (found, expit(asked.truth - shift))
     )
@@ -170,3 +218,16 @@ def test_indexes_that_are_out_of_step_get_a_notice(regressor):
     with pytest.warns(lrl.LrlWarning, match="X and sample_weight"):
         regressor.adapt(X, y[X.index], y.abs())
     assert regressor.adapt(X, y[X.index]).score(X, y[X.index]) > 0.9
+
+
+def test_a_tally_of_survey_weights_is_refused_and_survey_weights_need_no_task():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.integers(0, [40, 2, 2], (4000, 3)), columns=["group", "x", "y"])
+    tally = rows.assign(w=rng.uniform(50, 150, 4000)).groupby([*rows])["w"].sum().reset_index()
+    with pytest.raises(lrl.InputError, match="look like a tally"):
+        lrl.MetaClassifier("group").fit(tally[["group", "x"]], tally["y"], tally["w"])
+    plain, weighted = (
+        lrl.MetaClassifier().fit(rows[["x"]], rows["y"], w).summary().effects["standard_error"]
+        for w in (None, rng.uniform(50, 150, 4000))
+    )
+    assert_allclose(weighted, plain, rtol=0.1)

@@ -113,14 +113,15 @@ def test_a_feature_that_was_constant_in_the_first_call_is_learned_later():
     assert model.mean_coefficients()["late"][0] == pytest.approx(2, abs=0.4)
 
 
-def test_a_refit_of_a_young_stream_keeps_the_latest_rows_of_each_group():
+def test_a_refit_of_a_young_stream_keeps_the_rows_that_count_for_each_group():
     model = stream(lrl.MetaRegressor("group", strength=0.01, refine=False), draw(4, 10), 4)
     adapted, resent = draw(1, 30, seed=1), draw(1, 30, first=1, seed=1)
     model = model.adapt(adapted.X, adapted.y + 20).partial_fit(resent.X, resent.y - 20)
     stream(model, draw(12, 10, first=4), 4)
     assert model.n_tasks_ == len(model.coefficients()) == 16
     assert rmse(model.predict(adapted.X), adapted.truth + 20) < 2
-    assert rmse(model.predict(resent.X), resent.truth - 20) < 2
+    # The rows that were added are three quarters of that group's.
+    assert np.mean(model.predict(resent.X) - resent.truth) == pytest.approx(-15, abs=2)
 
 
 def test_adapting_every_group_of_a_young_stream_leaves_it_usable(tmp_path):

@@ -23,8 +23,10 @@ def test_a_cluster_fits_the_model_of_one_machine(client, kind, y, method):
     X, y, weights = DATA.X, pd.Series(y), np.resize([1.0, 3.0], 720)
     cuts = (slice(0, 160), slice(160, 160), slice(160, 720))
     partitions = [partial(tuple, (X[cut], y[cut], weights[cut])) for cut in cuts]
-    here = kind("group").fit(X, y, weights)
-    there = kind("group").fit_partitions(X, y, weights, partitions=partitions, client=client)
+    here = kind("group", weights="relative").fit(X, y, weights)
+    there = kind("group", weights="relative").fit_partitions(
+        X, y, weights, partitions=partitions, client=client
+    )
     assert (there.n_tasks_, there.n_rows_) == (90, 720)
     assert there.certificate_.lower <= here.certificate_.upper
     assert here.certificate_.lower <= there.certificate_.upper

@@ -149,7 +149,9 @@ def test_a_weight_is_a_count_of_rows(data):
     counts = np.resize([0, 1, 2, 3, 1], len(data.y))
     rows = np.repeat(np.arange(len(counts)), counts)
     weighted, repeated = (
-        lrl.MetaRegressor("group", strength=0.5, refine=False, tol=1e-7).fit(*given)
+        lrl.MetaRegressor("group", weights="counts", strength=0.5, refine=False, tol=1e-7).fit(
+            *given
+        )
         for given in ((data.X, data.y, counts), (data.X.iloc[rows], data.y[rows]))
     )
     assert weighted.predict(data.X) == pytest.approx(repeated.predict(data.X), abs=5e-3)

@@ -6,13 +6,13 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import sparse
-from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import lrl
 from tests.models.families import classes
+from tests.models.sampling import posterior
 
 DRAW = classes(4, groups=40, spread=1.0, slopes=0.4)
 (X, Y, _), (LATER, TRUTH, _) = DRAW(25), DRAW(50)
@@ -47,23 +47,23 @@ def test_groups_that_do_not_differ_get_the_multinomial_regression_and_its_interv
 
 
 @pytest.mark.parametrize("call", ["adapt", "update"])
-def test_a_groups_coefficients_minimise_the_softmax_loss_under_the_prior(model, call):
+def test_a_groups_coefficients_are_their_posterior_mean(model, call):
     rows, y = LATER[LATER["group"] == 3].assign(group=99), TRUTH[LATER["group"] == 3]
     Z, B = model.encoder_.transform(lrl.tables.frames.as_table(rows)), model.representation_
     L = B.factor() / np.sqrt(model.choice_.strength)
 
-    def scores(u):
-        return Z @ (B.mean.T + L @ u.reshape(-1, 4))
+    def scores(U):
+        return Z @ (B.mean.T + L @ U.reshape(len(U), -1, 4))
 
-    def objective(u):
-        return u @ u / 2 - log_softmax(scores(u), axis=1)[np.arange(len(y)), y].sum()
+    def losses(U):
+        return -log_softmax(scores(U), axis=2)[:, np.arange(len(y)), y].sum(axis=1)
 
-    best = scores(minimize(objective, np.zeros(4 * L.shape[1]), tol=1e-7).x)
+    U, weights, mode = posterior(losses, 4 * L.shape[1])
+    mean, mode = scores(np.array([weights @ U, mode]))
     table = getattr(model, call)(rows, y).coefficients().query("group == 99")
     names = ["x0", "x1", "x2", "x3"]
-    assert_allclose(
-        rows[names] @ table[names].to_numpy().T + table["(intercept)"].to_numpy(), best, atol=2e-3
-    )
+    found = rows[names].to_numpy() @ table[names].to_numpy().T + table["(intercept)"].to_numpy()
+    assert np.abs(found - mean).max() < np.abs(mode - mean).max() / 3
 
 
 def test_probabilities_are_the_softmax_of_the_scores(model):

@@ -72,7 +72,7 @@ def test_a_loaded_model_has_every_attribute_and_learns_on(regressor, path):
 def test_a_stream_saved_at_every_call_ends_as_one_left_alone(learner, tmp_path):
     options = {"learner": learner, "oracle": "lanczos", "strength": 0.5, "refine": False}
     alone, saved = (lrl.MetaClassifier("group", tol=0.1, **options) for _ in range(2))
-    for first, groups in ((0, 5), (5, 1), (6, 122), (128, 3), (131, 2)):
+    for first, groups in ((0, 128), (128, 1), (129, 2), (131, 2)):
         data = draw(groups, 6, first=first)
         y = np.digitize(data.y, [0, 2])
         alone.partial_fit(data.X, y)
@@ -86,14 +86,16 @@ def test_a_stream_saved_at_every_call_ends_as_one_left_alone(learner, tmp_path):
 def test_components_types_and_notes_come_back(tmp_path):
     learner = lrl.component("learner", "ogd", rate=0.1)
     model = lrl.MetaRegressor(3, learner=learner, types={0: "number"}, strength=1, refine=False)
-    lrl.save(model.fit(NEW.X.to_numpy(), NEW.y), tmp_path / "model", notes={"by": ["é", 1]})
+    with pytest.warns(lrl.LrlWarning, match="learner= does nothing in fit"):
+        model.fit(NEW.X.to_numpy(), NEW.y)
+    lrl.save(model, tmp_path / "model", notes={"by": ["é", 1]})
     loaded = lrl.load(tmp_path / "model")
     assert (loaded.get_params(), loaded.notes_) == (model.get_params(), {"by": ["é", 1]})
 
 
 def test_the_file_is_json_and_plain_arrays(path):
     with zipfile.ZipFile(path) as file:
-        assert json.loads(file.read("header.json"))["format"] == 2
+        assert json.loads(file.read("header.json"))["format"] == 3
         for name in set(file.namelist()) - {"header.json"}:
             assert np.load(file.open(name), allow_pickle=False).dtype.kind in "fiu"
 
@@ -127,7 +129,7 @@ def test_what_cannot_be_saved_is_refused(regressor, tmp_path):
 
 
 CHANGES = {
-    "newer": ("header.json", of_header(format=3), "format 3.* Upgrade"),
+    "newer": ("header.json", of_header(format=4), "format 4.* Upgrade"),
     "checkpoint": ("header.json", of_header(kind="checkpoint"), "holds a checkpoint"),
     "other class": ("header.json", of_header(**{"class": "Path"}), "damaged"),
     "no plugin": (

@@ -223,7 +223,7 @@ def test_the_chosen_solver_gives_the_duals():
             events.append("solve")
             return solver.solve(*arguments)
 
-    found = lrl.MetaClassifier("g", solver=Counted(), trees=True)
+    found = lrl.MetaClassifier("g", loss="hinge", solver=Counted(), trees=True)
     found.fit(TRAIN.X, TRAIN.labels, progress=lambda event: events.append(event.stage))
     assert "curve" in kept(found)
     assert ("boosting", "boosting") not in set(pairwise(events))

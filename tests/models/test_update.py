@@ -122,10 +122,10 @@ def test_many_small_updates_keep_every_group(regressor):
     assert_allclose(found.predict(new.X), regressor.adapt(new.X, new.y).predict(new.X), atol=1e-6)
 
 
-def test_partial_fit_points_to_update_and_names_unseen_levels():
+def test_partial_fit_adds_rows_and_names_unseen_levels():
     X = features(OLD).assign(colour=np.resize(["red", "blue"], len(OLD)))
     model = lrl.MetaRegressor("g").fit(X, OLD["y"])
-    with pytest.warns(lrl.LrlWarning, match="partial_fit replaces.*has 1 where it had 12.*update"):
-        model.partial_fit(X[::12], OLD["y"][::12])
+    updated = model.update(X[::12], OLD["y"][::12])
+    assert rmse(model.partial_fit(X[::12], OLD["y"][::12]).predict(X), updated.predict(X)) < 0.05
     with pytest.warns(lrl.LrlWarning, match="'colour' has a level that the first fit did not see"):
         model.partial_fit(X.assign(colour="green"), OLD["y"])

@@ -1,11 +1,14 @@
 """The public interface as JSON values: python -m tests.released.interface > interface.json
 
-The stored file is that of the latest release. Write it again only at a release.
+The stored file is that of the latest release, and has only the names that its docs show. Write it
+again only at a release.
 """
 
 import enum
 import inspect
 import json
+import re
+from pathlib import Path
 
 import attrs
 import typer
@@ -27,8 +30,18 @@ def parameters(function):
     return found
 
 
-def members(name, value):
-    """Yield the dotted name of a value and of its own public members, with their parameters."""
+def is_shown(value, member, manual):
+    """Whether a class's member has a docstring, or is named in the class's or in the manual."""
+    found = getattr(value, member, None)
+    has_own = (isinstance(found, property) or inspect.isroutine(found)) and found.__doc__
+    return has_own or re.search(rf"\b{member}\b", value.__doc__ or "") or member in manual
+
+
+def members(name, value, manual):
+    """Yield the dotted name of a value and of its own public members, with their parameters.
+
+    Given the words of the `manual`, it leaves out the members that no doc shows.
+    """
     if not inspect.isclass(value):
         yield name, parameters(value) if inspect.isfunction(value) else None
         return
@@ -38,12 +51,13 @@ def members(name, value):
     fields = [field.name for field in attrs.fields(value)] if attrs.has(value) else []
     for member in {*fields, *(member for base in ours for member in vars(base))}:
         # scikit-learn generates the set_*_request methods.
-        if not member.startswith("_") and not member.endswith("_request"):
+        is_public = not member.startswith("_") and not member.endswith("_request")
+        if is_public and (manual is None or is_shown(value, member, manual)):
             found = getattr(value, member, None)
             yield f"{name}.{member}", parameters(found) if inspect.isroutine(found) else None
 
 
-def python():
+def python(manual=None):
     modules = (lrl, lrl.datasets, lrl.report, lrl.testing)
     names = {f"{m.__name__}.{name}": getattr(m, name) for m in modules for name in m.__all__}
     names |= {
@@ -56,7 +70,7 @@ def python():
     names |= {kind.__name__: kind for kind in (*reached, discovery.Failure)}
     names |= {f"hook.{hook}": getattr(hooks, hook) for hook, _ in hooks.KINDS.values()}
     names |= {f"{entry.kind}.{entry.name}": entry.factory for entry in lrl.plugins().entries}
-    return dict(pair for name, value in names.items() for pair in members(name, value))
+    return dict(pair for name, value in names.items() for pair in members(name, value, manual))
 
 
 def flags():
@@ -69,8 +83,11 @@ def flags():
 
 
 if __name__ == "__main__":
+    root = Path(lrl.__file__).parents[1]
+    pages = "".join(path.read_text() for path in [root / "README.md", *root.glob("docs/*.md")])
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`.*?`", pages, re.DOTALL))))
     parts = (
         ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(part.items()))
-        for part in (python(), flags())
+        for part in (python(words), flags())
     )
     print('{{"python": {{\n{}\n}}, "flags": {{\n{}\n}}}}'.format(*parts))

@@ -52,7 +52,9 @@ def test_the_verdict_and_its_table_come_first(page, evaluation):
 
 
 def test_the_effects_have_their_intervals_and_their_spread(page, model):
-    cells = re.search(r"price</th><td>(.*)</td>\s*<td>(.*) to (.*)</td>\s*<td>(.*)</td>", page)
+    cells = re.search(
+        r"price</th><td>(.*)</td>\s*<td>.*</td>\s*<td>(.*) to (.*)</td>\s*<td>(.*)</td>", page
+    )
     expected = model.mean_coefficients(0.9).filter(like="price").to_numpy()[0]
     spread = (model.directions(99)["price"] ** 2).sum() ** 0.5
     *found, found_spread = map(float, cells.groups())
@@ -94,13 +96,11 @@ def test_the_page_neither_heeds_nor_changes_the_users_settings(page, model, eval
         assert matplotlib.rcParams.copy() == before
 
 
-def test_a_refined_or_streamed_b_is_not_called_certified(page, model, stores, evaluation):
-    assert "The B in use is the certified one" in page
-    streamed = model.adapt(*stores).partial_fit(*stores)
-    refined = lrl.MetaRegressor("store").fit(*(part[:12] for part in stores))
-    for other, cause in ((streamed, "stream"), (refined, refined.choice_.refinement)):
-        other_page = lrl.report.html(other, evaluation)
-        assert cause in other_page.split("The B in use is not the certified one")[1]
+def test_only_the_b_in_use_is_called_certified(page, model, stores, evaluation):
+    assert "below that of the one in use" in page
+    streamed = lrl.report.html(model.adapt(*stores).partial_fit(*stores), evaluation)
+    assert "The B in use has no certificate" in streamed
+    assert "training objective" not in streamed
 
 
 def test_names_stay_text(awkward_page):

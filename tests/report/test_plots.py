@@ -34,13 +34,12 @@ def test_few_shot_draws_each_method_with_its_standard_error(evaluation):
         assert lengths == pytest.approx(2 * evaluation.standard_error[method])
 
 
-def test_spectrum_draws_the_eigenvalues_and_the_certified_ones_if_they_differ(model, stores):
-    assert not report.spectrum(model).axes[0].lines
+def test_spectrum_draws_the_eigenvalues_in_use_and_convergence_needs_a_certificate(model, stores):
     moved = model.adapt(*stores).partial_fit(*stores)
-    axes = report.spectrum(moved).axes[0]
-    used, certified = (np.linalg.eigvalsh(m.representation_.matrix())[::-1] for m in (moved, model))
-    assert [bar.get_height() for bar in axes.patches] == pytest.approx(used, abs=1e-9)
-    assert axes.lines[0].get_ydata() == pytest.approx(certified, abs=1e-9)
+    axes, used = report.spectrum(moved).axes[0], np.linalg.eigvalsh(moved.representation_.matrix())
+    assert [bar.get_height() for bar in axes.patches] == pytest.approx(used[::-1], abs=1e-9)
+    with pytest.raises(lrl.InputError, match="no certificate"):
+        report.convergence(moved)
 
 
 def test_directions_put_each_loading_beside_its_name(model):

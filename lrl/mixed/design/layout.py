@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from lrl.core.arrays import DENSE_LIMIT, Array, Indices, Matrix, dense, is_sparse
-from lrl.mixed.design.rows import Design
-from lrl.mixed.gaussian.priors import Prior
+from lrl.mixed.design.means import GroupMeans
+from lrl.mixed.design.rows import Design, beside
 
 # The blocks of shared coefficients, each with a prior variance of its own. Each category of many
 # levels has one from LEVELS on, and the factors' blocks come after those.
@@ -29,16 +29,23 @@ class Layout:
         blocks: For each feature, the block of shared coefficients whose prior variance it has.
         is_dense: Whether Z is dense.
         basis: A sparse d×d matrix that encoded rows are multiplied by, or None for the identity.
+        means: The features whose mean in a group has an effect of its own, if any has.
     """
 
     varying: Indices
     blocks: Indices
     is_dense: bool
     basis: Matrix | None = None
+    means: GroupMeans | None = None
 
     @property
     def d(self) -> int:
         return len(self.blocks)
+
+    @property
+    def width(self) -> int:
+        """The number of shared coefficients before the levels': the features', then the means'."""
+        return self.d + (len(self.means.features) if self.means else 0)
 
     @property
     def is_shared(self) -> NDArray[np.bool_]:
@@ -51,11 +58,17 @@ class Layout:
     def exact(self) -> Indices:
         """The features whose block of the normal equations is formed and inverted."""
         chosen = ~self.is_shared | (self.blocks < LEVELS) | (self.d <= _ALL_EXACT)
-        return np.flatnonzero(chosen) if chosen.sum() <= DENSE_LIMIT else self.varying
+        features = np.flatnonzero(chosen) if chosen.sum() <= DENSE_LIMIT else self.varying
+        return np.append(features, np.arange(self.d, self.width))
+
+    @property
+    def levels(self) -> Indices:
+        """The features that are levels of a large category, and so are shrunk like a factor's."""
+        return np.flatnonzero(self.is_shared & (self.blocks >= LEVELS))
 
     def has_shared(self, design: Design) -> bool:
         """Whether the model has any part beside the task term."""
-        return len(self.varying) < self.d or design.codes.shape[1] > 0
+        return len(self.varying) < self.width or design.codes.shape[1] > 0
 
     def zero_mean(self, n_responses: int) -> Array:
         """Return zeros shaped like a prior's mean: a row a response, or a vector for one."""
@@ -84,7 +97,7 @@ class Layout:
 
     def Z(self, X: Matrix) -> Matrix:
         """Return the varying features of rows that are in the model's basis."""
-        if len(self.varying) < self.d:
+        if len(self.varying) < X.shape[1]:
             X = X[:, self.varying] if is_sparse(X) else X.take(self.varying, axis=1)
         return dense(X) if self.is_dense and is_sparse(X) else X
 
@@ -94,6 +107,12 @@ class Layout:
         if Z is design.X is design.Z:
             return design
         return attrs.evolve(design, X=Z if len(self.varying) == self.d else design.X, Z=Z)
+
+    def with_means(self, design: Design) -> Design:
+        """Return a design that is in the model's basis, with its groups' means after X."""
+        if not self.means:
+            return design
+        return attrs.evolve(design, X=beside(design.X, self.means.of(design)[design.owners]))
 
     def apply(self, design: Design) -> Design:
         """Return a design of encoded rows in the model's basis, with this layout's Z."""
@@ -112,16 +131,3 @@ class Layout:
         total = shared[:, : self.d].copy()
         total[:, self.varying] += own
         return total if self.basis is None else total @ self.basis.T
-
-    def encoded_prior(self, prior: Prior, shared: Array) -> Prior:
-        """Return a prior on Z's coefficients as one on those of all the encoded features."""
-        B, q = prior.representation, len(self.varying)
-        if q == self.d and self.basis is None:
-            return prior
-        mean = self.encoded(shared, np.atleast_2d(prior.mean)).reshape(*prior.mean.shape[:-1], -1)
-        if not B.c or q <= DENSE_LIMIT:
-            return Prior.from_root(self.embedding @ prior.root, mean)
-        # B's multiple of the identity has no thin factor, so it is extended to all features.
-        F = self.embedding @ B.F
-        trace = B.c * self.d + float(np.vdot(F, F))
-        return Prior(type(B)(B.c / trace, F / np.sqrt(trace), mean), prior.strength / trace)

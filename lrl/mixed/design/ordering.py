@@ -4,8 +4,8 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices, is_sparse
+from lrl.mixed.design.kernels import order_within, permute_rows
 from lrl.mixed.design.rows import Design
-from lrl.mixed.gaussian.kernels import order_within, permute_rows
 
 
 def sorted_design(

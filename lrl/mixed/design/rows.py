@@ -10,7 +10,7 @@ from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, Matrix, is_sparse, stack
 from lrl.core.batch import Batch, ranges
-from lrl.mixed.gaussian.kernels import condense, order_within
+from lrl.mixed.design.kernels import condense, order_within
 from lrl.training.shard import Shard, entries
 
 
@@ -97,6 +97,11 @@ class Design:
         return np.zeros(
             self.Z.shape[1] if self.n_responses == 1 else (self.n_responses, self.Z.shape[1])
         )
+
+    @property
+    def task_starts(self) -> Indices:
+        """Where each task starts, if the rows are repeated for each response in turn."""
+        return repeated_starts(self.starts, self.n_responses)
 
     def summing(self, values: Array) -> Matrix:
         """Return the groups×rows matrix that adds up each group's rows, times their `values`."""
@@ -187,6 +192,29 @@ class Design:
 
 
 _PER_ROW: Sequence[str] = ("Y", "weights", "copies", "codes", "offsets", "cells", "times")
+
+
+def repeated_starts(starts: Indices, count: int) -> Indices:
+    """Return the `starts` of so many copies of the rows, one after the other."""
+    if count == 1:
+        return starts
+    return np.append(starts[:-1] + starts[-1] * np.arange(count)[:, None], count * starts[-1])
+
+
+def repeated(M: Matrix, count: int) -> Matrix:
+    """Return so many copies of the rows of M, one after the other."""
+    return M if count == 1 else stack([M] * count)
+
+
+def scaled_rows(X: Matrix, scales: Array) -> Matrix:
+    return sparse.diags_array(scales) @ X if is_sparse(X) else scales[:, None] * X
+
+
+def beside(X: Matrix, columns: Array) -> Matrix:
+    """Return X with these columns appended."""
+    if is_sparse(X):
+        return sparse.hstack([X, sparse.csr_array(columns)], format="csr")
+    return np.ascontiguousarray(np.concatenate([X, columns], axis=1))
 
 
 def indicators(codes: Indices, levels: int) -> Matrix:

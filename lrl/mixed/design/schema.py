@@ -25,9 +25,9 @@ class Schema:
         null_space: Orthonormal columns to which every row is orthogonal, such as the sum of a
             category's centred indicators.
         asked: Whether `varying=` names each, or None if that was not given.
+        grouping: Whether each is a level of a column that a factor combines with others.
         is_category: For each column of the table, whether it is one.
         changing: Whether each is known to change within a group, from rows outside the sample.
-        settled: A layout that must be kept, because known groups were solved in it.
     """
 
     sources: Indices
@@ -37,8 +37,8 @@ class Schema:
     null_space: Array
     asked: Mask | None
     is_category: Mask
+    grouping: Mask | bool = False
     changing: Mask | bool = False
-    settled: Layout | None = None
 
     def with_trees(self, curves: int, directions: int) -> "Schema":
         """Return the schema with tree columns before the constant.
@@ -57,6 +57,7 @@ class Schema:
             near_constant=widened(self.near_constant),
             null_space=widened(self.null_space),
             asked=widened(self.asked, np.arange(count) >= curves),
+            grouping=widened(self.grouping),
             changing=widened(self.changing),
         )
 

@@ -27,7 +27,7 @@ def lay_out(schema: Schema, design: Design, sample: Design) -> Layout:
     blocks = np.where(_describes_groups(design, schema), DESCRIPTORS, FEATURES)
     blocks = np.where(large[sources], LEVELS - 1 + np.cumsum(large)[sources], blocks)
     varies = blocks == FEATURES if schema.asked is None else schema.asked.copy()
-    varies &= ~same_within_sets(design, schema)
+    varies &= ~(same_within_sets(design, schema) | schema.grouping)
     blocks[-1], varies[-1] = CONSTANT, True
     layout = Layout(np.flatnonzero(varies), blocks, True, choose_basis(schema, sample, varies))
     return with_varying(layout, varies, design)

@@ -1,14 +1,14 @@
-"""What the mixed model needs to know of a loss. No file outside this folder probes a loss.
+"""A family gives each row a Gaussian site, and turns a score's posterior into a prediction.
 
-A family says how scores become a likelihood, and predictions. `Family` serves a loss on the target
-itself or on a label of ±1, `Linked` and `Counts` one with a link, and `Classes` and `Options` the
-softmax.
+`Family` serves a loss on the target itself, `Labels` one on a label of ±1, `Linked` and `Counts`
+one with a link, and `Classes` and `Options` the softmax. `family_of` finds a loss's.
 """
 
-from lrl.mixed.families.base import Family
+from lrl.mixed.families.base import Family, Sites
 from lrl.mixed.families.counts import Counts
+from lrl.mixed.families.labels import Labels
 from lrl.mixed.families.linked import Linked
 from lrl.mixed.families.probing import family_of
-from lrl.mixed.families.softmax import Classes, Options, Softmax
+from lrl.mixed.families.softmax import Classes, Options
 
-__all__ = ["Classes", "Counts", "Family", "Linked", "Options", "Softmax", "family_of"]
+__all__ = ["Classes", "Counts", "Family", "Labels", "Linked", "Options", "Sites", "family_of"]

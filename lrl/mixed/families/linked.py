@@ -1,40 +1,21 @@
 """A generalised linear model: a link from the score to the mean, and a variance for each mean."""
 
+from functools import cached_property
 from typing import cast
 
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array
+from lrl.core.arrays import Array, Indices
 from lrl.core.protocols import LinkedLoss
+from lrl.mixed.design.rows import Design
 from lrl.mixed.families.base import NO_SETS, Family
 
 # The largest size of a score. Under a log link it allows means from 10⁻⁴³ to 10⁴³.
 _LARGEST_SCORE = 100.0
-# The largest correction of a score. A larger one would depend on the normal's far tail.
-_MOST_CORRECTION = 2.0
-_H = 1e-3
-
-
-@attrs.frozen
-class LinkCalibration:
-    """The calibration of a linked family's predictions.
-
-    Attributes:
-        known: The multiple of `Linked.corrections` that a known group gets. It is below 1 where
-            groups are so sparse that the fitted intercept already includes part of the correction.
-        unknown: Likewise, for a group that has no rows.
-        dispersion: The multiple of the variance function that is a target's variance.
-        excess: The variance of a further shock to each row's score.
-        offset: The offset of a typical row. Corrections are computed there, so that they do not
-            depend on the exposure.
-    """
-
-    known: float = 0.0
-    unknown: float = 0.0
-    dispersion: float = 1.0
-    excess: float = 0.0
-    offset: float = 0.0
+# A posterior is followed at least this far above its mean, whatever targets have been seen.
+_REACH = 3.0
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 
 
 @attrs.frozen
@@ -42,6 +23,10 @@ class Linked(Family):
     """The family of a `LinkedLoss`. Its targets are never rescaled."""
 
     @property
+    def averages(self) -> bool:
+        return True
+
+    @cached_property
     def has_log_link(self) -> bool:
         scores = np.array([-1.0, 0.5, 2.0])
         return np.allclose(self.means(scores), np.exp(scores))
@@ -51,61 +36,77 @@ class Linked(Family):
 
     def link(self, means: Array | float) -> Array:
         """Return the scores that have these means, by bisection."""
+        if self.has_log_link:
+            return np.log(np.clip(means, np.exp(-_LARGEST_SCORE), np.exp(_LARGEST_SCORE)))  # type: ignore[no-any-return]
         scores = np.zeros(np.shape(means))
         for step in _LARGEST_SCORE / 2.0 ** np.arange(1, 54):
             scores += np.where(self.means(scores) < means, step, -step)
         return scores
 
-    def curvature(self, scores: Array, y: Array, smoothing: float) -> Array:
-        """Return Fisher's information, which makes the working residuals Pearson residuals."""
-        return super().curvature(scores, self.means(scores), smoothing)
+    def typical(self, scores: Array) -> Array:
+        return self.means(scores)
 
-    def expansion(self, scores: Array, y: Array) -> tuple[Array, Array]:
-        # Newton's method needs the observed curvature, or it may oscillate about an outlier.
-        return self._slopes(scores, y), super().curvature(scores, y, 0.0)
+    def squares(self, rows: Design, scores: Array) -> float:
+        """Return Pearson's statistic."""
+        means = self.means(scores[0])
+        return float(rows.weights @ ((rows.Y[:, 0] - means) ** 2 / self._variance(means)))
 
-    def corrections(self, scores: Array, unobserved: Array, own: Array) -> Array:
-        """Return what to add to a modal score so that its inverse link is the posterior mean.
+    def saturated(self, rows: Design) -> float:
+        """Return that of the extended quasi-likelihood (Nelder and Pregibon, 1987)."""
+        y = rows.Y[:, 0]
+        variances = self._variance(y)
+        counted = rows.copies * (variances > 0)
+        precision = rows.weights / rows.copies / np.where(variances > 0, variances, 1.0)
+        return float(counted @ np.log(precision / (2 * np.pi))) / 2
 
-        This is a second-order approximation, from two parts of a `ScoreVariance`. The `unobserved`
-        part is normal. The `own` part is skewed like the likelihood, and for Poisson's that skew
-        cancels its contribution.
-        """
-        below, at, above = (self.means(scores + h) for h in (-_H, 0.0, _H))
-        convexity = (above - 2 * at + below) / np.maximum(_H * (above - below) / 2, 1e-300)
-        less, more = (self.expansion(scores + h, at)[1] for h in (-_H, _H))
-        skew = np.log(more / less) / (2 * _H)
-        corrections = np.nan_to_num(convexity * unobserved + (convexity - skew) * own) / 2
-        return corrections.clip(-_MOST_CORRECTION, _MOST_CORRECTION)
+    def _variance(self, means: Array) -> Array:
+        return cast(LinkedLoss, self.working_loss).variance(means)
 
-    def variances(
-        self, scores: Array, score_variances: Array, calibration: LinkCalibration
+    def decisions(
+        self,
+        scores: Array,
+        variances: Array,
+        sets: Indices,
+        noise: float,
+        ceilings: Array | float = -np.inf,
     ) -> Array:
+        """Return the link of the target's mean.
+
+        Under a log link the normal's far tail would decide it, though no row has shown that tail.
+        So a score counts as at most its ceiling, which is that of the largest target seen.
+        """
+        from scipy.special import log_ndtr
+
+        deviations = np.sqrt(noise * variances) + 1e-12
+        if not self.has_log_link:
+            spread = self.means(scores[..., None] + deviations[..., None] * _NODES)
+            return self.link(spread @ _WEIGHTS / _WEIGHTS.sum())
+        room = np.clip(ceilings - scores, _REACH, _LARGEST_SCORE)
+        below = deviations**2 / 2 + log_ndtr(room / deviations - deviations)
+        return scores + np.logaddexp(below, room + log_ndtr(-room / deviations))
+
+    def variances(self, means: Array, score_variances: Array, noise: float) -> Array:
         """Return the targets' variances: the noise, plus what the scores' variances add."""
-        slopes = (self.means(scores + _H) - self.means(scores - _H)) / (2 * _H)
-        noise = calibration.dispersion * cast(LinkedLoss, self.loss).variance(self.means(scores))
-        relative = calibration.excess + (1 + calibration.excess) * np.expm1(
-            np.minimum(score_variances, 30.0)
-        )
-        return noise + slopes**2 * relative
+        scores, h = self.link(means), 1e-3
+        slopes = (self.means(scores + h) - self.means(scores - h)) / (2 * h)
+        relative = np.expm1(np.minimum(score_variances, 30.0))
+        return noise * self._variance(means) + slopes**2 * relative
 
     def negative_log_likelihoods(self, y: Array, means: Array, variances: Array) -> Array:
         """Return minus the log density of each target, up to a constant."""
         return (np.log(variances) + (y - means) ** 2 / variances) / 2
 
     def interval(
-        self, means: Array, variances: Array, level: float, calibration: LinkCalibration
+        self, means: Array, variances: Array, level: float, noise: float
     ) -> tuple[Array, Array]:
         """Return the ends of central intervals. They include the mean, and are valid means."""
         least, most = self.means(np.array([-_LARGEST_SCORE, _LARGEST_SCORE]))
         tail = (1 - level) / 2
-        lower, upper = (self._quantiles(means, variances, p, calibration) for p in (tail, 1 - tail))
+        lower, upper = (self._quantiles(means, variances, p, noise) for p in (tail, 1 - tail))
         least = 0.0 if abs(least) < 1e-30 else least
         return np.clip(lower, least, means), np.clip(upper, means, most)
 
-    def _quantiles(
-        self, means: Array, variances: Array, share: float, calibration: LinkCalibration
-    ) -> Array:
+    def _quantiles(self, means: Array, variances: Array, share: float, noise: float) -> Array:
         """Return a gamma distribution's, or a normal one's where a mean may be negative."""
         from scipy.special import gammaincinv, ndtri
 
@@ -115,9 +116,9 @@ class Linked(Family):
         if cast(LinkedLoss, self.loss).accepts(zeros[:1, 0]).all():
             # As in Tweedie's family, a target is 0 with the probability exp(−ℓ/φ), which is
             # averaged here over a gamma distribution of the mean.
-            noise = calibration.dispersion * cast(LinkedLoss, self.loss).variance(means)
-            score_variances = np.maximum(variances - noise, 0.0) / means**2 / 4 + 1e-9
-            rates = self.losses(self.link(means)[:, None], zeros, NO_SETS) / calibration.dispersion
+            unexplained = np.maximum(variances - noise * self._variance(means), 0.0)
+            score_variances = unexplained / means**2 / 4 + 1e-9
+            rates = self.losses(self.link(means)[:, None], zeros, NO_SETS) / noise
             zeros[:, 0] = np.minimum(
                 np.exp(-np.log1p(rates * score_variances) / score_variances), 1 - 1e-9
             )

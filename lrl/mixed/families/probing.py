@@ -13,6 +13,7 @@ from lrl.core.protocols import DualSolver, LinkedLoss, Loss
 from lrl.losses.logistic import Logistic
 from lrl.mixed.families.base import Family
 from lrl.mixed.families.counts import Counts
+from lrl.mixed.families.labels import Labels
 from lrl.mixed.families.linked import Linked
 from lrl.mixed.families.softmax import Classes, Options
 
@@ -28,12 +29,12 @@ def family_of(loss: Loss, solver: DualSolver, softmax_over: str | None = None) -
     dispersed, is_linked = bool(getattr(loss, "dispersed", True)), hasattr(loss, "inverse_link")
     likelihood = smooth and (hasattr(loss, "dispersed") or is_linked)
     curvature = _constant_curvature(loss) if smooth and not classifies and not is_linked else 0.0
-    kind = Family
+    kind = Labels if classifies else Family
     if is_linked and not classifies:
         kind = _linked(loss, dispersed)
     elif softmax_over and isinstance(loss, Logistic):
         kind = {"classes": Classes, "options": Options}[softmax_over]
-    return kind(loss, solver, classifies, smooth, likelihood, dispersed, curvature > 0, curvature)
+    return kind(loss, solver, smooth, likelihood, dispersed, curvature)
 
 
 def check_scale(family: Family) -> None:

@@ -1,50 +1,77 @@
 """The softmax, over a row's classes or over the options of a choice set.
 
-Given the other scores, each class or option is a logistic regression against the rest, with minus
-the log-sum-exp of those scores as an offset. So the logistic loss and any solver can fit it.
+Its site is a block with the curvature diag(λ) − λλᵀ/Σλ, where λ is the probabilities if the scores
+are known. The scores of a cavity are taken as independent, as only their differences count.
 """
 
 from typing import ClassVar
 
 import attrs
 import numpy as np
-from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, Matrix
 from lrl.mixed.design.rows import Design
-from lrl.mixed.families.base import NO_SETS, Family
-from lrl.mixed.gaussian.statistics import scaled_rows
-from lrl.mixed.time.drift import Whitening
+from lrl.mixed.families import race
+from lrl.mixed.families.base import Cavities, Sites
+from lrl.mixed.families.labels import Labels
+from lrl.mixed.gaussian.whitening import Centring, Whitening
 
 
 @attrs.frozen
-class Softmax(Family):
+class Softmax(Labels):
     """Exactly one of a row's classes, or of a set's options, has the label +1."""
 
-    def _totals(self, values: Array, sets: Indices) -> Array:
-        """Return, for each of rows × responses values, the sum over all that it competes with."""
+    def _starts(self, scores: Array, sets: Indices) -> Indices:
+        """Return where each run of rivals starts, in rows × responses scores that are flattened."""
         raise NotImplementedError
 
-    def _largest(self, values: Array, sets: Indices) -> Array:
-        raise NotImplementedError
+    def _over_rivals(self, reduce: np.ufunc, values: Array, sets: Indices) -> Array:
+        starts = self._starts(values, sets)
+        totals = reduce.reduceat(values.ravel(), starts[:-1])
+        return totals.repeat(np.diff(starts)).reshape(values.shape)
 
     def logits(self, scores: Array, sets: Indices) -> Array:
-        behind = scores - self._largest(scores, sets)
+        behind = scores - self._over_rivals(np.maximum, scores, sets)
         # The largest scores are summed separately, or the others' small odds would be rounded away.
         leads = 1.0 * (behind == 0)
         odds = np.exp(behind) * (1 - leads)
-        others = (self._totals(odds, sets) - odds) + (self._totals(leads, sets) - leads)
+        others = sum(self._over_rivals(np.add, own, sets) - own for own in (odds, leads))
         return behind - np.log(np.maximum(others, 1e-300))  # type: ignore[no-any-return]
 
-    def probabilities(self, scores: Array, sets: Indices) -> Array:
-        """Return the probability of each class or option."""
-        odds = np.exp(scores - self._largest(scores, sets))
-        return odds / self._totals(odds, sets)
+    def log_chances(self, scores: Array, sets: Indices) -> Array:
+        """Return the logarithm of the softmax."""
+        behind = scores - self._over_rivals(np.maximum, scores, sets)
+        return behind - np.log(self._over_rivals(np.add, np.exp(behind), sets))
 
-    def losses(self, scores: Array, Y: Array, sets: Indices, *, working: bool = False) -> Array:
-        behind = scores - self._largest(scores, sets)
-        losses = np.log(self._totals(np.exp(behind), sets)) - behind
-        return (losses * (Y > 0)).sum(axis=1)  # type: ignore[no-any-return]
+    def decisions(
+        self,
+        scores: Array,
+        variances: Array,
+        sets: Indices,
+        noise: float,
+        ceilings: Array | float = -np.inf,
+    ) -> Array:
+        if not variances.any():
+            return scores / noise
+        flat = scores.ravel() / noise, np.ravel(variances) / noise, self._starts(scores, sets)
+        return np.log(np.maximum(race.chances(race.table(), *flat), 1e-300)).reshape(scores.shape)
+
+    def losses(self, decisions: Array, Y: Array, sets: Indices) -> Array:
+        return -(self.log_chances(decisions, sets) * (Y > 0)).sum(axis=1)  # type: ignore[no-any-return]
+
+    def _matched(
+        self, rows: Design, cavities: Cavities, guesses: Array, noise: float
+    ) -> tuple[Array, Array, Array, Array, Array | None]:
+        means, variances, sets = cavities.means.T, cavities.variances.T, rows.sets
+        if self.propagates:
+            flat = means.ravel(), variances.ravel(), rows.Y.ravel(), self._starts(means, sets)
+            slopes, bends, costs = race.matched(race.table(), *flat).reshape(3, *means.shape)
+        else:
+            logs, won = self.log_chances(means, sets), rows.Y > 0
+            slopes, bends, costs = np.exp(logs) - won, np.exp(logs), -logs * won
+        shifts = cavities.units[:, None] * variances
+        bends = bends / np.maximum(1 - shifts * bends, 0.05) + 1e-10
+        return (means - shifts * slopes).T, slopes.T, bends.T, cavities.units * costs.T, None
 
 
 @attrs.frozen
@@ -53,32 +80,47 @@ class Classes(Softmax):
 
     The groups' posteriors are kept for each class separately. Adding one number to all K scores
     changes nothing, so they are treated as K − 1 independent scores with K/(K − 1) times the
-    curvature. That is exact for equally likely classes, and for a group with few rows.
+    block's diagonal, where K counts the classes that are likely in the group. That is exact if
+    those are equally likely, and for a group with few rows.
     """
 
     softmax_over: ClassVar = "classes"
 
-    def _totals(self, values: Array, sets: Indices) -> Array:
-        return values.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+    def _starts(self, scores: Array, sets: Indices) -> Indices:
+        return np.arange(0, scores.size + 1, scores.shape[1])
 
-    def _largest(self, values: Array, sets: Indices) -> Array:
-        return values.max(axis=1, keepdims=True)  # type: ignore[no-any-return]
+    def _free_share(self, rows: Design, curvature: Array) -> float:
+        return 1 - 1 / rows.n_responses
 
-    def free_share(self, n_responses: int) -> float:
-        return 1 - 1 / n_responses
+    def _matched(
+        self, rows: Design, cavities: Cavities, guesses: Array, noise: float
+    ) -> tuple[Array, Array, Array, Array, Array | None]:
+        centres, slopes, ties, costs, _ = super()._matched(rows, cavities, guesses, noise)
+        diagonal = ties * (1 - ties / ties.sum(axis=0))
+        totals = np.add.reduceat(rows.weights * diagonal, rows.starts[:-1], axis=1) + 1e-150
+        inverses = (totals**2).sum(axis=0) / totals.sum(axis=0) ** 2
+        curvature = diagonal / (1 - np.minimum(inverses, 0.5))[rows.owners]
+        return centres, slopes, curvature, costs, ties
 
-    def curvature_scale(self, scores: Array) -> Array:
-        """Return K/(K − 1) for each row, where K is its effective number of plausible classes."""
-        probabilities = self.probabilities(scores, NO_SETS)
-        curvatures = np.maximum(probabilities * (1 - probabilities), 1e-100)
-        concentration = (curvatures**2).sum(axis=1) / curvatures.sum(axis=1) ** 2
-        return 1 / (1 - np.minimum(concentration, 0.5))  # type: ignore[no-any-return]
+    def bends(self, scores: Array, variances: Array, typical: Array) -> tuple[Array, Array]:
+        """Return those of each class against the rest, given its log odds as its score."""
+        scale = 1 / (1 - 1 / len(scores))
+        slopes, curvature = super().bends(scores, variances, typical)
+        return slopes, scale * curvature
 
-    def moderated(self, scores: Array, variances: Array) -> Array:
-        """Shrink all of a row's scores alike, by their variance averaged under the softmax."""
-        probabilities = self.probabilities(scores, NO_SETS)
-        variance = (probabilities * np.nan_to_num(variances)).sum(axis=1, keepdims=True)
-        return super().moderated(scores - scores.mean(axis=1, keepdims=True), variance)
+    def decisions(
+        self,
+        scores: Array,
+        variances: Array,
+        sets: Indices,
+        noise: float,
+        ceilings: Array | float = -np.inf,
+    ) -> Array:
+        found = super().decisions(scores, variances, sets, noise)
+        return found - found.mean(axis=1, keepdims=True)  # type: ignore[no-any-return]
+
+    def probabilities(self, decisions: Array, sets: Indices) -> Array:
+        return np.exp(self.log_chances(decisions, sets))
 
     def independent(self, tasks: Design, mean: Array) -> Design:
         scores = tasks.offsets + tasks.Z @ mean.T
@@ -87,44 +129,28 @@ class Classes(Softmax):
 
 @attrs.frozen
 class Options(Softmax):
-    """Each row is an option, and there is one response.
-
-    A set's curvature is diag(p) − ppᵀ. So its rows count as least squares with the weights p, once
-    their mean under p is taken off.
-    """
+    """Each row is an option, and there is one response. The rows of a set are adjacent."""
 
     softmax_over: ClassVar = "options"
 
-    @property
-    def moderates(self) -> bool:
-        return False
+    def _starts(self, scores: Array, sets: Indices) -> Indices:
+        return np.append(np.flatnonzero(np.diff(sets, prepend=-1)), len(sets))
 
-    def _totals(self, values: Array, sets: Indices) -> Array:
-        return np.bincount(sets, values[:, 0])[sets, None]  # type: ignore[return-value]
+    def _free_share(self, rows: Design, curvature: Array) -> Array:
+        return 1 - Centring(curvature[0], rows.sets).shares
 
-    def _largest(self, values: Array, sets: Indices) -> Array:
-        largest = np.full(sets.max() + 1, -np.inf)
-        np.maximum.at(largest, sets, values[:, 0])
-        return largest[sets, None]
+    def whitening(self, rows: Design, sites: Sites) -> Whitening:
+        return Centring(rows.weights * sites.curvature[0], rows.sets)
 
-    def moderated(self, scores: Array, variances: Array) -> Array:
-        return scores
-
-    def curvature(self, scores: Array, y: Array, smoothing: float) -> Array:
-        """Return p, from the logits."""
-        return np.maximum(np.exp(-np.logaddexp(0.0, -scores)), 1e-10)
-
-    def whitening(self, design: Design, information: Array) -> Whitening:
-        sets = design.sets
-        shares = information / np.bincount(sets, information)[sets]
-        scales = np.sqrt(information * np.maximum(1 - shares, 1e-10))
-        return Centring(scales=scales, roots=np.sqrt(information), shares=shares, sets=sets)
+    def compared(self, Z: Matrix, scores: Array, sets: Indices) -> Matrix:
+        """Return each option's difference from its set's likely ones."""
+        return Centring(np.exp(self.log_chances(scores, sets))[:, 0] + 1e-6, sets).compared(Z)
 
     def independent(self, tasks: Design, mean: Array) -> Design:
         """Return a row for each set: the chosen option less the weighted mean of the others."""
         sets, chosen = tasks.sets, tasks.Y[:, 0] > 0
         scores = tasks.offsets + tasks.Z @ mean[:, None]
-        others = self.probabilities(np.where(chosen[:, None], -np.inf, scores), sets)[:, 0]
+        others = np.exp(self.log_chances(np.where(chosen[:, None], -np.inf, scores), sets))[:, 0]
         Z = np.add.reduceat((chosen - others)[:, None] * tasks.Z, np.flatnonzero(tasks.copies))
         return Design(
             X=Z,
@@ -133,22 +159,3 @@ class Options(Softmax):
             starts=np.append(0, tasks.counts.cumsum()),
             offsets=self.logits(scores, sets)[chosen] - Z @ mean[:, None],
         )
-
-
-@attrs.frozen(eq=False, kw_only=True)
-class Centring(Whitening):
-    """The W that takes each set's mean under `shares` off its rows, and then scales by `roots`."""
-
-    roots: Array
-    shares: Array
-    sets: Indices
-
-    def _sums(self, weights: Array, M: Matrix) -> Matrix:
-        summing: Matrix = sparse.csc_array((weights, self.sets, np.arange(len(weights) + 1)))
-        return (summing.tocsr() @ M)[self.sets]
-
-    def __matmul__(self, M: Matrix) -> Matrix:
-        return scaled_rows(M - self._sums(self.shares, M), self.roots)
-
-    def transposed_times(self, U: Array) -> Matrix:
-        return self.roots[:, None] * U - self.shares[:, None] * self._sums(self.roots, U)

@@ -8,10 +8,10 @@ from collections.abc import Callable
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array, Indices
+from lrl.core.arrays import DENSE_LIMIT, Array, Indices
 from lrl.mixed.gaussian.shared import ExactBlock
 
-_MOST_STEPS, MOST_MARGINAL = 200, 256
+_MOST_STEPS, _MOST_MARGINAL = 200, 256
 
 
 @attrs.frozen(eq=False)
@@ -25,6 +25,7 @@ class NormalEquations:
         penalty: The diagonal Λ.
         product: Multiplies by AᵀSA, in one pass over the rows.
         coupled: Likewise, with the terms that tie a softmax's responses together, if there are any.
+        joint: Returns the exact columns' block with those terms, over all responses.
     """
 
     exact: Indices
@@ -33,12 +34,18 @@ class NormalEquations:
     penalty: Array
     product: Callable[[Array], Array]
     coupled: Callable[[Array], Array] | None = None
+    joint: Callable[[], Array] | None = None
     inverse: Array = attrs.field(init=False)
 
     @property
     def precision(self) -> Array:
         """The diagonal of AᵀSA + Λ."""
         return self.diagonal + self.penalty
+
+    @property
+    def free_share(self) -> float:
+        """The share of the responses that is identifiable. Moving K tied ones alike is no move."""
+        return 1 - 1 / len(self.diagonal) if self.coupled else 1.0
 
     @inverse.default
     def _invert(self) -> Array:
@@ -93,9 +100,9 @@ class NormalEquations:
 
         If they are too many to marginalise over the others, it is conditional on those.
         """
-        if self.coupled:
-            return self._coupled_covariance(self.coupled)
-        if (count := len(self.exact)) > MOST_MARGINAL:
+        if self.joint:
+            return self._joint_covariance(self.joint)
+        if (count := len(self.exact)) > _MOST_MARGINAL or count == self.diagonal.shape[1]:
             return ExactBlock(self.exact, self.inverse)
         parts = []
         for columns in np.array_split(self.exact, -(-count // 8)):
@@ -105,16 +112,12 @@ class NormalEquations:
         found = np.concatenate(parts, axis=2)
         return ExactBlock(self.exact, self.inverse, (found + found.mT) / 2)
 
-    def _coupled_covariance(self, product: Callable[[Array], Array]) -> ExactBlock | None:
+    def _joint_covariance(self, joint: Callable[[], Array]) -> ExactBlock | None:
         """Return that of the coefficients centred over the classes, or None if it is too large."""
         n_responses, count = len(self.diagonal), len(self.exact)
-        if (size := n_responses * count) > MOST_MARGINAL:
+        if n_responses * count > DENSE_LIMIT:
             return None
-        units = np.zeros((*self.diagonal.shape, size))
-        units[:, self.exact] = np.eye(size).reshape(n_responses, count, size)
-        parts = [product(V)[:, self.exact] for V in np.array_split(units, -(-size // 8), axis=2)]
-        H = np.concatenate(parts, axis=2).reshape(size, size)
-        H += np.diag(self.penalty[:, self.exact].ravel())
+        H = joint() + np.diag(self.penalty[:, self.exact].ravel())
         centring = np.kron(np.eye(n_responses) - 1 / n_responses, np.eye(count))
         whole = (centring @ np.linalg.solve(H, centring)).reshape(
             n_responses, count, n_responses, count

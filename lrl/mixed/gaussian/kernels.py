@@ -7,23 +7,6 @@ from lrl.core.kernels import copy, dot, kernel, tight
 
 
 @tight
-def _cholesky(A: Array) -> None:
-    """Overwrite A with a lower triangular L, LLᵀ = A. Unlike LAPACK's, it takes a singular A."""
-    for i in range(len(A)):
-        row = A[i]
-        for j in range(i + 1):
-            rest, other = row[j], A[j]
-            for k in range(j):
-                rest -= row[k] * other[k]
-            if j < i:
-                row[j] = rest / other[j] if other[j] else 0.0
-            else:
-                row[i] = np.sqrt(rest) if rest > 1e-13 * row[i] else 0.0
-        for j in range(i + 1, len(A)):
-            row[j] = 0.0
-
-
-@tight
 def _whiten(G: Array, N: Array) -> float:
     """Fill the zeros of N with the inverse of I + G's Cholesky factor, and return log det(I + G).
 
@@ -55,28 +38,6 @@ def _whiten(G: Array, N: Array) -> float:
             new[j] *= scale
         log_det += np.log(pivot)
     return log_det
-
-
-@kernel
-def condense(R: Array, starts: Indices) -> tuple[Array, Indices]:
-    """Replace each task of over d rows by d rows with the same Gram matrix."""
-    d = R.shape[1]
-    kept = np.zeros(len(starts), np.int64)
-    for t in range(len(starts) - 1):
-        kept[t + 1] = kept[t] + min(starts[t + 1] - starts[t], d)
-    if kept[-1] == len(R):
-        return R, kept
-    out = np.empty((kept[-1], d))
-    for t in range(len(starts) - 1):
-        own = R[starts[t] : starts[t + 1]]
-        if len(own) > d:
-            own = np.dot(own.T, own)
-            _cholesky(own)
-            own = own.T.copy()
-        for i in range(len(own)):
-            for j in range(d):
-                out[kept[t] + i, j] = own[i, j]
-    return out, kept
 
 
 @kernel
@@ -162,18 +123,110 @@ def _add_projection(N: Array, M: Array, out: Array) -> None:
 
 
 @kernel
-def ridges(Phi: Array, targets: Array, starts: Indices) -> Array:
-    """Return each task's (I + ΦᵀΦ)⁻¹Φᵀ·targets, through the smaller of its two Gram matrices."""
-    out = np.zeros((len(starts) - 1, Phi.shape[1]))
+def weighted_sums(weights: Array, Z: Array, starts: Indices) -> Array:
+    """Return each task's Zᵀ·weights, where the weights are for several copies of Z's rows."""
+    out = np.zeros((len(starts) - 1, Z.shape[1]))
+    for t in range(len(out)):
+        own, first = out[t], starts[t] - starts[t] % len(Z)
+        for i in range(starts[t], starts[t + 1]):
+            row, weight = Z[i - first], weights[i]
+            for j in range(len(own)):
+                own[j] += weight * row[j]
+    return out
+
+
+@kernel
+def sampled_products(
+    S: tuple[Array, Indices, Indices], A: tuple[Indices, Indices, Array], scales: Array, width: int
+) -> Array:
+    """Return the entries of S·diag(scales)·A at the places where the CSR matrix A has one.
+
+    S is what `factor_inverses` returned, for several copies of A's rows. So is the result.
+    """
+    (flat, starts, places), (ends, columns, data) = S, A
+    n = len(ends) - 1
+    out, sums = np.zeros((starts[-1] // n, len(data))), np.zeros(width)
     for t in range(len(starts) - 1):
-        own, r = Phi[starts[t] : starts[t + 1]], targets[starts[t] : starts[t + 1]]
-        is_tall = len(own) > own.shape[1]
-        G = np.dot(own.T, own) if is_tall else np.dot(own, own.T)
+        first, m, own = starts[t] % n, starts[t + 1] - starts[t], out[starts[t] // n]
+        N, scale = flat[places[t] : places[t + 1]].reshape((-1, m)), scales[starts[t] :]
+        for row in N:
+            for i in range(m):
+                for k in range(ends[first + i], ends[first + i + 1]):
+                    sums[columns[k]] += row[i] * scale[i] * data[k]
+            for i in range(m):
+                for k in range(ends[first + i], ends[first + i + 1]):
+                    own[k] += row[i] * sums[columns[k]]
+            for k in range(ends[first], ends[first + m]):
+                sums[columns[k]] = 0.0
+        for i in range(m if len(N) < m else 0):
+            for k in range(ends[first + i], ends[first + i + 1]):
+                own[k] = scale[i] * data[k] - own[k]
+    return out
+
+
+@kernel
+def posteriors(
+    Phi: Array, targets: Array, own: Indices, Z: Array, asked: Indices
+) -> tuple[Array, Array]:
+    """Return each task's VΦᵀ·targets, and zᵀVz for each row z of Z, where V = (I + ΦᵀΦ)⁻¹.
+
+    `own` and `asked` say where each task starts in Φ and in Z. A task is solved through the smaller
+    of its two Gram matrices.
+    """
+    means, variances = np.zeros((len(own) - 1, Phi.shape[1])), np.zeros(len(Z))
+    for t in range(len(own) - 1):
+        rows, r, z = Phi[own[t] : own[t + 1]], targets[own[t] : own[t + 1]], Z[asked[t] :]
+        is_tall, count = len(rows) >= rows.shape[1], asked[t + 1] - asked[t]
+        G = np.dot(rows.T, rows) if is_tall else np.dot(rows, rows.T)
         N = np.zeros_like(G)
         _whiten(G, N)
-        solved = np.dot(np.dot(N, np.dot(r, own) if is_tall else r), N)
-        copy(solved if is_tall else np.dot(solved, own), out[t])
-    return out
+        solved = np.dot(np.dot(N, np.dot(r, rows) if is_tall else r), N)
+        copy(solved if is_tall else np.dot(solved, rows), means[t])
+        if count:
+            seen = np.dot(z[:count], (N if is_tall else np.dot(N, rows)).T)
+            for i in range(count):
+                size = dot(seen[i], seen[i])
+                variances[asked[t] + i] = size if is_tall else max(dot(z[i], z[i]) - size, 0.0)
+    return means, variances
+
+
+@kernel
+def triangulate(R: Array, starts: Indices) -> None:
+    """Reflect the rows of each task that has fewer than columns into a factor of their Gram matrix.
+
+    The factor is triangular, and depends on that matrix alone. Its first pivot is the column before
+    the last.
+    """
+    d, reflector, shares = R.shape[1], np.empty(R.shape[1]), np.empty(R.shape[1])
+    for t in range(len(starts) - 1):
+        first, end = starts[t], starts[t + 1]
+        for place in range(d if end - first < d else 0):
+            j, size = d - 2 if place == 0 else place - (place < d - 1), 0.0
+            if end - first < 2:
+                break
+            for i in range(first, end):
+                reflector[i - first], size = R[i, j], size + R[i, j] ** 2
+            if size < 1e-18:
+                continue
+            size = np.sqrt(size) if R[first, j] > 0 else -np.sqrt(size)
+            reflector[0] += size
+            _reflect(R[first:end], reflector, 1 / (size * reflector[0]), shares)
+            R[first + 1 : end, j] = 0.0
+            first += 1
+
+
+@tight
+def _reflect(rows: Array, reflector: Array, scale: float, shares: Array) -> None:
+    for k in range(len(shares)):
+        shares[k] = 0.0
+    for i in range(len(rows)):
+        row, entry = rows[i], scale * reflector[i]
+        for k in range(len(shares)):
+            shares[k] += entry * row[k]
+    for i in range(len(rows)):
+        row, entry = rows[i], reflector[i]
+        for k in range(len(shares)):
+            row[k] = entry * shares[k] - row[k]
 
 
 @kernel
@@ -206,30 +259,3 @@ def leverages(
                     for j in range(R.shape[1]):
                         left[first + i, j] -= explained[i, j]
     return variances, from_noise, traces
-
-
-@tight
-def permute_rows(X: Array, order: Indices, spare: Array) -> None:
-    """Overwrite X with X[order], cycle by cycle, through one spare row. `order` is used up."""
-    for first in range(len(X)):
-        if order[first] == first:
-            continue
-        copy(X[first], spare)
-        i = first
-        while order[i] != first:
-            source, order[i] = order[i], i
-            copy(X[source], X[i])
-            i = source
-        copy(spare, X[i])
-        order[i] = i
-
-
-@kernel
-def order_within(keys: Array, rows: Indices, starts: Indices) -> Indices:
-    """Return `rows` with those of each task in the order of their keys."""
-    out = np.empty_like(rows)
-    for t in range(len(starts) - 1):
-        own = rows[starts[t] : starts[t + 1]]
-        for i, place in enumerate(np.argsort(keys[own], kind="mergesort")):
-            out[starts[t] + i] = own[place]
-    return out

@@ -6,13 +6,15 @@ which penalises each direction that it uses, but needs a loss that is a likeliho
 """
 
 import enum
+from functools import cached_property
 
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array, Matrix
+from lrl.core.arrays import DENSE_LIMIT, Array, Matrix
 from lrl.core.representation import Representation
 from lrl.core.symmetric import Symmetric
+from lrl.mixed.design.layout import Layout
 
 # Variances stay within this range, in units of the noise, for features of unit scale.
 LEAST, MOST = 1e-7, 1e7
@@ -44,7 +46,7 @@ class Prior:
         assert self.representation.mean is not None
         return self.representation.mean
 
-    @property
+    @cached_property
     def root(self) -> Array:
         """An L with C = LLᵀ."""
         return self.representation.factor() / np.sqrt(self.strength)  # type: ignore[no-any-return]
@@ -60,6 +62,19 @@ class Prior:
     def with_mean(self, mean: Array) -> "Prior":
         shaped = np.reshape(mean, self.mean.shape)
         return Prior(self.representation.with_mean(shaped), self.strength)
+
+    def encoded(self, layout: Layout, shared: Array) -> "Prior":
+        """Return a prior on Z's coefficients as one on those of all the encoded features."""
+        B, q = self.representation, len(layout.varying)
+        if q == layout.d and layout.basis is None:
+            return self
+        mean = layout.encoded(shared, np.atleast_2d(self.mean)).reshape(*self.mean.shape[:-1], -1)
+        if not B.c or q <= DENSE_LIMIT:
+            return Prior.from_root(layout.embedding @ self.root, mean)
+        # B's multiple of the identity has no thin factor, so it is extended to all features.
+        F = layout.embedding @ B.F
+        trace = B.c * layout.d + float(np.vdot(F, F))
+        return Prior(type(B)(B.c / trace, F / np.sqrt(trace), mean), self.strength / trace)
 
     def restricted(self, null_space: Array, rank: int | None) -> "Prior":
         """Return the prior cut to `rank`, with no variance in the orthonormal `null_space`."""
@@ -132,24 +147,43 @@ class Covariance:
         """
         if self.structure is Structure.FIXED:
             return L, 0.0
+        expected, seen = self._shrunk(L, P, W, target)
+        if self.structure is not Structure.FULL:
+            old = np.diag(L) ** 2
+            new = np.clip(old * np.diag(seen) / np.diag(expected), LEAST, MOST)
+            return np.diag(np.sqrt(new)), float(np.diag(P) @ (new / old - 1) ** 2)
+        # With RRᵀ = P, this is the positive definite G for which GPG = W.
+        R = square_root(expected, self.shrinkage, np.inf)
+        back = np.linalg.inv(R)
+        G = back @ square_root(R @ seen @ R, 0.0, np.inf) @ back
+        root = square_root((L @ G) @ (L @ G).T)
+        relative = np.linalg.solve(L, root)
+        moved = relative @ relative.T - np.eye(len(L))
+        return root, float(np.vdot(moved @ P, moved))
+
+    def bounds(self, L: Array, P: Array, W: Array, target: Array) -> tuple[float, float]:
+        """Return twice what the shrinkage adds to the paper's objective, and twice the gap.
+
+        The objective is convex in C, and its gradient is −W/2. So no C of this structure with the
+        same tr(PC) can lower it by more than that gradient does.
+        """
+        expected, seen = self._shrunk(L, P, W, target)
+        back = np.linalg.inv(square_root(expected, self.shrinkage, np.inf))
+        largest = np.linalg.eigvalsh(back @ seen @ back)[-1]
+        gap = largest * np.trace(expected) - np.trace(seen)
+        return float(np.trace(seen) - np.trace(W)), max(float(gap), 0.0)
+
+    def _shrunk(self, L: Array, P: Array, W: Array, target: Array) -> tuple[Array, Array]:
+        """Return P and W with the shrinkage's tasks added, averaged within the structure."""
         if self.structure is Structure.FULL:
-            inverse, identity = np.linalg.inv(L), np.eye(len(L))
-            W = W + self.shrinkage * inverse @ target @ inverse.T
-            # With RRᵀ = P, this is the positive definite G for which GPG = W.
-            values, vectors = np.linalg.eigh(P)
-            roots = np.sqrt(np.maximum(values, 0.0) + self.shrinkage)
-            R, back = vectors * roots, (vectors / roots).T
-            G = back.T @ square_root(R.T @ W @ R, 0.0, np.inf) @ back
-            root = square_root((L @ G) @ (L @ G).T)
-            moved = (inverse @ root) @ (inverse @ root).T - identity
-            return root, float(np.vdot(moved @ P, moved))
-        old = np.diag(L) ** 2
-        seen = np.diag(W) + self.shrinkage * np.diag(target) / old
+            inverse = np.linalg.inv(L)
+            seen = W + self.shrinkage * inverse @ target @ inverse.T
+            return P + self.shrinkage * np.eye(len(L)), seen
+        seen = np.diag(W) + self.shrinkage * np.diag(target) / np.diag(L) ** 2
         expected = np.maximum(np.diag(P), 0.0) + self.shrinkage
         if self.structure is Structure.COMMON and len(L) > 1:
-            seen[:-1], expected[:-1] = seen[:-1].sum(), expected[:-1].sum()
-        new = np.clip(old * seen / expected, LEAST, MOST)
-        return np.diag(np.sqrt(new)), float(np.diag(P) @ (new / old - 1) ** 2)
+            seen[:-1], expected[:-1] = seen[:-1].mean(), expected[:-1].mean()
+        return np.diag(expected), np.diag(seen)
 
 
 POOLED = Covariance(Structure.FIXED)

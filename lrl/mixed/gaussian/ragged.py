@@ -20,6 +20,8 @@ class RaggedRows:
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """Return the tasks of all `parts`."""
+        if len(parts) == 1:
+            return parts[0]
         sizes = np.concatenate([[0], *(part.sizes for part in parts)])
         return cls(stack([part.rows for part in parts]), sizes.cumsum())
 
@@ -31,6 +33,14 @@ class RaggedRows:
     def owners(self) -> Indices:
         """Each row's task."""
         return np.arange(len(self.starts) - 1).repeat(self.sizes)
+
+    def split(self, count: int) -> tuple[Self, ...]:
+        """Undo `join`, for so many parts of equally many tasks."""
+        if count == 1:
+            return (self,)
+        tasks = (len(self.starts) - 1) // count
+        parts = (self.starts[k * tasks : (k + 1) * tasks + 1] for k in range(count))
+        return tuple(type(self)(self.rows[own[0] : own[-1]], own - own[0]) for own in parts)
 
     def take(self, tasks: Indices) -> Self:
         """Return the tasks at these positions."""
@@ -48,5 +58,7 @@ class RaggedRows:
         rows, starts = stack([self.rows, later.rows]), self.starts + later.starts
         if len(starts) == 2:
             return type(self)(rows, starts), np.arange(starts[1])
+        if not self.starts[-1]:
+            return later, np.arange(starts[-1])
         order = np.concatenate([self.owners, later.owners]).argsort(kind="stable")
         return type(self)(rows[order], starts), order

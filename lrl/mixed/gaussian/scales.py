@@ -1,7 +1,7 @@
-"""A noise variance for each group. It sizes the intervals, and does not change predictions.
+"""A noise variance for each group, under an inverse-gamma prior whose two parameters are learned.
 
-The distribution of the groups' variances is estimated nonparametrically on a grid (Kiefer and
-Wolfowitz, 1956). A group's residuals then give its posterior, and so its 90% interval.
+A group's residuals give its posterior, under which its errors follow Student's t. Its coefficients
+are solved with the noise of all groups, so they do not depend on its own, and `update` stays exact.
 """
 
 from statistics import NormalDist
@@ -10,91 +10,90 @@ from typing import Self
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array, Indices
-from lrl.mixed.calibration import Z_90
-from lrl.mixed.groups.uncertainty import ScoreVariance
+from lrl.core.arrays import Array
+from lrl.mixed.design.schema import Mask
 
-# Variances, as multiples of the pooled one.
-GRID = 2 ** np.arange(-14, 10, 0.25)
-# The share of normal errors of each variance that the 90% interval for each variance covers.
-_COVERED = 2 * np.vectorize(NormalDist().cdf)(Z_90 * np.sqrt(GRID / GRID[:, None])) - 1
-# EM stops early, which keeps the distribution smooth.
-_ROUNDS = 30
+# The half-width of a normal 90% interval, in standard deviations.
+Z_90 = NormalDist().inv_cdf(0.95)
 
 
 @attrs.frozen(eq=False)
-class GroupNoise:
+class Residuals:
+    """What each of some groups shows of its noise.
+
+    Attributes:
+        squares: The sum of its squared residuals.
+        freedom: Their degrees of freedom.
+        shrinkage: The share of those squares that is due to shrinkage, and not to noise.
+    """
+
+    squares: Array
+    freedom: Array
+    shrinkage: Array
+
+    def __getitem__(self, groups: Mask) -> "Residuals":
+        return Residuals(self.squares[groups], self.freedom[groups], self.shrinkage[groups])
+
+    def estimates(self, pooled: float) -> tuple[Array, Array]:
+        """Return each group's noise as a multiple of the pooled one, and its degrees of freedom."""
+        seen = self.squares / np.maximum(self.freedom * pooled, 1e-300)
+        own = (seen - self.shrinkage) / np.maximum(1 - self.shrinkage, 1e-9)
+        return np.maximum(own, seen / 4 + 1e-4), self.freedom * (1 - self.shrinkage) ** 2
+
+
+@attrs.frozen
+class GroupScales:
     """The prior on a group's noise variance.
 
     Attributes:
         pooled: The variance of all groups' residuals together.
-        shares: The probability of each multiple of it in GRID.
+        typical: The prior's scale, as a multiple of that.
+        freedom: The rows that the prior counts for.
     """
 
     pooled: float
-    shares: Array
+    typical: float
+    freedom: float
 
     @classmethod
-    def fit(cls, groups: ScoreVariance) -> Self:
-        """Estimate the prior by EM. `groups` has one row for each group."""
+    def fit(cls, groups: Residuals) -> Self:
+        """Maximise the likelihood of the groups' estimates, which follow Fisher's F."""
+        from scipy.optimize import minimize
+        from scipy.special import betaln
+
         pooled = float(groups.squares.sum() / groups.freedom.sum())
-        start = np.exp(-np.abs(np.log(GRID)) / 2)
-        likelihoods, shares = _likelihoods(groups, pooled), start / start.sum()
-        for _ in range(_ROUNDS):
-            # Adding one pseudo-group from the starting distribution keeps every share above 0.
-            counts = shares * ((1 / (likelihoods @ shares)) @ likelihoods) + start / start.sum()
-            shares = counts / counts.sum()
-        return cls(pooled, shares)
+        estimates, own = groups.estimates(pooled)
+        estimates, own = estimates[own > 1e-6], own[own > 1e-6]
 
-    def ratios(self, parts: ScoreVariance) -> Array:
-        """Return each row's multiple of the pooled variance whose 90% interval covers 90%."""
-        groups, owners = _by_group(parts)
-        posterior = self.shares * _likelihoods(groups, self.pooled)
-        covered = posterior @ _COVERED / posterior.sum(axis=1, keepdims=True)
-        below = np.clip((covered < 0.9).sum(axis=1) - 1, 0, len(GRID) - 2)
-        low, high = (covered[np.arange(len(below)), below + k] for k in (0, 1))
-        ratios: Array = GRID[below] * (GRID[1] / GRID[0]) ** ((0.9 - low) / (high - low))
-        return ratios[owners]
+        def cost(x: Array) -> float:
+            typical, freedom = np.exp(x)
+            odds = own * estimates / (freedom * typical)
+            logs = own * np.log(odds) - (own + freedom) * np.log1p(odds)
+            return float(np.sum(betaln(own / 2, freedom / 2) - logs / 2))
 
+        bounds, start = np.log([(1e-4, 10), (1, 1000)]).tolist(), np.array([0.0, 2.0])
+        typical, freedom = np.exp(minimize(cost, start, bounds=bounds, tol=1e-6).x).tolist()
+        return cls(pooled, typical, freedom)
 
-def _likelihoods(groups: ScoreVariance, pooled: float) -> Array:
-    """Return the groups × GRID χ² likelihoods, scaled so that each group's largest is 1."""
-    expected = GRID + groups.shrinkage[:, None] * (1 - GRID)
-    logs = (
-        -(groups.freedom[:, None] * np.log(expected) + groups.squares[:, None] / pooled / expected)
-        / 2
-    )
-    return np.exp(logs - logs.max(axis=1, keepdims=True))  # type: ignore[no-any-return]
+    def posterior(self, groups: Residuals) -> tuple[Array, Array]:
+        """Return the scale of each group's posterior, over `pooled`, and its degrees of freedom."""
+        estimates, own = groups.estimates(self.pooled)
+        freedom = self.freedom + own
+        return (self.freedom * self.typical + own * estimates) / freedom, freedom
 
 
-def _by_group(parts: ScoreVariance) -> tuple[ScoreVariance, Indices]:
-    """Return the first row of each group's run of rows, and each row's run."""
-    is_first = np.ones(len(parts.squares), bool)
-    is_first[1:] = (np.diff(parts.squares) != 0) | (np.diff(parts.freedom) != 0)
-    return ScoreVariance(
-        *(v[is_first] for v in attrs.astuple(parts, recurse=False))
-    ), is_first.cumsum() - 1
+def t_inflation(freedom: Array | float) -> Array:
+    """Return the factor on a variance that turns a normal 90% interval into Student's."""
+    from scipy.special import stdtrit
+
+    return np.square(stdtrit(freedom, 0.95) / Z_90)
 
 
-def variances(parts: ScoreVariance, noise: GroupNoise | None, *, of_target: bool = True) -> Array:
-    """Return the variance of a target about its score, or of the score, in the noise's units."""
-    return (noise.ratios(parts) if noise else 1.0) * (of_target + parts.own) + parts.borrowed
+def half_widths(level: float, freedom: Array) -> Array:
+    """Return those of Student's central intervals, for the variance that `t_inflation` made 1."""
+    widths = np.full(len(freedom), -NormalDist().inv_cdf((1 - level) / 2))
+    if level != 0.9 and (is_t := freedom < 1e4).any():
+        from scipy.special import stdtrit
 
-
-def choose(parts: ScoreVariance, errors: Array, weights: Array, rows: float) -> GroupNoise | None:
-    """Return a prior on the groups' noise, or None if one variance fits held-out errors as well.
-
-    The two are compared by the pinball loss of the 90th percentile. It is taken on the errors'
-    logarithms, so that groups with little noise count as much as those with a lot.
-    """
-    groups = _by_group(parts)[0]
-    if groups.freedom.sum() < 10 or groups.squares.sum() < 1e-12 * groups.freedom.sum():
-        return None
-
-    def cost(noise: GroupNoise | None) -> float:
-        logs = np.log(np.maximum(errors**2, 1e-300) / variances(parts, noise)) / 2
-        logs -= np.quantile(logs, 0.9, weights=weights, method="inverted_cdf")
-        return float(np.average(np.maximum(0.9 * logs, -0.1 * logs), weights=weights))
-
-    found = GroupNoise.fit(groups)
-    return found if cost(found) < cost(None) - 2e-4 - 0.5 / rows else None
+        widths[is_t] = stdtrit(freedom[is_t], (1 + level) / 2) / np.sqrt(t_inflation(freedom[is_t]))
+    return widths

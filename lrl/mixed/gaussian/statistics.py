@@ -1,10 +1,10 @@
-"""The Gaussian (Laplace) posterior of each task, in units of the noise variance.
+"""The Gaussian posterior of each task's coefficients, in units of the noise variance.
 
-Let the prior's covariance be C = LLᵀ, and let Φ be the task's rows of ZL, each times the root of
-its weight and of the loss's curvature. Its coefficients then have the covariance L(I + ΦᵀΦ)⁻¹Lᵀ,
-and its targets have the precision S = (I + ΦΦᵀ)⁻¹ once the coefficients are integrated out.
+With C = LLᵀ and a task's whitened rows R, their covariance is L(I + LᵀRᵀRL)⁻¹Lᵀ. So a triangular
+factor of RᵀR is all that is kept of the rows, and it stays valid when the prior changes.
 """
 
+import zlib
 from typing import Self
 
 import attrs
@@ -12,65 +12,14 @@ import numpy as np
 from scipy import sparse
 
 from lrl.core.arrays import DENSE_LIMIT, Array, Indices, Matrix, dense, is_sparse
-from lrl.core.batch import dots, ranges
+from lrl.core.batch import ranges
+from lrl.mixed.design.kernels import condense
+from lrl.mixed.design.rows import beside
 from lrl.mixed.gaussian import kernels
 from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.gaussian.ragged import RaggedRows
 
-
-def scaled_rows(X: Matrix, scales: Array) -> Matrix:
-    return sparse.diags_array(scales) @ X if is_sparse(X) else scales[:, None] * X
-
-
-def beside(X: Matrix, column: Array) -> Matrix:
-    """Return X with `column` appended."""
-    if is_sparse(X):
-        return sparse.hstack([X, sparse.csr_array(column[:, None])], format="csr")
-    return np.ascontiguousarray(np.concatenate([X, column[:, None]], axis=1))
-
-
-@attrs.frozen(eq=False)
-class MarginalPrecision:
-    """The block-diagonal S of many tasks, as the factors N of `kernels.factor_inverses`."""
-
-    starts: Indices
-    ranks: Indices
-    places: Indices
-    flat: Array
-    log_determinant: float  # of S⁻¹
-
-    @classmethod
-    def of(cls, Phi: Array, starts: Indices) -> Self:
-        m, q = np.diff(starts), Phi.shape[1]
-        ranks = np.where(m <= 2 * q, m, q)
-        places = np.append(0, np.cumsum(ranks * m))
-        flat, log_det = kernels.factor_inverses(np.ascontiguousarray(Phi), starts, places)
-        return cls(starts, ranks, places, flat, log_det)
-
-    def __matmul__(self, M: Array) -> Array:
-        return kernels.times_inverses(self.flat, self.starts, self.places, np.ascontiguousarray(M))
-
-    def gram(self, A: Array) -> Array:
-        """Return AᵀSA. A may be overwritten."""
-        U, tall = np.ascontiguousarray(A), self.ranks < np.diff(self.starts)
-        V = np.empty((self.ranks[tall].sum(), A.shape[1]))
-        kernels.split_inverses(self.flat, self.starts, self.places, U, V)
-        return U.T @ U - V.T @ V  # type: ignore[no-any-return]
-
-    def own_diagonal(self) -> Array:
-        """Return the diagonal of S."""
-        return kernels.inverse_diagonals(self.flat, self.starts, self.places)
-
-    def diagonal(self, A: Matrix) -> Array:
-        """Return the diagonal of AᵀSA."""
-        if not is_sparse(A):
-            return np.einsum("ij,ij->j", A, self @ A)  # type: ignore[no-any-return]
-        m, firsts = np.diff(self.starts), np.repeat(self.starts[:-1], self.ranks)
-        columns, starts = ranges(firsts, np.repeat(m, self.ranks))
-        N = sparse.csr_array((self.flat, columns, starts), (len(firsts), A.shape[0]))
-        tall = self.ranks < m
-        signs = np.repeat(np.where(tall, -1.0, 1.0), self.ranks)
-        return np.maximum(np.repeat(1.0 * tall, m) @ A.power(2) + signs @ (N @ A).power(2), 0.0)  # type: ignore[no-any-return]
+_MIXED = 4
 
 
 @attrs.frozen(eq=False)
@@ -95,8 +44,7 @@ class Leverage:
 class SufficientStatistics(RaggedRows):
     """For each task, a few rows with the same Gram matrix as its whitened [Z | residuals].
 
-    They stay valid when the prior changes. If they are dense, a task has at most as many rows as
-    there are columns. The residuals are 0 unless the loss is quadratic.
+    If they are dense, a task has at most as many rows as there are columns.
     """
 
     @classmethod
@@ -107,9 +55,9 @@ class SufficientStatistics(RaggedRows):
     @classmethod
     def of(cls, R: Matrix, residuals: Array, starts: Indices) -> Self:
         """Return the statistics of whitened rows R and their residuals."""
-        rows = beside(R, residuals)
+        rows = beside(R, residuals[:, None])
         if not is_sparse(rows):
-            rows, starts = kernels.condense(rows, starts)
+            rows, starts = condense(rows, starts)
         if (sizes := starts[1:] - starts[:-1]).max() <= DENSE_LIMIT + 1:
             return cls(rows, starts)
         # A task that is both tall and wide keeps only evenly spaced rows, which widens its
@@ -118,7 +66,24 @@ class SufficientStatistics(RaggedRows):
         steps, kept = ranges(0 * sizes, sizes // strides)
         firsts, strides = (np.repeat(v, np.diff(kept)) for v in (starts[:-1], strides))
         thinned = cls(rows[firsts + strides * steps], kept)
-        return cls(beside(thinned.columns, thinned.residuals * np.sqrt(strides)), kept)
+        return cls(beside(thinned.columns, (thinned.residuals * np.sqrt(strides))[:, None]), kept)
+
+    def without_rows(self) -> Self:
+        """Return the same statistics in a form that does not hold the rows of a short task.
+
+        A factor of sparse rows would be dense, so those are mixed, a few at a time, by a rotation
+        that only they themselves determine.
+        """
+        if not is_sparse(self.rows):
+            kernels.triangulate(rows := self.rows.copy(), self.starts)
+            return type(self)(rows, self.starts)
+        rng = np.random.default_rng(zlib.crc32(self.rows.data.tobytes()))
+        places = np.arange(n := self.starts[-1]) - self.starts[self.owners]
+        blocks = np.cumsum(places % _MIXED == 0) - 1
+        mirror = rng.uniform(0.5, 1.0, n) * rng.choice([-1, 1], n)
+        mirror /= np.sqrt(np.bincount(blocks, mirror**2))[blocks]
+        mirrors = sparse.csr_array((mirror, blocks, np.arange(n + 1)), (n, n))
+        return type(self)(self.rows - 2 * mirrors @ (mirrors.T @ self.rows), self.starts)
 
     @property
     def columns(self) -> Matrix:
@@ -136,19 +101,22 @@ class SufficientStatistics(RaggedRows):
             return sparse.csr_array((np.ones(n), np.arange(n), self.starts), (tasks, n)) @ values
         return np.add.reduceat(values, self.starts[:-1])
 
-    def residuals_after(self, change: Array) -> Array:
-        return self.residuals - dots(self.columns, self.starts, change)
+    def posterior(self, prior: Prior, Z: Matrix, starts: Indices) -> tuple[Array, Array]:
+        """Return each task's coefficients for its residuals, under the prior with a mean of 0.
 
-    def fit(self, targets: Array, prior: Prior) -> Array:
-        """Return each task's coefficients for these targets, under the prior with a mean of 0."""
-        R = self.columns
+        Also return the variances of the rows of Z, of which task t has starts[t] to starts[t + 1].
+        A wide Z gets none, as its tasks are fitted at their modes.
+        """
+        R, targets = self.columns, np.ascontiguousarray(self.residuals)
         if not is_sparse(R) and R.shape[1] <= DENSE_LIMIT:
-            return kernels.ridges(R @ (L := prior.root), targets, self.starts) @ L.T
+            L = prior.root
+            means, variances = kernels.posteriors(R @ L, targets, self.starts, Z @ L, starts)
+            return means @ L.T, variances
         Phi, pulls = prior.features(R), np.zeros((len(self.starts) - 1, R.shape[1]))
         for pull, first, end in zip(pulls, self.starts, self.starts[1:], strict=False):
             K = dense(Phi[first:end] @ Phi[first:end].T) + np.eye(end - first)
             pull[:] = np.linalg.solve(K, targets[first:end]) @ R[first:end]
-        return prior.representation.times(pulls) / prior.strength
+        return prior.representation.times(pulls) / prior.strength, np.zeros(Z.shape[0])
 
     def leverage(self, prior: Prior, Z: Matrix, starts: Indices, explain: bool) -> Leverage:
         """Return the leverage of the rows of Z, of which task t has starts[t] to starts[t + 1]."""

@@ -1,198 +1,277 @@
-"""Laplace's approximation: the loss to second order about the tasks' solutions.
+"""The linear mixed model on weighted Gaussian rows, with the tasks' coefficients integrated out.
 
-The `DualSolver` finds the solutions, and the `Loss` gives the slopes and curvatures there. The
-expansion of a quadratic loss is the same about any point, so that one needs no solve.
+    targets = Aβ + Zw + noise,        w ~ N(0, LLᵀ)
+
+The rows are repeated for each response in turn, and each response has a β of its own. An array with
+a value for each row is responses × rows, and one of coefficients is responses × columns.
 """
 
-import uuid
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any
 
 import attrs
 import numpy as np
+from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, Matrix, dense
-from lrl.mixed.design.chunks import Chunk
-from lrl.mixed.design.layout import Layout
-from lrl.mixed.design.rows import Design, indicators
-from lrl.mixed.families import Classes, Family
+from lrl.mixed.design.rows import repeated
+from lrl.mixed.gaussian import kernels
 from lrl.mixed.gaussian.equations import NormalEquations
-from lrl.mixed.gaussian.priors import Prior
-from lrl.mixed.gaussian.shared import Shared
-from lrl.mixed.gaussian.statistics import MarginalPrecision, scaled_rows
-from lrl.mixed.time.drift import Whitening
-from lrl.mixed.working import WarmSolver
-from lrl.training.passes import Passes
+from lrl.mixed.gaussian.precision import MarginalPrecision
+from lrl.mixed.gaussian.whitening import Whitening
+from lrl.training.passes import Sums
 
 
 @attrs.frozen(eq=False)
-class Estimate:
-    """All parameters but the groups' own coefficients.
+class Marginals:
+    """The posterior of each row's score.
 
     Attributes:
-        dof: The effective degrees of freedom of the shared coefficients.
-        deviance: −2 log likelihood, up to a constant, before the latest step.
+        variances: In units of the noise's.
+        pulls: Each row's information times its residual. It is minus its site's slope at the mean.
     """
 
-    family: Family
-    layout: Layout
-    shared: Shared
-    prior: Prior
-    dof: float = 0.0
-    deviance: float = np.inf
-    version: uuid.UUID = attrs.field(init=False, factory=uuid.uuid4)
+    means: Array
+    variances: Array
+    pulls: Array
+
+
+@attrs.frozen(eq=False)
+class Columns:
+    """The design matrix of the shared coefficients, A = [features | levels].
+
+    Attributes:
+        levels: A sparse matrix.
+        exact: The features whose block of the normal equations is formed.
+        shrunk: The features that are levels of a large category.
+    """
+
+    features: Matrix
+    levels: Matrix
+    exact: Indices = attrs.Factory(lambda: np.zeros(0, np.int64))
+    shrunk: Indices = attrs.Factory(lambda: np.zeros(0, np.int64))
 
     @property
-    def coef(self) -> Array:
-        """The shared coefficients with the prior's mean among them: responses × columns of A."""
-        coef = self.shared.coef.copy()
-        coef[:, self.layout.varying] = self.prior.mean
-        return coef
+    def width(self) -> int:
+        return int(self.features.shape[1] + self.levels.shape[1])
 
-    def split(self, coef: Array, layout: Layout) -> tuple[Shared, Array]:
-        """Return `coef` as the shared part of `layout`, and the mean of its varying features."""
-        mean, rest = coef[:, layout.varying], coef.copy()
-        rest[:, layout.varying] = 0.0
-        return attrs.evolve(self.shared, coef=rest), mean if len(mean) > 1 else mean[0]
+    @property
+    def block(self) -> Array:
+        """The exact columns."""
+        is_all = len(self.exact) == self.features.shape[1]
+        return dense(self.features if is_all else self.features[:, self.exact])
+
+    @cached_property
+    def others(self) -> Matrix:
+        """A as a sparse matrix, with 0 in its exact columns."""
+        others = np.delete(np.arange(self.features.shape[1]), self.exact)
+        return self._beside_levels(self.features[:, others], others)
+
+    @cached_property
+    def random(self) -> Matrix:
+        """A as a sparse matrix, with only each row's own levels."""
+        centred = self.features[:, self.shrunk]
+        return self._beside_levels((centred > 0) * centred, self.shrunk)
+
+    def _beside_levels(self, some: Matrix, places: Indices) -> Matrix:
+        own = sparse.csr_array(some)
+        own = sparse.csr_array((own.data, places[own.indices], own.indptr), self.features.shape)
+        return sparse.hstack([own, self.levels], format="csr")
+
+    def times(self, V: Array) -> Array:
+        """Return AV for each response's V, which has any number of columns, with stacked rows."""
+        (count, _, k), d = V.shape, self.features.shape[1]
+        flat = V.swapaxes(0, 1).reshape(-1, count * k)
+        product = self.features @ flat[:d]
+        if len(flat) > d:
+            product += self.levels @ flat[d:]
+        return product.reshape(-1, count, k).swapaxes(0, 1).reshape(-1, k)  # type: ignore[no-any-return]
+
+    def transposed_times(self, U: Array) -> Array:
+        """Return AᵀU for each response's rows of U."""
+        n, k = self.features.shape[0], U.shape[1]
+        flat = U.reshape(-1, n, k).swapaxes(0, 1).reshape(n, -1)
+        product = np.vstack([self.features.T @ flat, self.levels.T @ flat])
+        return product.reshape(len(product), len(U) // n, k).swapaxes(0, 1)
 
 
 @attrs.frozen(eq=False)
-class Expansion:
-    """One response of a chunk as a least-squares problem, whose rows are whitened by W.
+class System:
+    """The model on the rows of some whole groups.
 
     Attributes:
-        information: Each row's weight times its curvature.
-        departures: The working targets less the scores of a group that has no rows.
-        scores: Those at the tasks' solutions, unless the loss is quadratic.
-        primal: This response's share of `WorkingModel.primal`.
-        squared_errors: Its share of `WorkingModel.squared_errors`.
-        probabilities: In a softmax over classes, each row's probability of this one.
+        starts: Where each task's rows start.
+        scores: Those of a group that has no rows, under the present β.
+        ties: None, or the λ for which a row's responses have the precision diag(λ) − λλᵀ/Σλ, as the
+            classes of a softmax do. Each task is solved under W alone, and β under that precision.
     """
 
-    design: Design
-    levels: Matrix
+    A: Columns
+    Z: Array
+    L: Array
+    starts: Indices
     W: Whitening
-    information: Array
-    departures: Array
-    S: MarginalPrecision
+    targets: Array
     scores: Array
-    primal: float
-    squared_errors: float
-    probabilities: Array | None
+    ties: Array | None = None
+
+    @cached_property
+    def S(self) -> MarginalPrecision:
+        return MarginalPrecision.of(self._whitened_features(), self.starts)
 
     @cached_property
     def residuals(self) -> Array:
-        """The departures, whitened."""
-        return (self.W @ self.departures[:, None])[:, 0]
+        """The whitened departures of the targets from `scores`, as one column."""
+        return self.W @ (self.targets - self.scores).reshape(-1, 1)  # type: ignore[no-any-return]
 
-    def times(self, V: Array) -> Array:
-        """Return AV."""
-        d = self.design.X.shape[1]
-        product: Array = self.design.X @ V[:d]
-        if len(V) > d:
-            product += self.levels @ V[d:]
-        return self.W @ product
+    @property
+    def log_determinant(self) -> float:
+        """That of the rows' covariance over that of their noise."""
+        free = 1.0 if self.ties is None else 1 - 1 / len(self.ties)
+        return free * (self.S.log_determinant + self.W.log_determinant)
 
-    def transposed_times(self, U: Array) -> Array:
-        """Return AᵀU."""
-        U = self.W.transposed_times(U)
-        return np.vstack([self.design.X.T @ U, self.levels.T @ U])
+    @property
+    def misfit(self) -> float:
+        """rᵀSr: the squared residuals of the tasks' solutions, and their penalties."""
+        return float(np.vdot(self.residuals, self.S @ self.residuals))
 
-    def by_task(self, u: Array) -> Array:
-        """Return Zᵀu for each task."""
-        pulls = self.W.transposed_times(u[:, None])[:, 0]
-        return self.design.summing(pulls) @ self.design.Z  # type: ignore[no-any-return]
-
-
-def expansions(chunk: Chunk, at: Estimate) -> list[Expansion]:
-    """Return the chunk's expansion for each response."""
-
-    family, drift = at.family, at.family.drift
-
-    def arrange() -> tuple[Design, Matrix, WarmSolver]:
-        design = chunk.design
-        if drift or family.quadratic:
-            design = design.in_time_order() if drift else design.condensed()
-        if design is not chunk.design or design.Z.shape[1] != len(at.layout.varying):
-            design = at.layout.arranged(design)
-        return design, indicators(design.codes, len(design.factors)), WarmSolver.of(design, family)
-
-    def expand() -> list[Expansion]:
-        design, levels, solves = chunk.kept("rows", (len(at.layout.varying), not drift), arrange)
-        tasks = design.given(at.shared.scores(design.X, design.codes))
-        working = solves.working(tasks, family, at.prior, at.shared.smoothing)
-        departures = working.targets - tasks.offsets - design.Z @ np.atleast_2d(at.prior.mean).T
-        sums = (working.primal / design.n_responses, working.squared_errors / design.n_responses)
-        found = []
-        probabilities = (
-            family.probabilities(working.scores, design.sets).T
-            if isinstance(family, Classes)
-            else [None] * design.n_responses
-        )
-        for response, own in enumerate(probabilities):
-            information = design.weights * working.curvature[:, response]
-            W = family.whitening(design, information)
-            S = MarginalPrecision.of(W @ (design.Z @ at.prior.root), design.starts)
-            rows = design, levels, W, information, departures[:, response]
-            found.append(Expansion(*rows, S, working.scores[:, response], *sums, own))
-        return found
-
-    return chunk.kept("expansions", at.version, expand)
-
-
-def moves(responses: Sequence[Expansion], V: Array) -> list[Array]:
-    """Return each response's whitened AV. In a softmax, add the effect of the other classes.
-
-    The true S of a softmax couples the classes. Here each class's random effects absorb what they
-    can of that class's own change, and the true curvature is applied to the rest. That is an upper
-    bound on the true S, and is exact where the groups absorb nothing or everything.
-    """
-    moved = [response.times(v) for response, v in zip(responses, V, strict=True)]
-    if responses[0].probabilities is None:
+    def moved(self, change: Array) -> "System":
+        """Return the system after this change of β. It keeps S, which does not depend on β."""
+        shift = self.A.times(change[:, :, None])
+        carried = 0.0 if self.ties is None else self._carried(shift).reshape(self.scores.shape)
+        scores = self.scores + shift.reshape(self.scores.shape)
+        moved = attrs.evolve(self, scores=scores, targets=self.targets - carried)
+        object.__setattr__(moved, "S", self.S)
         return moved
-    p = np.array([response.probabilities for response in responses])[:, :, None]
-    weights = responses[0].design.weights
-    information = np.array([response.information for response in responses])[:, :, None]
-    left = np.array([h.W.transposed_times(h.S @ U) for h, U in zip(responses, moved, strict=True)])
-    left /= information
-    extra = weights[:, None] * p * (left - (p * left).sum(axis=0)) / information - left
-    return [
-        U + response.W @ more for response, U, more in zip(responses, moved, extra, strict=True)
-    ]
+
+    def pulls(self, M: Array) -> Array:
+        """Return WᵀSW·M."""
+        return self.W.transposed_times(self.S @ (self.W @ M))
+
+    def by_task(self, pulls: Array) -> Array:
+        """Return LᵀZᵀ·pulls for each task. For the residuals' pulls it is L⁻¹w."""
+        return (
+            kernels.weighted_sums(
+                np.ascontiguousarray(pulls), np.ascontiguousarray(self.Z), self.starts
+            )
+            @ self.L
+        )
+
+    def freedom(self) -> Array:
+        """Return the degrees of freedom that the tasks use, and what they would use if untied."""
+        if self.ties is None:
+            return np.ones(2)
+        diagonal = (self.ties * (1 - self.ties / self.ties.sum(axis=0))).ravel()
+        used = 1 - self.S.diagonal()
+        return np.array([used @ np.minimum(diagonal / self.W.information, 1.0), used.sum()])
+
+    def terms(self) -> tuple[Array, Array, Array]:
+        """Return the exact block of AᵀSA, its diagonal, and the gradient AᵀSr."""
+        count, A = len(self.scores), self.A
+        block = self.S.grams(self.W @ repeated(A.block, count), count)
+        diagonal = np.zeros((count, A.width))
+        if len(A.exact) < A.width:
+            # Where W ties rows together, these columns are only scaled, which is approximate.
+            for own, entries in zip(diagonal, self._entries(A.others), strict=True):
+                own += np.bincount(A.others.indices, A.others.data * entries, A.width)
+        diagonal[:, A.exact] = np.einsum("hjj->hj", block)
+        gradient = A.transposed_times(self.W.transposed_times(self.S @ self.residuals))
+        return block, np.maximum(diagonal, 0.0), gradient[:, :, 0]
+
+    def product(self, V: Array, tied: bool) -> tuple[Array]:
+        """Return AᵀSA·V, with the terms that tie the responses together or without them."""
+        shift = self.A.times(V)
+        shift += self._carried(shift) if tied else 0.0
+        return (self.A.transposed_times(self.pulls(shift)),)
+
+    def joint(self) -> tuple[Array]:
+        """Return the exact block of AᵀSA over all tied responses together."""
+        assert self.ties is not None
+        (count, n), ties, A = self.ties.shape, self.ties[:, :, None], self.A.block
+        pulls = self.pulls(repeated(A, count)).reshape(count, n, -1)
+        left = pulls / self.W.information.reshape(count, n, 1)
+        across = (ties / np.sqrt(ties.sum(axis=0)) * left).swapaxes(0, 1).reshape(n, -1)
+        own = (A - left).mT @ pulls + left.mT @ (ties * left)
+        whole = np.einsum("hij,hk->hikj", own, np.eye(count)).reshape(across.shape[1], -1)
+        return (whole - across.T @ across,)
+
+    def marginals(self, precision: Array | None = None, penalty: Array | None = None) -> Marginals:
+        """Return the scores' posteriors, given the precision of β and its prior's.
+
+        With those, the variance of the levels counts, as if they were independent. That of other
+        shared coefficients, which all rows determine, does not.
+        """
+        W, shape = self.W, self.scores.shape
+        pulls, S = W.transposed_times(self.S @ self.residuals)[:, 0], self.S.diagonal()
+        # A target's precision, given all other rows.
+        apart = own = W.scales**2 * S
+        if not W.is_diagonal:
+            Phi = np.ascontiguousarray(self._whitened_features())
+            asked = np.ascontiguousarray(W.transposed_times(Phi))
+            apart = W.diagonal - kernels.posteriors(Phi, pulls, self.starts, asked, self.starts)[1]
+        spread = 1 / np.maximum(apart, 1e-12 * W.alone)
+        if precision is not None and penalty is not None and (A := self.A.random).nnz:
+            rows = np.arange(A.shape[0]).repeat(np.diff(A.indptr))
+            entries, own = self._entries(A), np.maximum(own, 1e-300).reshape(shape)[:, rows]
+            rest = np.maximum(precision[:, A.indices] - entries**2 / own, penalty[:, A.indices])
+            spread += np.ravel(
+                [np.bincount(rows, v, shape[1]) for v in (entries / own) ** 2 / rest]
+            )
+        variances = np.maximum(1 - 1 / (spread * W.alone), 0.0) / W.information
+        means = self.targets - (pulls / W.information).reshape(shape)
+        # Moving all tied responses alike changes nothing, and the prior is least without it.
+        means -= 0.0 if self.ties is None else (means - self.scores).mean(axis=0)
+        return Marginals(means, variances.reshape(shape), pulls.reshape(shape))
+
+    def _whitened_features(self) -> Array:
+        return self.W @ repeated(self.Z @ self.L, len(self.scores))  # type: ignore[no-any-return]
+
+    def _entries(self, A: Matrix) -> Array:
+        """Return each response's entries of WᵀSW·A, at the places where the sparse A has one."""
+        scales = self.W.scales.reshape(self.scores.shape).repeat(np.diff(A.indptr), axis=1)
+        return scales * self.S.sampled(A, self.W.scales)
+
+    def _carried(self, shift: Array) -> Array:
+        """Return what the ties add to a shift of the scores, as each task alone feels it.
+
+        Each task absorbs what it can of its own shift, and the tied precision is applied to the
+        rest. That bounds the true S from above, and is exact if tasks absorb nothing or everything.
+        """
+        assert self.ties is not None
+        ties, information = self.ties[:, :, None], self.W.information.reshape(*self.ties.shape, 1)
+        left = self.pulls(shift).reshape(*self.ties.shape, -1) / information
+        centred = left - (ties * left).sum(axis=0) / ties.sum(axis=0)
+        return (ties * centred / information - left).reshape(shift.shape)  # type: ignore[no-any-return]
 
 
-def normal_equations(passes: Passes, at: Estimate, penalty: Array) -> tuple[NormalEquations, Array]:
-    """Return the equations at an estimate, and the AᵀSr of its residuals."""
-    exact = at.layout.exact
-    block, diagonal, gradient = passes.sum(_terms, at, exact)
-    product = partial(_product, passes, at)
-    coupled = partial(product, coupled=True) if isinstance(at.family, Classes) else None
-    return NormalEquations(exact, block, diagonal, penalty, product, coupled), gradient
+# Given a method of `System` and its arguments, it returns the sum of the results over all rows.
+Systems = Callable[..., Any]
 
 
-def _terms(chunk: Chunk, at: Estimate, exact: Indices) -> tuple[Array, ...]:
-    d, terms = at.layout.d, []
-    others = np.delete(np.arange(d), exact)
-    for each in expansions(chunk, at):
-        X, diagonal = each.design.X, np.zeros(len(at.shared.blocks))
-        A = each.W @ dense(X[:, exact] if len(others) else X)
-        block = each.S.gram(A)
-        diagonal[exact] = np.maximum(np.diag(block), 0.0)
-        # With a drift, the other columns are only scaled, so their diagonal is approximate.
-        if len(others):
-            diagonal[others] = each.S.diagonal(scaled_rows(X[:, others], each.W.scales))
-        if len(diagonal) > d:
-            diagonal[d:] = each.S.diagonal(scaled_rows(each.levels, each.W.scales))
-        gradient = each.transposed_times(each.S @ each.residuals[:, None])[:, 0]
-        terms.append((block, diagonal, gradient))
-    return tuple(map(np.array, zip(*terms, strict=True)))
+def alone(system: System) -> Systems:
+    """Return the `Systems` of rows that are all in this one."""
+
+    def total(method: Callable[..., Sums], *arguments: Any) -> Sums:
+        return method(system, *arguments)
+
+    return total
 
 
-def _product(passes: Passes, at: Estimate, V: Array, coupled: bool = False) -> Array:
-    return passes.sum(_chunk_product, at, V, coupled)[0]
+def normal_equations(
+    total: Systems, exact: Indices, penalty: Array, is_tied: bool
+) -> tuple[NormalEquations, Array]:
+    """Return the equations for a change of β under the prior precision `penalty`, and AᵀSr."""
+
+    def product(tied: bool, V: Array) -> Any:
+        return total(System.product, V, tied)[0]
+
+    block, diagonal, gradient = total(System.terms)
+    ties = (partial(product, True), lambda: total(System.joint)[0]) if is_tied else (None, None)
+    equations = NormalEquations(exact, block, diagonal, penalty, partial(product, False), *ties)
+    return equations, gradient
 
 
-def _chunk_product(chunk: Chunk, at: Estimate, V: Array, coupled: bool) -> tuple[Array]:
-    responses = expansions(chunk, at)
-    moved = moves(responses, V) if coupled else map(Expansion.times, responses, V)
-    return (np.array([h.transposed_times(h.S @ U) for h, U in zip(responses, moved, strict=True)]),)
+def deviance(misfit: float, log_determinant: float, observations: int, noise: float) -> float:
+    """Return −2 log likelihood, up to a constant, of rows with this noise variance."""
+    return log_determinant + observations * float(np.log(noise)) + misfit / noise

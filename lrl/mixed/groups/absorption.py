@@ -11,9 +11,8 @@ from scipy import sparse
 
 from lrl.core.arrays import Array, Matrix, dense, is_sparse
 from lrl.mixed.design.layout import Layout
-from lrl.mixed.design.rows import Design
+from lrl.mixed.design.rows import Design, scaled_rows
 from lrl.mixed.gaussian.priors import Prior
-from lrl.mixed.gaussian.statistics import scaled_rows
 from lrl.mixed.groups.block import WEIGHT, Block
 
 
@@ -29,7 +28,7 @@ def absorbed(
     # The entries are gathered first, since each operation on a sparse matrix has a high fixed cost.
     rows, factors = np.nonzero(design.codes >= 0)
     entries: list[tuple[Any, ...]] = [
-        (weights[rows], owners[rows], layout.d + design.codes[rows, factors])
+        (weights[rows], owners[rows], layout.width + design.codes[rows, factors])
     ]
     if is_sparse(design.X):
         means = sparse.coo_array(design.summing(weights) @ design.X[:, shared])
@@ -43,7 +42,7 @@ def absorbed(
         groups = np.arange(len(design)).repeat(np.diff(old.indptr))
         entries.append((kept[groups] * old.data, groups, old.indices))
     values, groups, columns = map(np.concatenate, zip(*entries, strict=True))
-    shape = len(design), layout.d + len(design.factors)
+    shape = len(design), layout.width + len(design.factors)
     return sparse.csr_array((values, (groups, columns)), shape)
 
 

@@ -1,20 +1,21 @@
 """The parameters that all groups share, and the fitting of further groups under them."""
 
+from functools import partial
+
 import attrs
 import numpy as np
 
-from lrl.core.arrays import DENSE_LIMIT, Array, Indices, Matrix
-from lrl.mixed import loop as likelihood
-from lrl.mixed.design.chunks import Chunk, chunks
+from lrl.core.arrays import Array, Indices, Matrix
+from lrl.mixed.design.chunks import Chunk
 from lrl.mixed.design.layout import Layout
 from lrl.mixed.design.rows import Design
-from lrl.mixed.families import Family
+from lrl.mixed.families import Family, Sites
 from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.gaussian.shared import Shared
-from lrl.mixed.gaussian.system import Estimate
 from lrl.mixed.groups.absorption import absorbed
-from lrl.mixed.groups.block import Block
-from lrl.training.passes import Local, Passes, Threads
+from lrl.mixed.groups.block import WEIGHT, Block
+from lrl.mixed.groups.solving import solve
+from lrl.training.passes import Passes
 
 
 @attrs.frozen(eq=False)
@@ -27,69 +28,76 @@ class Predictor:
     prior: Prior
 
     def task_term(self, design: Design) -> Design:
-        """Return the groups with the shared part as their offsets."""
-        return design.given(self.shared.scores(design.X, design.codes))
+        """Return new groups with the shared part as their offsets."""
+        return design.given(self.shared.offsets(self.layout, design))
 
     def mean_scores(self, X: Matrix, codes: Indices) -> Array:
         """Return the rows × responses scores of a group that has no rows."""
         X, mean = self.layout.rebased(X), np.atleast_2d(self.prior.mean)
-        return self.shared.scores(X, codes) + self.layout.Z(X) @ mean.T  # type: ignore[no-any-return]
+        scores: Array = self.shared.scores(X, codes) + self.layout.Z(X) @ mean.T
+        means = self.layout.means
+        return scores + self.shared.of_means(means.of_rows(X)) if means else scores
 
-    def solve(self, passes: Passes, statistics_budget: float, at_mean: bool = False) -> list[Block]:
+    def solve_all(self, passes: Passes, budget: float, at_mean: bool = False) -> list[Block]:
         """Fit each group, or with `at_mean` give it the prior's mean.
 
         A chunk keeps its sufficient statistics if they fit within its share of the budget.
         """
-        if statistics_budget == np.inf:
-            return passes.sum(_solved, self, np.inf, at_mean)[0]
-        (sizes,) = passes.sum(_statistics_sizes)
-        return passes.sum(_solved, self, statistics_budget / len(sizes), at_mean)[0]
+        if budget < np.inf:
+            budget /= len(passes.sum(_statistics_sizes)[0])
+        return passes.sum(_solved, self, budget, at_mean)[0]
 
-    def learning_levels(self, design: Design, threads: Threads, all_shared: bool) -> "Predictor":
-        """Return the predictor with the design's new levels fitted.
+    def solved(
+        self,
+        design: Design,
+        before: Block | None = None,
+        tol: float = 1e-4,
+        at_mean: bool = False,
+        near: Sites | None = None,
+    ) -> Block:
+        """Return the posteriors of these groups. The other arguments are those of `solve`."""
+        family, layout, shared = self.family, self.layout, self.shared
+        old = before and before.under(shared.coef)
+        given = partial(solve, family=family, prior=self.prior, noise=shared.noise, before=old)
+        if not layout.has_shared(design):
+            return given(design, tol=tol, at_mean=at_mean, near=near)
+        design = design.in_time_order() if family.drift else design
+        tasks = design.given(shared.scores(design.X, design.codes))
+        sums, shift = self._means(design, old)
 
-        With `all_shared`, all other shared coefficients are updated too.
-        """
-        layout, prior, shared = self.layout, self.prior, self.shared.extended(design)
-        if shared is self.shared and not all_shared:
-            return self
-        free = np.ones(len(shared.blocks), bool)
-        free[layout.varying] = False
-        free[: len(self.shared.blocks)] &= all_shared
-        if not free.any():
-            return self
-        if (q := len(layout.varying)) > DENSE_LIMIT or not layout.is_dense:
-            # Z is too wide to integrate out, so approximate it by a random intercept.
-            design = attrs.evolve(
-                design, offsets=design.offsets + design.Z @ np.atleast_2d(prior.mean).T
+        def under(level_variances: Array | None, tol: float) -> tuple[Block, Matrix | None]:
+            block = given(
+                tasks,
+                shift=shift,
+                level_variances=level_variances,
+                tol=tol,
+                at_mean=at_mean,
+                near=near,
             )
-            deviation = np.linalg.norm(prior.features(np.eye(1, q, q - 1))) + 1e-9
-            prior = Prior.from_root(np.full((1, 1), deviation), 0 * prior.mean[..., -1:])
-            layout = layout.only_intercept()
-        at = Estimate(self.family, layout, shared, prior)
-        learned = likelihood.update_shared(Local(chunks(design), threads), at, free)
-        return attrs.evolve(self, shared=learned)
+            # A choice set has no intercept that could absorb anything.
+            if family.has_sets:
+                return block, None
+            return block, absorbed(block, design, layout, self.prior, before)
 
-    def solved(self, design: Design, tol: float = 1e-8) -> Block:
-        """Return the posteriors of these groups."""
-        block = Block.solve(
-            self.task_term(design), self.family, self.prior, statistics=True, tol=tol
-        )
-        return self._absorbing(block, design)
+        level_variances = None
+        if family.propagates and shared.has_levels:
+            # How uncertain the levels leave a score depends on how much of them its group absorbs.
+            rows = design.X, design.codes, design.starts
+            level_variances = shared.level_variances(layout, *rows, under(None, 0.1)[1])
+        block, found = under(level_variances, tol)
+        block = attrs.evolve(block, sums=sums)
+        return block if found is None else block.absorbing(found, shared.coef)
 
-    def updated(self, before: Block, design: Design) -> Block:
-        """Return the posteriors of the groups of `before` after their further rows."""
-        block = before.under(self.shared.coef)
-        tasks = self.task_term(design) if self.layout.has_shared(design) else design
-        block = block.updated(tasks, self.family, self.prior)
-        return self._absorbing(block, design, before)
-
-    def _absorbing(self, block: Block, design: Design, before: Block | None = None) -> Block:
-        # A choice set has no intercept that could absorb anything.
-        if self.family.has_sets or not self.layout.has_shared(design):
-            return block
-        found = absorbed(block, design, self.layout, self.prior, before)
-        return block.absorbing(found, self.shared.coef)
+    def _means(self, design: Design, before: Block | None) -> tuple[Array | None, Array | None]:
+        """Return the groups' sums for their means, and how far these rows move their effect."""
+        if not (means := self.layout.means):
+            return None, None
+        sums, totals = means.sums(design), np.add.reduceat(design.weights, design.starts[:-1])
+        if not before or before.sums is None:
+            return sums, self.shared.of_means(means.shrunk(sums, totals)).T
+        sums, had = sums + before.sums, before.totals[:, WEIGHT]
+        moved = means.shrunk(sums, totals + had) - means.shrunk(before.sums, had)
+        return sums, self.shared.of_means(moved).T
 
 
 def _statistics_sizes(chunk: Chunk) -> tuple[list[int]]:
@@ -97,10 +105,7 @@ def _statistics_sizes(chunk: Chunk) -> tuple[list[int]]:
 
 
 def _solved(chunk: Chunk, predictor: Predictor, budget: float, at_mean: bool) -> tuple[list[Block]]:
-    if at_mean:
-        block = Block.at_mean(predictor.task_term(chunk.design), predictor.family, predictor.prior)
-    else:
-        block = predictor.solved(chunk.design)
+    block = predictor.solved(chunk.design, at_mean=at_mean, near=chunk.sites)
     # A track has three numbers for each entry of Z.
     size = _statistics_sizes(chunk)[0][0] * (4 if block.tracks else 1)
-    return ([block if size <= budget else block.without_statistics()],)
+    return ([block.without_rows() if size <= budget else block.without_statistics()],)

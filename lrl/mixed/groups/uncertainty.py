@@ -1,14 +1,16 @@
 """The posterior variances of scores and coefficients, in units of the noise variance."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices, Matrix, dense
 from lrl.mixed.design.layout import LEVELS
+from lrl.mixed.design.rows import beside
 from lrl.mixed.families import Family
 from lrl.mixed.gaussian.priors import Prior
+from lrl.mixed.gaussian.scales import GroupScales, Residuals, t_inflation
 from lrl.mixed.groups.block import COUNT, Block
 from lrl.mixed.groups.predictor import Predictor
 
@@ -21,52 +23,70 @@ class ScoreVariance:
         own: The part that is proportional to the group's own noise. It comes from the group's rows
             and from its drift.
         borrowed: The part that comes from the prior, the levels and the shared coefficients.
-        squares: The group's sum of squared residuals.
-        freedom: Their degrees of freedom.
-        shrinkage: The share of those squares that is due to shrinkage, and not to noise.
-        unobserved: The part that is real variation between groups and levels, as opposed to
-            estimation error in the shared coefficients.
+        random: All that the group and the levels add, over which a prediction is averaged.
+        drifting: The part of `own` that is the drift's.
+        squares: These three are the `Residuals` of the row's group.
     """
 
     own: Array
     borrowed: Array
+    random: Array
+    drifting: Array
     squares: Array
     freedom: Array
     shrinkage: Array
-    unobserved: Array
+
+    @classmethod
+    def join(cls, parts: Sequence["ScoreVariance"]) -> "ScoreVariance":
+        fields = (attrs.astuple(part, recurse=False) for part in parts)
+        return cls(*map(np.concatenate, zip(*fields, strict=True)))
 
     @property
-    def total(self) -> Array:
-        return self.own + self.borrowed
+    def residuals(self) -> Residuals:
+        return Residuals(self.squares, self.freedom, self.shrinkage)
+
+    def total(self, scales: GroupScales | None, noise: float = 0.0) -> tuple[Array, Array]:
+        """Return the variance with this much noise added, and Student's degrees of freedom.
+
+        The variance is that of the normal distribution which has the same 90% interval.
+        """
+        own = noise + self.own
+        if not scales:
+            return own + self.borrowed, np.full(len(own), np.inf)
+        # Rows of one group are adjacent, and Student's quantile is slow.
+        firsts = np.diff(self.freedom, prepend=-1) != 0
+        ratios, freedom = scales.posterior(self.residuals)
+        own = own * ratios * t_inflation(freedom[firsts])[firsts.cumsum() - 1]
+        total = own + self.borrowed
+        return total, freedom * (total / np.maximum(own, 1e-9 * total + 1e-300)) ** 2
 
 
 def of_scores(
-    predictor: Predictor, block: Block, X: Matrix, codes: Indices, times: Array, starts: Indices
+    predictor: Predictor,
+    block: Block,
+    X: Matrix,
+    Z: Matrix,
+    codes: Indices,
+    times: Array,
+    starts: Indices,
 ) -> list[ScoreVariance]:
     """Return the variance of the scores of each response.
 
-    Group g of the block has rows starts[g] to starts[g + 1]. For a classifier the shared
-    coefficients' uncertainty is left out, since its calibration allows for that.
+    Group g of the block has rows starts[g] to starts[g + 1]. A classifier has no intervals, so the
+    shared coefficients' uncertainty is left out of its scores.
     """
     layout, shared, family = predictor.layout, predictor.shared, predictor.family
-    levels, found = shared.level_variances(layout, X, codes), []
-    if block.absorbed is not None and shared.has_levels:
-        levels += shared.variance_absorbed(block.absorbed, X, codes, starts)
-    exact = None if family.classifies else shared.covariance
-    responses = of_task_term(
-        family, predictor.prior, block, layout.Z(X), times, starts, bool(exact)
-    )
+    levels = shared.level_variances(layout, X, codes, starts, block.absorbed)
+    exact, found = None if family.classifies else shared.covariance, []
+    responses = of_task_term(family, predictor.prior, block, Z, times, starts, bool(exact))
     for response, (variance, unexplained) in enumerate(responses):
-        borrowed = variance.borrowed
+        borrowed, own_levels = variance.borrowed, levels[:, response]
         if exact:
             G = _sensitivities(predictor, block, X, unexplained, starts)
-            G *= layout.blocks[exact.columns] < LEVELS
+            G *= shared.blocks[exact.columns] < LEVELS
             borrowed = borrowed + np.einsum("ij,ij->i", G @ exact.conditional[response], G)
-        borrowed = borrowed * (1.0 if family.classifies else shared.t_inflation)
-        unobserved = variance.unobserved + levels[:, response]
-        found.append(
-            attrs.evolve(variance, borrowed=borrowed + levels[:, response], unobserved=unobserved)
-        )
+        borrowed = borrowed * shared.t_inflation + own_levels
+        found.append(attrs.evolve(variance, borrowed=borrowed, random=variance.random + own_levels))
     return found
 
 
@@ -93,17 +113,12 @@ def of_task_term(
         freedom = np.maximum(block.totals[:, COUNT] - found.traces[:, 0], 0.0)
         shrinkage = np.clip(found.traces[:, 1] / np.maximum(freedom, 1e-300), 0.0, 1.0)
         by_group = statistics.sums(statistics.residuals**2), freedom, shrinkage
-        squares, freedom, shrinkage = (v.repeat(sizes) for v in by_group)
-        from_prior = np.maximum(found.variances - found.from_noise, 0.0)
-        # The further a drift has reverted to its mean, the more of its variance counts as variation
-        # between groups.
-        stationary = (family.drift and family.drift.variance) or np.inf
-        unobserved = from_prior + np.minimum(drifting**2 / stationary, drifting)
-        own = found.from_noise + drifting
-        yield (
-            ScoreVariance(own, from_prior, squares, freedom, shrinkage, unobserved),
-            found.unexplained,
+        own, borrowed = (
+            found.from_noise + drifting,
+            np.maximum(found.variances - found.from_noise, 0),
         )
+        residuals = (v.repeat(sizes) for v in by_group)
+        yield ScoreVariance(own, borrowed, own + borrowed, drifting, *residuals), found.unexplained
 
 
 def of_coefficients(predictor: Predictor, block: Block, A: Array) -> list[ScoreVariance]:
@@ -112,18 +127,22 @@ def of_coefficients(predictor: Predictor, block: Block, A: Array) -> list[ScoreV
     X, starts, found = np.tile(A, (groups, 1)), len(A) * np.arange(groups + 1), []
     responses = of_task_term(family, prior, block, predictor.layout.Z(X), None, starts, True)
     for response, (variance, unexplained) in enumerate(responses):
-        shared = _through_shared(
-            predictor, response, _sensitivities(predictor, block, X, unexplained, starts), X
-        )
+        G = _sensitivities(predictor, block, X, unexplained, starts)
+        shared = _through_shared(predictor, response, G, X)
         found.append(attrs.evolve(variance, borrowed=variance.borrowed + shared))
     return found
 
 
 def of_shared(predictor: Predictor, A: Array) -> Array:
-    """Return the responses × len(A) variances of A times the shared coefficients."""
-    assert predictor.shared.covariance
-    G, responses = A[:, predictor.shared.covariance.columns], range(len(predictor.shared.coef))
-    return np.array([_through_shared(predictor, response, G, A) for response in responses])
+    """Return the responses × len(A) variances of A times the shared coefficients.
+
+    A may go on past the features, with columns for the groups' means.
+    """
+    shared = predictor.shared
+    assert shared.covariance
+    G = np.pad(A, [(0, 0), (0, shared.width - A.shape[1])])[:, shared.covariance.columns]
+    X = A[:, : predictor.layout.d]
+    return np.array([_through_shared(predictor, k, G, X) for k in range(len(shared.coef))])
 
 
 def _through_shared(predictor: Predictor, response: int, G: Array, X: Array) -> Array:
@@ -131,7 +150,7 @@ def _through_shared(predictor: Predictor, response: int, G: Array, X: Array) -> 
     shared, others = predictor.shared, predictor.layout.is_shared
     variances: Array = np.zeros(len(X))
     if exact := shared.covariance:
-        others[exact.columns] = False
+        others[exact.columns[exact.columns < len(others)]] = False
         variances += np.einsum("ij,ij->i", G @ exact.marginal[response], G)
     return variances + X[:, others] ** 2 @ (1 / shared.precision[response, : len(others)][others])
 
@@ -143,14 +162,17 @@ def _sensitivities(
 
     It allows for the group's own coefficients, which are refitted as the shared ones change.
     """
-    exact, varying = predictor.shared.covariance, predictor.layout.varying
+    exact, layout = predictor.shared.covariance, predictor.layout
     if not exact:
         return np.zeros((X.shape[0], 0))
-    if unexplained is not None and np.array_equal(exact.columns, varying):
+    if unexplained is not None and np.array_equal(exact.columns, layout.varying):
         return unexplained
-    G = dense(X[:, exact.columns])
+    constant = dense(X[:, -1:])
+    # A group's means are taken to be those of the row, which is right for one that has no other.
+    G = dense((beside(X, layout.means.of_rows(X)) if layout.means else X)[:, exact.columns])
     if block.absorbed is not None:
-        G -= dense(X[:, -1:]) * dense(block.absorbed[:, exact.columns]).repeat(np.diff(starts), 0)
-    in_G, in_Z = np.isin(exact.columns, varying), np.isin(varying, exact.columns)
+        G -= constant * dense(block.absorbed[:, exact.columns]).repeat(np.diff(starts), 0)
+        G[:, exact.columns >= layout.d] = 0.0
+    in_G, in_Z = np.isin(exact.columns, layout.varying), np.isin(layout.varying, exact.columns)
     G[:, in_G] = 0.0 if unexplained is None else unexplained[:, in_Z]
     return G

@@ -6,13 +6,12 @@ from typing import Self
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array
-from lrl.mixed.calibration import Z_90, calibrated, log_losses
 from lrl.mixed.design.rows import Design
 from lrl.mixed.families import Linked
+from lrl.mixed.gaussian.scales import Z_90
 from lrl.mixed.groups.block import LATEST
-from lrl.mixed.model import Model, ModelScores, Query
-from lrl.mixed.time import common
+from lrl.mixed.model import Model, Prediction, Query
+from lrl.mixed.selection import walk
 from lrl.mixed.time.forecasts import Forecasting, early_and_late, last_time
 from lrl.mixed.trees.columns import extended
 
@@ -44,21 +43,15 @@ class Backtest:
         early_keys, late_keys = ([keys[g] for g in np.unique(owners[r])] for r in (early, late))
         return cls(early_keys, design.subset(early), late_keys, design.subset(late))
 
-    def _predicted(self, model: Model, with_variances: bool) -> tuple[ModelScores, Array]:
-        """Return the late rows' scores, and the same with any link's corrections added."""
+    def _predicted(self, model: Model, with_variances: bool) -> Prediction:
         late = extended(self.late, model.trees)
         query = Query(late.X, late.codes, late.times, self.late_keys, late.owners, late.offsets)
-        family = model.predictor.family
-        if isinstance(family, Linked):
-            return (found := model.predict(query, True)), model.decisions(query, found)
-        return (found := model.predict(query, with_variances)), found.values
+        return model.predict(query, with_variances)
 
     def loss(self, model: Model) -> float:
         """Return the loss of the forecasts of a model of the early rows."""
-        family, late = model.predictor.family, self.late
-        found, scores = self._predicted(model, family.moderates)
-        scores = family.moderated(scores, found.variances)
-        return float(late.weights @ family.losses(scores, late.Y, late.sets))
+        decisions, late = self._predicted(model, False).decisions, self.late
+        return float(late.weights @ model.predictor.family.losses(decisions, late.Y, late.sets))
 
     @property
     def start(self) -> float:
@@ -66,8 +59,8 @@ class Backtest:
 
     def walk_rate(self, model: Model) -> float:
         """Return the rate of the random walk that this model's errors share across groups."""
-        scores, horizons = self._predicted(model, False)[1], self.late.times - self.start
-        return common.walk_rate(model.predictor.family, self.late, scores, horizons)
+        scores, horizons = self._predicted(model, False).decisions, self.late.times - self.start
+        return walk.walk_rate(model.predictor.family, self.late, scores, horizons)
 
     def forecasting(self, model: Model, end: float) -> Forecasting:
         """Return the variance to add to forecasts, judged by a model of the early rows.
@@ -77,8 +70,8 @@ class Backtest:
         family, late = model.predictor.family, self.late
         if not family.smooth:
             return Forecasting(end)
-        predicted, scores = self._predicted(model, True)
-        variances = predicted.variances
+        predicted = self._predicted(model, True)
+        scores, variances = predicted.decisions, predicted.variances
         latest = model.effects.totals(self.late_keys)[late.owners, LATEST]
         horizons = Forecasting(self.start).horizons(late.times, latest)
         # At most three quarters is constant, so that an interval always grows with the horizon.
@@ -90,15 +83,15 @@ class Backtest:
             return [max(np.quantile(lacking, 0.9, weights=late.weights, method="inverted_cdf"), 0)]
 
         def cost(found: Forecasting) -> float:
-            total = variances + found.variances(horizons)[:, None]
+            total = np.nan_to_num(variances) + found.variances(horizons)[:, None]
             if family.classifies:
-                logits = calibrated(family.moderated(scores, total), model.choice.calibration)
-                return float(late.weights @ log_losses(logits, late.Y, family, late.sets))
+                decisions = family.decisions(predicted.scores, total, late.sets, model.noise)
+                return float(late.weights @ family.losses(decisions, late.Y, late.sets))
             if isinstance(family, Linked):
-                total = family.variances(scores, total, model.link_calibration)
+                means = family.means(scores)
+                total = family.variances(means, total, model.noise)
                 return float(
-                    late.weights
-                    @ family.negative_log_likelihoods(late.Y, family.means(scores), total)[:, 0]
+                    late.weights @ family.negative_log_likelihoods(late.Y, means, total)[:, 0]
                 )
             # The interval score of Gneiting and Raftery (2007).
             margins = Z_90 * np.sqrt(total[:, 0])

@@ -9,15 +9,14 @@ from scipy.optimize import Bounds, minimize
 from scipy.special import ndtri
 
 from lrl.core.arrays import Array
-from lrl.mixed import loop as likelihood
-from lrl.mixed import overdispersion
-from lrl.mixed.design.chunks import Chunk, chunks
+from lrl.mixed import loop
+from lrl.mixed.design.chunks import chunks
 from lrl.mixed.design.rows import Design
 from lrl.mixed.families import Family, family_of
 from lrl.mixed.gaussian.priors import COMMON, DIAGONAL, MOST, Prior
-from lrl.mixed.gaussian.statistics import MarginalPrecision
-from lrl.mixed.gaussian.system import Estimate, expansions
-from lrl.mixed.time.drift import LEAST_NOISE, Drift, Whitening
+from lrl.mixed.gaussian.system import deviance
+from lrl.mixed.loop import Estimate
+from lrl.mixed.time.drift import LEAST_NOISE, Drift, Filtering
 from lrl.registry.lookup import resolve_pair
 from lrl.training.passes import Local, Threads
 
@@ -47,18 +46,19 @@ def fit_drift(at: Estimate, family: Family, design: Design, threads: Threads) ->
     # A rough drift and a smooth one are often two modes, so the first turn starts from each.
     sizes = (0.3, 3, 30), (0.3 * middle, 3 * middle)
     starts = [np.log(list(itertools.product(*sizes, [rough], [1]))) for rough in (1, 0.01)]
-    for turn in range(_TURNS):
-        deviance = _Deviance(at, design)
-        firsts = (min(own.clip(*bounds.T), key=deviance) for own in starts)
-        x = min((_minimum(deviance, first, bounds) for first in firsts), key=deviance)
-        if not turn and deviance(x) > deviance(np.array([-30.0, 0, 0, 0])) - _SIGNIFICANT:
+    # A family's own noise at first takes up the drift's roughness, and gives it back slowly.
+    for turn in range(turns := _TURNS + 2 * family.needs_loop * (not family.classifies)):
+        cost = _Deviance(at, design)
+        firsts = (min(own.clip(*bounds.T), key=cost) for own in starts)
+        x = min((_minimum(cost, first, bounds) for first in firsts), key=cost)
+        if not turn and cost(x) > cost(np.array([-30.0, 0, 0, 0])) - _SIGNIFICANT:
             return None
         drift, prior, starts = _drift(x), at.prior, [np.array([[*x[:3], 0.0]])]
         prior = Prior(prior.representation, prior.strength / np.exp(x[3]))
         at = attrs.evolve(at, family=attrs.evolve(at.family, drift=drift), prior=prior)
-        for form in (COMMON, DIAGONAL) if turn < _TURNS - 1 else ():
-            at = likelihood.maximize(passes, at, form, at.prior.covariance, rounds=3)
-            at = overdispersion.fitted(passes, at, design, form) if form is DIAGONAL else at
+        for form in (COMMON, DIAGONAL) if turn < turns - 1 else ():
+            at = loop.maximize(passes, at, form, at.prior.covariance, rounds=3)
+            at = loop.with_own_parameters(passes, at, form) if form is DIAGONAL else at
     drift = attrs.evolve(drift, unit=at.shared.noise)
     return drift if family.likelihood else _converted(drift, family)
 
@@ -80,35 +80,25 @@ def _drift(x: Array) -> Drift:
     return Drift(variance, timescale, 1 - roughness)
 
 
-def _minimum(deviance: "_Deviance", start: Array, bounds: Array) -> Array:
+def _minimum(cost: "_Deviance", start: Array, bounds: Array) -> Array:
     steps = np.where(start + 1 < bounds[:, 1], 1.0, -1.0)
     simplex = np.vstack([start, start + np.diag(steps)])
     options: Any = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.5, "maxfev": 150}
-    return minimize(
-        deviance, start, method="Nelder-Mead", bounds=Bounds(*bounds.T), options=options
-    ).x
+    return minimize(cost, start, method="Nelder-Mead", bounds=Bounds(*bounds.T), options=options).x
 
 
 class _Deviance:
-    """−2 log likelihood of the working targets, with the shared part held fixed."""
+    """That of the rows' sites, with the shared part held fixed."""
 
     def __init__(self, at: Estimate, design: Design) -> None:
-        self.design, self.dispersed = design, at.family.dispersed
-        self.free = at.family.free_share(design.n_responses)
-        self.Phi = design.Z @ at.prior.root
-        # Without its quadratic shortcut the expansion has one residual for each row.
-        at = attrs.evolve(at, family=attrs.evolve(at.family, quadratic=False))
-        self.responses = [(e.information, e.departures) for e in expansions(Chunk(design), at)]
+        self.system, self.dispersed = loop.row_system(at, design), at.family.dispersed
+        self.times = np.tile(design.times, design.n_responses)
+        self.observations = design.n_responses * int(design.copies.sum())
 
     def __call__(self, x: Array) -> float:
-        design, drift, multiple = self.design, _drift(x), np.exp(x[3])
-        misfit = log_det = 0.0
-        for information, departures in self.responses:
-            W = Whitening.of(drift, information, design.times, design.starts)
-            S = MarginalPrecision.of(np.sqrt(multiple) * (W @ self.Phi), design.starts)
-            r = W @ departures[:, None]
-            misfit += float(np.vdot(r, S @ r))
-            log_det += self.free * (S.log_determinant + W.log_determinant)
-        rows = design.n_responses * int(design.copies.sum())
-        noise = max(misfit / rows, LEAST_NOISE) if self.dispersed else 1.0
-        return log_det + rows * float(np.log(noise)) + misfit / noise
+        system = self.system
+        W = Filtering.of(_drift(x), system.W.information, self.times, system.starts)
+        system = attrs.evolve(system, W=W, L=np.exp(x[3] / 2) * system.L)
+        misfit = system.misfit
+        noise = max(misfit / self.observations, LEAST_NOISE) if self.dispersed else 1.0
+        return deviance(misfit, system.log_determinant, self.observations, noise)

@@ -1,26 +1,24 @@
 """Whether the levels of a large category have different effects in different groups."""
 
-import attrs
 import numpy as np
 from scipy import sparse
 
 from lrl.core.arrays import Array
-from lrl.mixed.design.chunks import Chunk
 from lrl.mixed.design.layout import LEVELS, Layout
 from lrl.mixed.design.rows import Design
+from lrl.mixed.design.schema import Schema
 from lrl.mixed.design.screening import AFFORDABLE, with_varying
-from lrl.mixed.gaussian.system import Estimate, expansions
+from lrl.mixed.loop import Estimate, row_system
 
 
-def widened(layout: Layout, design: Design, sample: Design, at: Estimate) -> Layout:
+def widened(schema: Schema, layout: Layout, design: Design, sample: Design, at: Estimate) -> Layout:
     """Return the layout with random slopes for each large category that the residuals call for."""
     varies = ~layout.is_shared
-    blocks = np.unique(layout.blocks[~varies & (layout.blocks >= LEVELS)])
+    blocks = np.unique(layout.blocks[~(varies | schema.grouping) & (layout.blocks >= LEVELS)])
     if not len(blocks):
         return layout
-    # Without its quadratic shortcut the expansion has one residual for each row.
-    at = attrs.evolve(at, family=attrs.evolve(at.family, quadratic=False))
-    E = np.hstack([e.S @ e.residuals[:, None] for e in expansions(Chunk(sample), at)])
+    system = row_system(at, sample)
+    E = (system.S @ system.residuals).reshape(sample.n_responses, -1).T
     for block in blocks:
         members = layout.blocks == block
         if len(design) * design.n_responses * (varies | members).sum() <= AFFORDABLE:

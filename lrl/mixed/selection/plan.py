@@ -1,77 +1,66 @@
-"""The decisions that tuning makes on a sample, and that training applies to all groups."""
+"""What was chosen: decisions that are made on a sample, and then applied to all groups."""
 
 import attrs
 
-from lrl.core.arrays import Array
-from lrl.mixed.calibration import AS_IS, Calibration
+from lrl.core.arrays import Array, Indices
+from lrl.mixed.choice import Stage
 from lrl.mixed.design.layout import Layout
-from lrl.mixed.families.linked import LinkCalibration
-from lrl.mixed.gaussian.priors import COMMON, Covariance, Reshaping
-from lrl.mixed.gaussian.scales import GroupNoise
-from lrl.mixed.gaussian.system import Estimate
-
-
-@attrs.frozen(eq=False)
-class Loop:
-    """The arguments with which `likelihood.maximize` is run on all groups.
-
-    Attributes:
-        start: The initial estimate.
-        form: The structure of the groups' covariance.
-        target: The matrix that the covariance is shrunk towards, or None for `Prior.plain`'s.
-        rounds: The most rounds. Models with factors, which converge slowly, get more.
-    """
-
-    start: Estimate
-    form: Covariance = COMMON
-    target: Array | None = None
-    rounds: int = 8
-
-
-@attrs.frozen
-class TuningSize:
-    """The numbers of groups and folds in tuning. With the seed they fix what is held out."""
-
-    groups: int
-    folds: int
+from lrl.mixed.design.rows import Design
+from lrl.mixed.design.schema import Schema
+from lrl.mixed.gaussian.priors import Covariance, Reshaping
+from lrl.mixed.gaussian.scales import GroupScales
+from lrl.mixed.loop import Estimate
+from lrl.mixed.settings import Settings
+from lrl.mixed.trees.columns import Trees
 
 
 @attrs.frozen(eq=False, kw_only=True)
 class Plan:
-    """The layout, how the prior is to be fitted, and the calibration from held-out tasks.
+    """The layout, how the prior is to be fitted, and what held-out tasks showed.
 
     Attributes:
-        loop: None if nothing is fitted by likelihood.
+        settings: Those that were asked for, with the fitted family and an affordable rank.
+        schema: That of `design`.
+        design: The rows that were planned on. With trees they have their out-of-fold columns.
+        start: Where the loop starts, or None if nothing is fitted by it.
         prior: Either the likelihood's covariance, or how to reshape the paper's optimum.
-        multiple: What the fitted prior's strength is multiplied by.
+        target: The matrix that the covariance is shrunk towards, or None for `Prior.plain`'s.
+        rounds: The most rounds that the loop can afford for a quadratic loss.
+        multiple: What a reshaped optimum's strength is multiplied by.
         training_strength: The κ of the paper's problem.
         mean_penalty: The ridge on the mean, relative to a sum of losses. See `mean_ridge`.
-        covering_noise: The noise variance under which intervals covered the held-out rows.
-        holdout_weight: The weight of `covering_noise`, against the training rows' own estimate.
-        group_noise: The prior on each group's own noise, if they differ.
-        calibration: The slope and the shift of a classifier's scores.
-        unknown_calibration: Likewise, for a group that has no rows.
-        pools_unknown: Whether such a group is scored by a pooled model instead of the prior's mean.
-        link_calibration: That of a family with a link, if any rows were held out.
+        noise: The noise variance that suited held-out rows.
+        holdout_weight: The weight of `noise`, against the training rows' own estimate.
+        scales: The prior on each group's own noise, if they differ.
         cost: The held-out loss.
-        tuning_size: How much was held out to measure it, or None if nothing could be.
+        tuning_size: The groups and the folds that measured it, or None if none was held out.
+        folds: With trees, the fold of each row of the design that they were given.
     """
 
+    settings: Settings
+    schema: Schema
+    design: Design
     layout: Layout
-    loop: Loop | None
+    start: Estimate | None
     prior: Covariance | Reshaping
+    target: Array | None = None
+    rounds: int = 8
     multiple: float = 1.0
-    training_strength: float
+    training_strength: float = 1.0
     mean_penalty: float = 0.1
-    covering_noise: float = 1.0
+    noise: float = 1.0
     holdout_weight: float = 0.0
-    group_noise: GroupNoise | None = None
-    calibration: Calibration = AS_IS
-    unknown_calibration: Calibration = attrs.Factory(lambda self: self.calibration, takes_self=True)
-    pools_unknown: bool = False
-    link_calibration: LinkCalibration | None = None
+    scales: GroupScales | None = None
     cost: float = 0.0
-    tuning_size: TuningSize | None = None
+    tuning_size: tuple[int, int] | None = None
+    trees: Trees | None = None
+    folds: Indices | None = None
+    stages: tuple[Stage, ...] = ()
+
+    @property
+    def depth(self) -> int:
+        """The position, from 1, of the last stage of trees that was kept, or 0 if none was."""
+        return max((k for k, stage in enumerate(self.stages, 1) if stage.rounds), default=0)
 
     def mean_ridge(self, weight: float) -> float:
         """Return γ for rows of this total weight."""

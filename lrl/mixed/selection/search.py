@@ -11,10 +11,9 @@ import numpy as np
 from lrl.core.arrays import Array
 from lrl.core.representation import Representation
 from lrl.core.results import Progress
-from lrl.mixed import loop as likelihood
-from lrl.mixed.design.chunks import ChunkTasks, chunks
+from lrl.mixed import loop
+from lrl.mixed.design.chunks import chunks
 from lrl.mixed.design.layout import Layout
-from lrl.mixed.families import Linked
 from lrl.mixed.gaussian.priors import (
     AS_CERTIFIED,
     COMMON,
@@ -27,12 +26,12 @@ from lrl.mixed.gaussian.priors import (
     square_root,
 )
 from lrl.mixed.gaussian.shared import Shared
-from lrl.mixed.gaussian.system import Estimate
 from lrl.mixed.groups.predictor import Predictor
-from lrl.mixed.selection import calibrating
-from lrl.mixed.selection.holdout import Episodes, Fold, affordable_rounds, thinned
-from lrl.mixed.selection.plan import Loop, Plan
-from lrl.mixed.settings import Settings
+from lrl.mixed.holdout import Episodes, Fold, affordable_rounds, thinned
+from lrl.mixed.loop import Estimate
+from lrl.mixed.paper.optimum import ChunkTasks, optimum
+from lrl.mixed.selection import noise
+from lrl.mixed.selection.plan import Plan
 from lrl.training.passes import Local, Threads
 
 # Correlations are tried for at most this many columns of Z.
@@ -58,15 +57,9 @@ class Search:
     Each fold's shared part is fitted on its training groups, and then held fixed as offsets.
     """
 
-    def __init__(
-        self,
-        settings: Settings,
-        layout: Layout,
-        start: Estimate | None,
-        folds: list[Fold],
-        threads: Threads,
-    ) -> None:
-        self.settings, self.layout, self.start, self.threads = settings, layout, start, threads
+    def __init__(self, first: Plan, folds: list[Fold], threads: Threads) -> None:
+        self.first, self.threads = first, threads
+        self.settings, self.layout, self.start = first.settings, first.layout, first.start
         prepared = list(threads.map(self._prepared, folds))
         self.folds, self.estimates, self.shared = zip(*prepared, strict=True)
         self.whole_folds = folds
@@ -81,12 +74,12 @@ class Search:
         if at:
             plain = Prior.plain(at.prior.mean).covariance
             rounds = min(affordable_rounds(few := thinned(train)), 3)
-            at = likelihood.maximize(Local(chunks(few)), at, COMMON, plain, rounds)
+            at = loop.maximize(Local(chunks(few)), at, COMMON, plain, rounds)
             shared = at.split(at.coef, layout)[0]
-        level_variances = shared.level_variances(layout, query.X, query.codes)
+        level_variances = shared.level_variances(layout, query.X, query.codes, query.starts)
         train, support, query = (
-            design.given(shared.scores(design.X, design.codes))
-            for design in (train, support, query)
+            design.given(shared.offsets(layout, design, seen))
+            for design, seen in ((train, train), (support, support), (query, support))
         )
         return Fold(train, Episodes(support, query, level_variances), fold.repeats), at, shared
 
@@ -95,9 +88,10 @@ class Search:
         """Whether held-out rows' levels are well estimated. If not, their error mimics noise."""
         return bool(max(np.mean(fold.episodes.level_variances) for fold in self.folds) < 0.1)
 
-    def by_likelihood(self, null_space: Array) -> Plan:
+    def by_likelihood(self) -> Plan:
         """Fit ever more flexible covariances in all folds, until two in a row predict worse."""
         assert self.start
+        null_space = self.first.schema.null_space_within(self.layout)
         paths, seen = [self._path(k) for k in range(len(self.folds))], []
         while all(steps := list(self.threads.map(lambda path: next(path, None), paths))):
             forms, estimates, targets = zip(*steps, strict=True)
@@ -108,27 +102,20 @@ class Search:
             # With the least shrinkage and five tasks a column, shrink towards the estimate itself.
             is_free = forms[0] is CORRELATED[-1] and len(self.folds[0].train) >= 5 * len(C)
             target = C if is_free else np.mean(targets, axis=0)
-            plan = Plan(
-                layout=self.layout,
-                loop=Loop(start, forms[0], target, affordable_rounds(self.folds[0].train, least=4)),
-                prior=forms[0],
-                training_strength=self.settings.strength or start.prior.strength,
+            rounds = affordable_rounds(self.folds[0].train, least=4)
+            plan = attrs.evolve(
+                self.first, start=start, prior=forms[0], target=target, rounds=rounds
             )
             seen.append(self._candidate(plan, priors))
             costs = [candidate.cost for candidate in seen[1:][-3:]]
             if len(costs) == 3 and costs == sorted(costs):
                 break
         # Prefer the simplest covariance unless it loses by half a standard error, and any simpler
-        # one that also loses by under 0.5%. Keep the likelihood's strength unless it loses by two.
+        # one that also loses by under 0.5%.
         least = min(seen, key=_COST)
         contenders = seen[:1] + [c for c in seen if c.cost - least.cost <= 0.005 * abs(least.cost)]
         best = next(c for c in contenders if not _clearly_less(least.losses, c.losses, 0.5))
-        # Under a link it is always kept. Large counts fix a group's intercept under any prior, so
-        # held-out rows would let a multiple shrink the variance that a new group's interval needs.
-        if self._knows_levels and not isinstance(self.settings.family, Linked):
-            rescaled = self._rescaled(best, math.sqrt(2))
-            best = rescaled if _clearly_less(rescaled.losses, best.losses, 2.0) else best
-        return self._calibrated(best)
+        return self._with_noise(best)
 
     def _path(self, k: int) -> Iterator[tuple[Covariance, Estimate, Array]]:
         """Yield one fold's fits with their forms and targets. Each starts from the one before."""
@@ -140,7 +127,7 @@ class Search:
         shared = attrs.evolve(Shared.blank(layout, design), variances=at.shared.variances)
         at, target = attrs.evolve(at, layout=layout, shared=shared), at.prior.covariance
         for form in () if q == 1 else (DIAGONAL, *CORRELATED * (q <= _MOST_CORRELATED)):
-            at = likelihood.maximize(passes, at, form, target, affordable_rounds(design))
+            at = loop.maximize(passes, at, form, target, affordable_rounds(design), stride=4)
             yield form, at, target
             target = at.prior.covariance if form is DIAGONAL else target
 
@@ -161,21 +148,17 @@ class Search:
 
         @functools.cache
         def optima(strength: float, penalty: float) -> _Candidate:
-            plan = Plan(
-                layout=self.layout,
-                loop=Loop(self.start) if self.start else None,
-                prior=AS_CERTIFIED,
-                training_strength=strength,
-                mean_penalty=penalty,
+            plan = attrs.evolve(
+                self.first, prior=AS_CERTIFIED, training_strength=strength, mean_penalty=penalty
             )
 
-            def optimum(k: int) -> Representation:
+            def in_fold(k: int) -> Representation:
                 ridge = plan.mean_ridge(float(self.folds[k].train.weights.sum()))
-                return settings.optimum(
-                    tasks[k], latest[k], strength, ridge, rough=True
+                return optimum(
+                    settings, tasks[k], latest[k], strength, ridge, rough=True
                 ).representation
 
-            latest[:] = list(self.threads.map(optimum, range(len(tasks))))
+            latest[:] = list(self.threads.map(in_fold, range(len(tasks))))
             found = map(Representation.with_mean, latest, means) if means else latest
             return self._candidate(plan, [Prior(B, strength) for B in found])
 
@@ -188,32 +171,31 @@ class Search:
         if settings.strength is None:
             strength = descend(lambda value: optima(value, penalty).cost, 4.0, strength)
         best = optima(strength, penalty)
-        return self._calibrated(self._reshaped(best) if settings.refine else best)
+        return self._with_noise(self._reshaped(best) if settings.refine else best)
 
-    def _reshaped(self, optimum: _Candidate) -> _Candidate:
+    def _reshaped(self, found: _Candidate) -> _Candidate:
         """Return the optimum's best reshaping, after tuning the strength of the top three."""
         candidates, rank = [], self.settings.rank
-        columns = min(prior.representation.F.shape[1] for prior in optimum.priors)
+        columns = min(prior.representation.F.shape[1] for prior in found.priors)
         for shape in (shape for shape in RESHAPINGS if (shape.cut or 0) < max(columns, 1)):
-            priors = [
-                Prior(shape.apply(p.representation, rank), p.strength) for p in optimum.priors
-            ]
-            candidates.append(self._candidate(attrs.evolve(optimum.plan, prior=shape), priors))
-        return min((self._rescaled(c, 2.0) for c in sorted(candidates, key=_COST)[:3]), key=_COST)
+            priors = [Prior(shape.apply(p.representation, rank), p.strength) for p in found.priors]
+            candidates.append(self._candidate(attrs.evolve(found.plan, prior=shape), priors))
+        return min((self._rescaled(c) for c in sorted(candidates, key=_COST)[:3]), key=_COST)
 
-    def _rescaled(self, first: _Candidate, ratio: float) -> _Candidate:
+    def _rescaled(self, first: _Candidate) -> _Candidate:
         @functools.cache
         def at(multiple: float) -> _Candidate:
             plan = attrs.evolve(first.plan, multiple=multiple)
             return first if multiple == 1 else self._candidate(plan, first.priors)
 
-        return first if self.settings.strength else at(descend(lambda m: at(m).cost, ratio))
+        return first if self.settings.strength else at(descend(lambda m: at(m).cost, 2.0))
 
     def _candidate(self, plan: Plan, priors: Sequence[Prior]) -> _Candidate:
         scaled = [self.settings.scaled(prior, plan.multiple) for prior in priors]
 
         def losses(k: int) -> Array:
-            found = self.folds[k].episodes.losses(self.settings.family, scaled[k])
+            family, shared = self.settings.family, self.shared[k]
+            found = self.folds[k].episodes.losses(family, scaled[k], shared.noise)
             return found.reshape(-1, self.folds[k].repeats).sum(axis=1)  # type: ignore[no-any-return]
 
         self.scored += 1
@@ -222,23 +204,19 @@ class Search:
         by_fold = list(self.threads.map(losses, range(len(scaled))))
         return _Candidate(scaled, np.concatenate(by_fold), plan)
 
-    def _calibrated(self, best: _Candidate) -> Plan:
-        """Return the plan with its intervals or its scores calibrated on the held-out rows."""
+    def _with_noise(self, best: _Candidate) -> Plan:
+        """Return the plan with its noise sized on the held-out rows, if its family needs that."""
         family, plan = self.settings.family, attrs.evolve(best.plan, cost=best.cost)
-        if not family.smooth or (family.classifies and not self.settings.refine):
+        # With more features than are solved for exactly, the posterior is too crude to be trusted.
+        is_wide = len(self.layout.exact) + len(self.layout.levels) < self.layout.width
+        if family.classifies and family.smooth and (is_wide or not family.propagates):
+            return noise.of_labels(plan, self.folds, best.priors)
+        if family.averages or not family.smooth:
             return plan
-        if family.classifies:
-            return calibrating.of_scores(plan, family, self.folds, best.priors, self.whole_folds)
         parts = zip(self.shared, best.priors, strict=True)
         predictors = [Predictor(family, self.layout, shared, prior) for shared, prior in parts]
-        if isinstance(family, Linked):
-            return calibrating.of_means(plan, family, self.whole_folds, predictors)
-        plan = calibrating.of_intervals(plan, self.whole_folds, predictors)
-        return (
-            plan
-            if self._knows_levels
-            else attrs.evolve(plan, covering_noise=1.0, holdout_weight=0.0)
-        )
+        plan = noise.of_intervals(plan, self.whole_folds, predictors)
+        return plan if self._knows_levels else attrs.evolve(plan, holdout_weight=0.0)
 
 
 _COST = operator.attrgetter("cost")

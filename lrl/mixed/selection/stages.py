@@ -6,16 +6,15 @@ The first stage is a curve that all groups share. The second is the directions i
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Indices
+from lrl.mixed import holdout
 from lrl.mixed.choice import Stage
 from lrl.mixed.design.layout import LEVELS
 from lrl.mixed.design.rows import Design
 from lrl.mixed.design.schema import Schema
-from lrl.mixed.selection import holdout, planning
+from lrl.mixed.selection import planning
 from lrl.mixed.selection.plan import Plan
 from lrl.mixed.settings import Settings
 from lrl.mixed.trees.booster import can_split
-from lrl.mixed.trees.columns import Trees
 from lrl.mixed.trees.folds import UNSEEN, assign_folds
 from lrl.mixed.trees.growing import Grower, Grown
 from lrl.training.passes import Threads
@@ -24,37 +23,14 @@ from lrl.training.passes import Threads
 _LEAST_GAIN, _HARMLESS = 0.002, 0.005
 
 
-@attrs.frozen(eq=False)
-class Planned:
-    """A plan, with the settings, schema and rows that go with it.
-
-    Attributes:
-        design: With trees it holds the rows that they were grown on, and their out-of-fold columns.
-        folds: The fold of each row of the design that was given.
-    """
-
-    settings: Settings
-    plan: Plan
-    schema: Schema
-    design: Design
-    trees: Trees | None = None
-    folds: Indices | None = None
-    stages: tuple[Stage, ...] = ()
-
-    @property
-    def depth(self) -> int:
-        """The position, from 1, of the last stage that was kept, or 0 if none was."""
-        return max((k for k, stage in enumerate(self.stages, 1) if stage.rounds), default=0)
-
-
 def plans(
     settings: Settings, schema: Schema, design: Design, threads: Threads, most: int = 2
-) -> list[Planned]:
+) -> list[Plan]:
     """Return the linear plan, and then each with more trees that predicts held-out groups better.
 
-    Only the first `most` stages are tried.
+    Only the first `most` stages are tried. Trees are grown and compared with no feature split.
     """
-    best = Planned(*planning.plan(settings, schema, design, threads), schema, design)
+    best = planning.plan(settings, schema, design, threads, splits=not settings.trees)
     if not settings.trees:
         return [best]
     stages = [Stage("curve"), Stage("directions")]
@@ -63,12 +39,11 @@ def plans(
     seen = np.flatnonzero(assigned != UNSEEN)
     sample, folds = design if len(seen) == len(assigned) else design.subset(seen), assigned[seen]
     # Trees are grown with any overdispersion that the linear fit found, but without its drift.
-    grower = Grower(best.settings.drifting(settings.family.drift), schema, sample, folds, threads)
+    family = attrs.evolve(best.settings.family, drift=None, at_mode=False)
+    grower = Grower(attrs.evolve(settings, family=family), schema, sample, folds, threads)
     if folds.min() == folds.max() or not can_split(grower.inputs):
         return kept
-    baseline = (
-        best.plan if sample is design else planning.plan(settings, schema, sample, threads)[1]
-    )
+    baseline = best if sample is design else planning.plan(settings, schema, sample, threads)
     can_differ = len(sample) >= holdout.FOLDS and sample.sizes.max() > 1
     can_differ &= schema.asked is None or schema.asked.any()
     for k in range(min(1 + can_differ, most)):
@@ -78,11 +53,19 @@ def plans(
         wider = schema.with_trees(sample.n_responses, trees.width - sample.n_responses)
         rows = trees.extended(sample, folds)
         found = planning.plan(settings, wider, rows, threads, baseline.tuning_size)
-        if (gain := _gain(baseline, found[1], grown, sample, best.trees is None)) > 0:
+        if (gain := _gain(baseline, found, grown, sample, best.trees is None)) > 0:
             stages[k] = Stage(stages[k].name, grown.rounds, gain)
-            best, baseline = Planned(*found, wider, rows, trees, assigned, tuple(stages)), found[1]
+            best = baseline = attrs.evolve(found, trees=trees, folds=assigned, stages=tuple(stages))
             kept.append(best)
     return kept
+
+
+def chosen(
+    settings: Settings, schema: Schema, design: Design, threads: Threads, most: int = 2
+) -> Plan:
+    """Return the last of `plans`, with features split where that is called for."""
+    found = plans(settings, schema, design, threads, most)[-1]
+    return planning.with_split(found, threads) if settings.trees else found
 
 
 def _gain(before: Plan, after: Plan, grown: Grown, design: Design, is_first: bool) -> float:

@@ -1,4 +1,4 @@
-"""Time: a level that drifts in each group, and the check of a fit's forecasts on its latest rows.
+"""Time: a level that drifts in each group, and what its forecasts still lack in variance.
 
 `drift` is the place to start reading.
 """

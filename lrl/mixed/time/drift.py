@@ -5,14 +5,16 @@ innovations are independent rows, to which all that holds without time applies (
 Variances are in units of the noise's.
 """
 
+from functools import cached_property
 from typing import Self
 
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array, Indices
+from lrl.core.arrays import Array, Indices, Matrix
 from lrl.core.batch import dots, ranges
 from lrl.mixed.gaussian.ragged import RaggedRows
+from lrl.mixed.gaussian.whitening import Whitening
 from lrl.mixed.time import kernels
 from lrl.mixed.time.kernels import COVARIANCE, LEVEL, SLOPE, TIME, WALK, Process
 
@@ -111,38 +113,41 @@ class Track(RaggedRows):
 
 
 @attrs.frozen(eq=False)
-class Whitening:
-    """The lower triangular W that turns rows in time order into independent ones of variance 1.
+class Filtering(Whitening):
+    """The lower triangular W of drifting rows in time order, which gives the filter's innovations.
 
     It is for the rows of a fit, and so leaves out any walk, which starts after them.
 
     Attributes:
-        scales: The diagonal of W. Without a drift it is all of W: the roots of the information.
         steps: The transitions and gains that `kernels.filtered` returned.
-        log_determinant: What the drift adds to the log determinant of the rows' covariance.
     """
 
-    scales: Array
-    steps: Array | None = None
-    log_determinant: float = 0.0
+    steps: Array
 
     @classmethod
-    def of(cls, drift: Drift | None, information: Array, times: Array, starts: Indices) -> Self:
-        if drift is None:
-            return cls(np.sqrt(information))
+    def of(cls, drift: Drift, information: Array, times: Array, starts: Indices) -> Self:
         before, none = _unobserved(len(starts) - 1, -COVARIANCE), np.zeros((len(times), 0))
         process = attrs.evolve(drift, rate=0.0).process
         steps = kernels.filtered(before, none, information, _plain(times), starts, process)[2]
-        return cls(np.sqrt(information / steps[:, -1]), steps, float(np.log(steps[:, -1]).sum()))
+        return cls(information, steps)
 
-    def __matmul__(self, M: Array) -> Array:
-        M = M if self.steps is None else kernels.innovations(self.steps, _plain(M))
-        return self.scales[:, None] * M
+    @cached_property
+    def scales(self) -> Array:
+        return np.sqrt(self.information / self.steps[:, -1])
+
+    @property
+    def diagonal(self) -> Array:
+        return kernels.precisions(self.steps, self.scales**2)
+
+    @property
+    def log_determinant(self) -> float:
+        return float(np.log(self.steps[:, -1]).sum())
+
+    def __matmul__(self, M: Matrix) -> Matrix:
+        return self.scales[:, None] * kernels.innovations(self.steps, _plain(M))
 
     def transposed_times(self, U: Array) -> Array:
-        """Return WᵀU."""
-        U = self.scales[:, None] * U
-        return U if self.steps is None else kernels.innovations_transposed(self.steps, _plain(U))
+        return kernels.innovations_transposed(self.steps, _plain(self.scales[:, None] * U))
 
 
 def _unobserved(tasks: int, width: int) -> Array:

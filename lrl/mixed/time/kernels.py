@@ -101,6 +101,20 @@ def innovations_transposed(steps: Array, U: Array) -> Array:
     return out
 
 
+@kernel
+def precisions(steps: Array, weights: Array) -> Array:
+    """Return the diagonal of Jᵀ·diag(weights)·J, where J is the matrix of `innovations`."""
+    out, p, c, s = np.empty(len(weights)), 0.0, 0.0, 0.0
+    for i in range(len(weights) - 1, -1, -1):
+        # [[p, c], [c, s]] is the curvature of the later rows' squares in the level and the slope.
+        a, b, gain, slope_gain = steps[i, 0], steps[i, 1], steps[i, 2], steps[i, 3]
+        first, second = gain * p + slope_gain * c, gain * c + slope_gain * s
+        out[i] = weights[i] + gain * first + slope_gain * second
+        p, c = p - 2 * first + out[i], c - second
+        p, c, s = a * a * p, a * (b * p + a * c), b * b * p + 2 * a * b * c + a * a * s
+    return out
+
+
 @tight
 def _look_back(state: Array, later: Array, process: Process, ahead: Array, J: Array) -> None:
     """Correct a filtered state by the next smoothed one (Rauch, Tung and Striebel, 1965).

@@ -1,4 +1,4 @@
 """A nonlinear representation: trees boosted on the tasks' duals, which become further features.
 
-`stages` is the place to start reading. Only `booster` needs LightGBM, and only while fitting.
+`growing` is the place to start reading. Only `booster` needs LightGBM, and only while fitting.
 """

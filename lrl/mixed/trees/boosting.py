@@ -112,8 +112,8 @@ class Boosting:
         values, held_out, gains = self.start.copy(), Marginal(self.fixed), [0.0]
         strides: list[list[Forest]] = []
         deviance, noise = held_out.deviance(values, self.noise)
-        total = held_out.observations if held_out.dispersed else abs(deviance)
-        least = _STRIDE_GAIN * self.observations * len(values) / len(held_out.responses)
+        total = held_out.observations if held_out.family.dispersed else abs(deviance)
+        least = _STRIDE_GAIN * self.observations * len(values) / self.fixed.design.n_responses
         while _is_gaining(gains, least):
             strides.append(self._stride(values, noise, len(strides), threads))
             before, (deviance, noise) = deviance, held_out.deviance(values, noise)
@@ -132,7 +132,9 @@ class Boosting:
         forests = (Forest.join(own, [0] * best) for own in zip(*strides[:best], strict=True))
         share = gains[best] / total
         return Boosted(
-            tuple(forests), STRIDE * best, 1 - np.exp(-share) if held_out.dispersed else share
+            tuple(forests),
+            STRIDE * best,
+            1 - np.exp(-share) if held_out.family.dispersed else share,
         )
 
     def _stride(self, values: Array, noise: float, done: int, threads: Threads) -> list[Forest]:

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices
-from lrl.mixed import loop as likelihood
+from lrl.mixed import loop
 from lrl.mixed.design import screening
 from lrl.mixed.design.chunks import chunks
 from lrl.mixed.design.layout import DESCRIPTORS, LEVELS, Layout
@@ -17,7 +17,7 @@ from lrl.mixed.design.rows import Design
 from lrl.mixed.design.schema import Mask, Schema
 from lrl.mixed.families import Linked
 from lrl.mixed.gaussian.priors import COMMON, DIAGONAL, Covariance, Structure
-from lrl.mixed.gaussian.system import Estimate
+from lrl.mixed.loop import Estimate
 from lrl.mixed.settings import Settings
 from lrl.mixed.trees.booster import Booster, binned, can_split
 from lrl.mixed.trees.boosting import Boosted, Boosting, GroupTrainer, Trainer
@@ -80,7 +80,7 @@ class Grower:
         def refit(values: Array) -> Fixed:
             nonlocal at
             passes = self._passes(layout, attrs.evolve(design, offsets=design.offsets + values.T))
-            at = likelihood.maximize(passes, at, COMMON, at.prior.covariance, rounds=1)
+            at = loop.maximize(passes, at, COMMON, at.prior.covariance, rounds=1)
             return _fixed(at, design, at.prior.root)
 
         fixed, shape = _fixed(at, design, at.prior.root), design.Y.T.shape
@@ -184,9 +184,11 @@ class Grower:
 
     def _fit(self, layout: Layout, design: Design, forms: Sequence[Covariance]) -> Estimate:
         passes = self._passes(layout, design)
-        at = likelihood.first_fit(passes, self.settings.family, layout, design, _ROUNDS)
+        at = loop.first_fit(
+            passes, loop.Estimate.blank(self.settings.family, layout, design), _ROUNDS
+        )
         for form in forms:
-            at = likelihood.maximize(passes, at, form, at.prior.covariance, _ROUNDS)
+            at = loop.maximize(passes, at, form, at.prior.covariance, _ROUNDS)
         return at
 
 

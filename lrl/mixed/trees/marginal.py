@@ -8,16 +8,18 @@ an outputs × rows array. The groups' u and v are integrated out, and the levels
 
 import attrs
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
 
 from lrl.core.arrays import Array
-from lrl.core.representation import Representation
-from lrl.mixed.design.rows import Design, indicators
+from lrl.mixed.design.rows import Design, indicators, repeated
 from lrl.mixed.families import Family
 from lrl.mixed.gaussian.priors import Prior
-from lrl.mixed.gaussian.statistics import MarginalPrecision
+from lrl.mixed.gaussian.step import damped
+from lrl.mixed.gaussian.system import Columns, System, alone, deviance, normal_equations
 from lrl.mixed.trees.posterior import join_columns
-from lrl.mixed.working import WarmSolver
+from lrl.mixed.working import Working
+
+# The passes of expectation propagation after each stride of trees.
+_PASSES = 3
 
 
 @attrs.frozen(eq=False)
@@ -45,124 +47,71 @@ class Marginal:
     """
 
     def __init__(self, fixed: Fixed) -> None:
-        self.responses = [
-            _Response(fixed, response) for response in range(fixed.design.n_responses)
-        ]
-        self.design, self.dispersed = fixed.design, fixed.family.dispersed
-        self.observations = fixed.design.n_responses * int(fixed.design.copies.sum())
-        self.family, self.smoothing = attrs.evolve(fixed.family, drift=None), fixed.smoothing
-        self.solver: WarmSolver | None = None
-        self.primal = 0.0
-        if self.family.quadratic:
-            # Its expansion is the same about any point.
-            self._solve_tasks(np.zeros(self.design.Y.T.shape), np.zeros((0, len(self.design.Y))))
+        design = self.design = fixed.design
+        self.fixed, self.family, self.levels = fixed, fixed.family, fixed.levels
+        self.observations = design.n_responses * int(design.copies.sum())
+        levels = indicators(design.codes, len(fixed.penalty))
+        self.rows = Working(design, Columns(design.Z[:, :0], levels))
+        self.penalty = np.broadcast_to(fixed.penalty, fixed.levels.shape)
+        self.system: System | None = None
 
     def settle(self, values: Array, noise: float) -> None:
-        """Solve for the levels and the tasks, and expand the loss about their solutions."""
-        G = values[len(self.responses) :] / np.sqrt(noise)
-        has_levels = self.responses[0].A.nnz > 0
-        if self.solver is None and has_levels:
-            self._solve_tasks(values, G)
-        for response, curve in zip(self.responses * has_levels, values, strict=False):
-            response.solve_levels(curve, G)
-        if not self.family.quadratic:
-            self._solve_tasks(values, G)
+        """Solve for the levels, and match the sites to the posterior under these values."""
+        if self.system and self.family.quadratic and not self.levels.size:
+            return
+        self._settled(values, noise)
 
-    def _solve_tasks(self, values: Array, G: Array) -> None:
-        Z = np.ascontiguousarray(np.hstack([self.design.Z, G.T]))
-        offsets = np.column_stack(
-            [h.offsets + v for h, v in zip(self.responses, values, strict=False)]
-        )
-        tasks, q = attrs.evolve(self.design, X=Z, Z=Z, offsets=offsets), Z.shape[1]
-        prior = Prior(Representation.identity(q).with_mean(tasks.zero_mean), 1 / q)
-        self.solver = WarmSolver.of(tasks, self.family, self.solver)
-        working = self.solver.working(tasks, self.family, prior, self.smoothing)
-        self.primal = working.primal
-        for k, response in enumerate(self.responses):
-            response.expand(self.family, working.curvature[:, k], working.targets[:, k])
+    def deviance(self, values: Array, noise: float) -> tuple[float, float]:
+        """Return −2 log likelihood up to a constant, and the noise variance that fits best."""
+        misfit, log_det = self._settled(values, noise)
+        misfit += float(np.vdot(self.penalty, self.levels**2))
+        best = max(misfit / self.observations, 1e-12) if self.family.dispersed else 1.0
+        return deviance(misfit, log_det, self.observations, best), best
+
+    def _settled(self, values: Array, noise: float) -> tuple[float, float]:
+        """Do what `settle` does, and return the misfit and the log determinant."""
+        family, rows, design, count = self.family, self.rows, self.design, self.design.n_responses
+        Z = np.hstack([design.Z, values[count:].T / np.sqrt(noise)])
+        rows.design = attrs.evolve(design, Z=Z, offsets=design.offsets + values[:count].T)
+        prior = Prior.from_root(np.eye(Z.shape[1]), rows.design.zero_mean)
+        for _ in range(1 if family.quadratic or family.uses_solver else _PASSES):
+            system = rows.system(family, self.levels, prior, noise, self.fixed.smoothing)
+            levels: tuple[Array, ...] = ()
+            if self.levels.size:
+                found = normal_equations(alone(system), rows.A.exact, self.penalty, family.is_tied)
+                step = found[0].solve((found[1] - self.penalty * self.levels)[:, :, None], 0.1)
+                step = step[:, :, 0] if family.quadratic else damped(step[:, :, 0], rows.A.exact)
+                self.levels, system = self.levels + step, system.moved(step)
+                levels = found[0].precision, self.penalty
+            misfit = rows.refresh(family, system, noise, *levels).misfit
+        # Boosting moves the curves and G under this system's sites, so it keeps S for Φ alone.
+        sites = rows.sites or family.own_sites(design)
+        without = {"Z": design.Z, "L": np.eye(design.Z.shape[1]), "targets": sites.targets}
+        scores, W = system.scores - values[:count], family.whitening(design, sites)
+        self.system = attrs.evolve(system, **without, scores=scores, W=W)
+        self.diagonal = self.system.S.diagonal()
+        return misfit, system.log_determinant
 
     def derivatives(self, values: Array, noise: float) -> tuple[Array, Array]:
         """Return the gradient of −log likelihood times the noise variance, and a curvature.
 
         In a curve, minus the gradient is the row's dual residual.
         """
-        first_direction, deviation = len(self.responses), np.sqrt(noise)
-        gradient, curvature = np.zeros_like(values), np.zeros_like(values)
-        for k, response in enumerate(self.responses):
-            ascent, diagonal, _ = response.joined(
-                response.residuals(values[k]) / deviation, values[first_direction:] / deviation
-            )
-            ascent = deviation * response.W.transposed_times(ascent.T).T
-            diagonal *= response.W.scales**2
-            gradient[k], curvature[k] = -ascent[0], diagonal[0]
-            gradient[first_direction:] -= ascent[1:]
-            curvature[first_direction:] += diagonal[1:]
+        assert self.system
+        system, count, deviation = self.system, self.design.n_responses, np.sqrt(noise)
+        residuals = (system.targets - system.scores - values[:count]).reshape(-1, 1)
+        M = system.W @ np.hstack([residuals, repeated(values[count:].T, count)]) / deviation
+        ascent, curvature = join_columns(system.S.factors, self.diagonal, np.ascontiguousarray(M.T))
+        gradient = -deviation * system.W.transposed_times(ascent.T).T
+        parts = (
+            own.reshape(len(own), count, -1) for own in (gradient, curvature * system.W.scales**2)
+        )
+        gradient, curvature = (np.vstack([own[0], own[1:].sum(axis=1)]) for own in parts)
         return gradient, curvature
 
     def group_curvatures(self) -> Array:
         """Return the responses × groups curvature in a shift of a whole group, with no G."""
-        shifts = [h.W.scales * (h.S @ h.W.scales[:, None])[:, 0] for h in self.responses]
-        return np.maximum(np.add.reduceat(shifts, self.design.starts[:-1], axis=1), 1e-12)
-
-    def deviance(self, values: Array, noise: float) -> tuple[float, float]:
-        """Return −2 log likelihood up to a constant, and the noise variance that fits best."""
-        self.settle(values, noise)
-        G = values[len(self.responses) :] / np.sqrt(noise)
-        terms = [
-            response.terms(curve, G)
-            for response, curve in zip(self.responses, values, strict=False)
-        ]
-        misfit, log_det = map(float, np.sum(terms, axis=0))
-        misfit, log_det = misfit + 2 * self.primal, log_det * self.family.free_share(len(terms))
-        if not self.dispersed:
-            return misfit + log_det, 1.0
-        best = max(misfit / self.observations, 1e-12)
-        return self.observations * float(np.log(best)) + log_det, best
-
-
-class _Response:
-    """One response as least squares whose rows are multiplied by W. G is in Φ's units."""
-
-    def __init__(self, fixed: Fixed, response: int) -> None:
-        self.fixed = fixed
-        self.A, self.b = indicators(fixed.design.codes, len(fixed.penalty)), fixed.levels[response]
-        self.offsets = fixed.design.offsets[:, response] + self.A @ self.b
-
-    def expand(self, family: Family, curvature: Array, working: Array) -> None:
-        design = self.fixed.design
-        self.W, self.working = family.whitening(design, design.weights * curvature), working
-        self.S = MarginalPrecision.of(self.W @ design.Z, design.starts)
-        self.diagonal = self.S.own_diagonal()
-
-    def residuals(self, curve: Array) -> Array:
-        return self._whitened(self.working - self.offsets - curve)
-
-    def joined(self, r: Array, G: Array) -> tuple[Array, Array, float]:
-        S = self.S.flat, self.S.starts, self.S.places
-        M = np.ascontiguousarray(np.vstack([r, (self.W @ G.T).T]))
-        return join_columns(S, self.diagonal, M)
-
-    def terms(self, curve: Array, G: Array) -> tuple[float, float]:
-        """Return a quadratic loss's misfit with the levels' penalty, and the log determinant."""
-        ascent, _, log_det = self.joined(r := self.residuals(curve), G)
-        misfit = r @ ascent[0] if self.fixed.family.quadratic else 0.0
-        return float(misfit + self.fixed.penalty @ self.b**2), self.S.log_determinant + log_det
-
-    def solve_levels(self, curve: Array, G: Array) -> None:
-        A, penalty = self.A, self.fixed.penalty
-
-        def gradient(r: Array) -> Array:
-            return A.T @ self.W.transposed_times(self.joined(r, G)[0][:1].T)[:, 0]  # type: ignore[no-any-return]
-
-        scales, shape = A.T @ (self.W.scales**2 * self.diagonal) + penalty, (len(penalty),) * 2
-        H = LinearOperator(
-            shape, lambda b: gradient(self._whitened(A @ b)) + penalty * b, dtype=float
-        )
-        jacobi = LinearOperator(shape, lambda b: b / scales, dtype=float)
-        rest = gradient(self.residuals(curve)) - penalty * self.b
-        step = cg(H, rest, rtol=0.1, maxiter=10, M=jacobi)[0]
-        step = step if self.fixed.family.quadratic else step.clip(-2, 2)
-        self.b, self.offsets = self.b + step, self.offsets + A @ step
-
-    def _whitened(self, values: Array) -> Array:
-        return (self.W @ values[:, None])[:, 0]
+        assert self.system
+        shifts = self.system.pulls(np.ones((self.system.scores.size, 1)))[:, 0]
+        sums = np.add.reduceat(shifts, self.system.starts[:-1])
+        return np.maximum(sums, 1e-12).reshape(self.design.n_responses, -1)

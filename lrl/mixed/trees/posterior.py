@@ -9,16 +9,16 @@ from lrl.core.kernels import dot, kernel, tight
 @kernel
 def join_columns(
     S: tuple[Array, Indices, Indices], diagonal: Array, M: Array
-) -> tuple[Array, Array, float]:
+) -> tuple[Array, Array]:
     """Return the derivatives of rᵀS′r/2 − log det(S′)/2, where S′ = (S⁻¹ + GGᵀ)⁻¹.
 
     M has the rows r and Gᵀ. With v and V the mean and the covariance of a task's coefficients of
     G, and e = S′r, the results in M's shape are e and evᵀ − GV, and their curvatures S′ᵢᵢ and
-    S′ᵢᵢ(vₖ² + Vₖₖ). The last result is log det S − log det S′.
+    S′ᵢᵢ(vₖ² + Vₖₖ).
     """
     flat, starts, places = S
     k = len(M) - 1
-    SM, curvature, log_det = np.zeros_like(M), np.empty_like(M), 0.0
+    SM, curvature = np.zeros_like(M), np.empty_like(M)
     V, v, pull, SGV = np.empty((k, k)), np.empty(k), np.empty(k), np.empty(k)
     for t in range(len(starts) - 1):
         first, end = starts[t], starts[t + 1]
@@ -28,7 +28,7 @@ def join_columns(
             pull[a] = dot(M[1 + a, first:end], SM[0, first:end])
             for b in range(k):
                 V[a, b] = (a == b) + dot(M[1 + a, first:end], SM[1 + b, first:end])
-        log_det += _invert(V)
+        _invert(V)
         for a in range(k):
             v[a] = dot(V[a], pull)
         for i in range(first, end):
@@ -42,7 +42,7 @@ def join_columns(
             for a in range(k):
                 SM[1 + a, i] = e * v[a] - SGV[a]
                 curvature[1 + a, i] = curvature[0, i] * (v[a] ** 2 + V[a, a])
-    return SM, curvature, log_det
+    return SM, curvature
 
 
 @tight
@@ -60,12 +60,10 @@ def _times(N: Array, x: Array, out: Array) -> None:
 
 
 @tight
-def _invert(A: Array) -> float:
-    """Invert in place a matrix that is at least I, and return its log determinant."""
-    log_det = 0.0
+def _invert(A: Array) -> None:
+    """Invert in place a matrix that is at least I."""
     for p in range(len(A)):
         pivot, A[p, p] = max(A[p, p], 1.0), 1.0
-        log_det += np.log(pivot)
         for j in range(len(A)):
             A[p, j] /= pivot
         for i in range(len(A)):
@@ -73,4 +71,3 @@ def _invert(A: Array) -> float:
                 factor, A[i, p] = A[i, p], 0.0
                 for j in range(len(A)):
                     A[i, j] -= factor * A[p, j]
-    return log_det

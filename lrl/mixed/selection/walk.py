@@ -46,6 +46,6 @@ def walk_rate(family: Family, late: Design, scores: Array, horizons: Array) -> f
     deviances = np.array([deviance(*pair) for pair in pairs])
     if deviances.min() > deviance(0.0, 0.0) - _SIGNIFICANT:
         return 0.0
-    return float(
-        np.average(np.array(pairs)[:, 0], weights=np.exp((deviances.min() - deviances) / 2))
-    )
+    # The prior is flat in the deviation, since one that is flat in its logarithm is too low.
+    weights = np.exp((deviances.min() - deviances) / 2) * np.sqrt(sizes).repeat(11)
+    return float(np.average(np.array(pairs)[:, 0], weights=weights))

@@ -19,8 +19,8 @@ from lrl.core.symmetric import Symmetric
 from lrl.mixed.design.rows import Design
 from lrl.mixed.families import Family
 from lrl.mixed.gaussian.priors import Prior
-from lrl.mixed.selection.holdout import few_shots
-from lrl.mixed.time.drift import Whitening
+from lrl.mixed.holdout import few_shots
+from lrl.mixed.time.drift import Filtering
 from lrl.training.online import Online, State
 from lrl.training.passes import Threads
 from lrl.training.shard import Shard
@@ -57,6 +57,11 @@ class Stream:
     def total_weight(self) -> float:
         return self.base_weight + self.weight
 
+    def restarted(self, base: Prior) -> "Stream":
+        """Return the stream for which this prior stands for all rows so far."""
+        blank = {"weight": 0.0, "costs": (0.0,) * len(_DISCOUNTS), "state": None}
+        return attrs.evolve(self, refined=True, base=base, base_weight=self.total_weight, **blank)  # type: ignore[arg-type]
+
     def online(self, horizon: int) -> Online:
         d, strength = self.base.representation.d, self.base.strength
         setup = Setup(d, strength, self.rank, horizon, self.oracle, self.seed)
@@ -79,7 +84,9 @@ class Stream:
             state = online.absorb(state, _shards(groups, taken), threads)
         return attrs.evolve(self, state=state, weight=weight)
 
-    def learn(self, groups: Design, mean: Array, threads: Threads) -> tuple["Stream", Prior]:
+    def learn(
+        self, groups: Design, mean: Array, noise: float, threads: Threads
+    ) -> tuple["Stream", Prior]:
         """Return the stream after `groups`, and the blend that has predicted best so far."""
         rng = np.random.default_rng([self.seed, self.state.tasks if self.state else 0, 1])
         order = rng.permutation(len(groups))
@@ -87,7 +94,7 @@ class Stream:
         stream = self.feed(groups.take(np.sort(rest)), mean, threads) if len(rest) else self
         if stream.state and len(scorable := held[groups.counts[held] > 1]):
             episodes, blend = few_shots(groups, scorable, rng), stream._blender()
-            losses = [episodes.losses(self.family, blend(k)).sum() for k in _DISCOUNTS]
+            losses = [episodes.losses(self.family, blend(k), noise).sum() for k in _DISCOUNTS]
             stream = attrs.evolve(stream, costs=np.add(stream.costs, losses).tolist())
         stream = stream.feed(groups.take(np.sort(held)), mean, threads)
         return stream, stream._blender()(_DISCOUNTS[int(np.argmin(stream.costs))])
@@ -118,7 +125,7 @@ def _without_drift(groups: Design, family: Family) -> Design:
     if not (family.drift and family.quadratic):
         return groups
     rows = groups.in_time_order()
-    W = Whitening.of(family.drift, rows.weights, rows.times, rows.starts)
+    W = Filtering.of(family.drift, rows.weights, rows.times, rows.starts)
     roots = np.sqrt(rows.weights)[:, None]
     Z, Y = W @ rows.Z / roots, W @ (rows.Y - rows.offsets) / roots
     return Design(X=Z, Y=Y, weights=rows.weights, starts=rows.starts, copies=rows.copies)

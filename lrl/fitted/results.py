@@ -4,14 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
-from lrl.core.arrays import Array, dense
+from lrl.core.arrays import Array, Indices, dense
 from lrl.core.errors import InputError
 from lrl.core.representation import Representation
 from lrl.fitted.model import Fitted
 from lrl.fitted.reading import Reader
 from lrl.fitted.targets import Labels
+from lrl.mixed.choice import Choice
 from lrl.tables.frames import Name, Table, listing, make_frame
 from lrl.tables.ids import split_key, task_columns
 
@@ -47,7 +49,7 @@ def factor_effects(fitted: Fitted, factor: Name | Sequence[Name]) -> Any:
         raise InputError(f"{factor!r} is not a factor of this model. {remedy}")
     number, n_responses = known.index(wanted), len(shared.coef)
     order, ids = sorted_ids(reader, levels.columns[number], levels.keys_of(number), n_responses)
-    places = fitted.model.predictor.layout.d + np.flatnonzero(levels.owners == number)[order]
+    places = shared.width + np.flatnonzero(levels.owners == number)[order]
     effects, precision = (values[:, places].T.ravel() for values in (shared.coef, shared.precision))
     errors, scale = np.sqrt(shared.noise / precision), reader.target.scale
     columns = [("(effect)", scale * effects), ("(standard error)", scale * errors)]
@@ -73,10 +75,24 @@ def drift(fitted: Fitted) -> dict[str, float] | None:
     }
 
 
-def varying(fitted: Fitted) -> tuple[Name, ...]:
+def choice(fitted: Fitted) -> Choice:
+    found, predictor = fitted.model.choice, fitted.model.predictor
+    # B has trace 1 over the encoded features, so a change of basis rescales κ.
+    strength, layout = fitted.reader.weighting.unit * fitted.prior.strength, predictor.layout
+    return attrs.evolve(
+        found,
+        strength=strength,
+        training_strength=strength * (found.training_strength / predictor.prior.strength),
+        varying=columns_of(fitted, layout.varying[:-1]),
+        split=columns_of(fitted, layout.means.features) if layout.means else (),
+    )
+
+
+def columns_of(fitted: Fitted, features: Indices) -> tuple[Name, ...]:
+    """Return the columns that these encoded features came from."""
     columns = fitted.reader.encoder.columns
     names = [column.name for column in columns for _ in range(column.width)] + [*fitted.tree_names]
-    return tuple(dict.fromkeys(names[k] for k in fitted.model.predictor.layout.varying[:-1]))
+    return tuple(dict.fromkeys(names[k] for k in features))
 
 
 def _column(reader: Reader, name: Name) -> Name:

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.batch import ranges
+from lrl.mixed.design.kernels import order_within
 from lrl.mixed.design.layout import Layout
 from lrl.mixed.design.rows import Design
 from lrl.mixed.families import Family
-from lrl.mixed.gaussian.kernels import order_within
 from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.groups import uncertainty
-from lrl.mixed.groups.block import Block
+from lrl.mixed.groups.solving import ROUGH, solve
 
 FOLDS = 5
 # Tuning sees at most this many groups, entries of X, and rows of one group.
@@ -40,26 +40,27 @@ class Episodes:
     query: Design
     level_variances: Array | float = 0.0
 
-    def predict(self, family: Family, prior: Prior) -> Array:
-        """Return the query's scores as an estimator would give them, before any calibration."""
-        block = Block.solve(self.support, family, prior, statistics=family.moderates, tol=1e-4)
-        return self.scores(family, prior, block)
-
-    def scores(self, family: Family, prior: Prior, block: Block) -> Array:
-        """Like `predict`, given the groups' posteriors."""
-        query = self.query
+    def posterior(self, family: Family, prior: Prior, noise: float) -> tuple[Array, Array]:
+        """Return the query's scores, and their variances if the family averages over them."""
+        query, block = self.query, solve(self.support, family, prior, noise, tol=ROUGH)
         scores = query.offsets + block.scores(family, query.Z, query.times, query.starts)
-        if not family.moderates:
-            return scores
-        own = uncertainty.of_task_term(family, prior, block, query.Z, query.times, query.starts)
-        variances = np.column_stack([found.total for found, _ in own])
-        return family.moderated(scores, self.level_variances + variances)
+        if not family.averages:
+            return scores, 0 * scores
+        Z = family.compared(query.Z, scores, query.sets)
+        own = uncertainty.of_task_term(family, prior, block, Z, query.times, query.starts)
+        return scores, self.level_variances + np.column_stack([found.random for found, _ in own])
 
-    def losses(self, family: Family, prior: Prior) -> Array:
+    def decisions(self, family: Family, prior: Prior, noise: float) -> Array:
+        """Return the query's, as an estimator would give them."""
+        return family.decisions(*self.posterior(family, prior, noise), self.query.sets, noise)
+
+    def losses(self, family: Family, prior: Prior, noise: float) -> Array:
         """Return each group's weighted sum of the loss on its query."""
-        scores, query = self.predict(family, prior), self.query
-        by_row = query.weights * family.losses(scores, query.Y, query.sets)
-        return np.add.reduceat(by_row, query.starts[:-1])
+        return self.losses_of(family, self.decisions(family, prior, noise))
+
+    def losses_of(self, family: Family, decisions: Array) -> Array:
+        by_row = self.query.weights * family.losses(decisions, self.query.Y, self.query.sets)
+        return np.add.reduceat(by_row, self.query.starts[:-1])
 
 
 @attrs.frozen(eq=False)
@@ -127,8 +128,8 @@ def spaced(design: Design, groups: int) -> Design | None:
 def affordable_folds(design: Design, layout: Layout) -> int:
     size = max(design.entries, layout.is_dense * len(design.Y) * len(layout.varying))
     count = min(FOLDS, math.ceil(FOLDS * _HELD_OUT / len(design)), max(2**23 // size, 2))
-    # Three folds do where they already score thousands of rows.
-    return min(count, 3) if design.counts.sum() > 8000 else count
+    # Three folds do where they already score thousands of rows, over all responses.
+    return min(count, 3) if design.counts.sum() * design.n_responses > 8000 else count
 
 
 def folds(design: Design, count: int, rng: np.random.Generator) -> list[Fold]:
@@ -142,7 +143,8 @@ def folds(design: Design, count: int, rng: np.random.Generator) -> list[Fold]:
             train, rest = split(design, everyone, kept, counts - kept, rng)
             made.append(Fold(train, Episodes(train.take(scored), rest.take(scored)), 1))
         return made
-    repeats = min(math.ceil(_EPISODES * FOLDS / (count * T)), 8)
+    # With many classes, each episode tells of many tasks.
+    repeats = min(math.ceil(_EPISODES * FOLDS / (count * T)), 8, math.ceil(24 / design.n_responses))
     # Groups that can be scored are dealt first, so that the first fold has some.
     order = rng.permutation(T)
     order = order[np.argsort(counts[order] == 1, kind="stable")]
