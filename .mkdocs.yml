@@ -23,6 +23,7 @@ nav:
   - plugins.md
   - benchmarks.md
   - api.md
+  - changelog.md
 
 validation:
   omitted_files: warn
