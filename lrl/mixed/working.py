@@ -112,6 +112,11 @@ class Working:
             # Newton's step would be infinite where the loss is linear, so curvatures have a floor.
             own = vectorized(family.loss, "curvature", scores.ravel(), rows.Y.T.ravel())
             curvature = np.maximum(own, max(own.mean(), 0.1)).reshape(scores.shape)
+        else:
+            # The gradients are those of the smoothed loss, so the misfit must be too.
+            duals = vectorized(family.loss, "conjugate", slopes.ravel(), rows.Y.T.ravel())
+            losses = slopes * (scores - smoothing * slopes / 2) - duals.reshape(scores.shape)
+            misfit += 2 * float(np.sum(rows.weights * losses)) - sites.misfit
         return Sites.at(scores, slopes, curvature, misfit)
 
 

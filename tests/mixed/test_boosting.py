@@ -109,12 +109,6 @@ def test_the_dual_residual_is_the_gradient_of_the_tasks_own_objective(loss, at_m
     def cost(curve):
         moved = np.vstack([curve, values[1:]])
         misfit, log_determinant = settled(objective, moved, 1.0)._settled(moved, 1.0)
-        if loss == "hinge":
-            # The solver's own objective is the smoothed one.
-            modes, y = objective.rows.modes, objective.design.Y[:, 0]
-            a, b = modes.scores[0], modes.slopes[0]
-            smoothed = b * (a - y) - objective.fixed.smoothing * b**2 / 2
-            misfit += 2 * objective.design.weights @ (smoothed - np.maximum(1 - y * a, 0))
         return (misfit + log_determinant * (not at_mode)) / 2
 
     expected = differences(cost, values[:1], 0.02)
