@@ -31,11 +31,11 @@ def summary(
 
 def _records(table: Any) -> list[dict[str, Any]]:
     """The rows of a frame of any library, with null for a number that is not known."""
+    from lrl.fitted.results import records
 
     def plain(value: Any) -> Any:
         if isinstance(value, float):
             return value if math.isfinite(value) else None
         return value if isinstance(value, int) else str(value)
 
-    columns = (map(plain, table[name].to_list()) for name in table.columns)
-    return [dict(zip(table.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+    return [dict(zip(table.columns, map(plain, row), strict=True)) for row in records(table)]

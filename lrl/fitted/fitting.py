@@ -31,8 +31,8 @@ def continue_stream(
 
     One that has lost its rows, as by being saved, is tuned on what its groups have kept.
     """
-    new = old.after(reader, old.model, rows)
-    if new.early and new.rows.bit_length() > old.rows.bit_length():
+    has_doubled = (old.rows + len(rows.design.Y)).bit_length() > old.rows.bit_length()
+    if has_doubled and (new := old.after(reader, old.model, rows)).early:
         again = start_stream(settings(), reader, new.early, pool)
         return attrs.evolve(again, rows=new.rows, skipped=new.skipped)
     new = old.streamed(reader, rows, pool)

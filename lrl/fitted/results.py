@@ -129,6 +129,11 @@ def frame(reader: Reader, columns: Columns) -> Any:
     return make_frame(named, reader.backend)
 
 
+def records(table: Any) -> list[tuple[Any, ...]]:
+    """Return the rows of a frame of any library."""
+    return list(zip(*(table[name].to_list() for name in table.columns), strict=True))
+
+
 def sorted_ids(
     reader: Reader, names: Sequence[Name], keys: Sequence[str], n_responses: int
 ) -> tuple[list[int], Columns]:

@@ -89,7 +89,7 @@ def maximize(
         gap: If it is given, each round's certificate is kept, and the last must be within it.
         stride: The sites are matched once in so many rounds.
     """
-    before, run = _logarithms(at), 0
+    before, run = _logarithms(at) if at.family.propagates else np.zeros(0), 0
     ahead, found = before, at
     for done in range(rounds):
         last = Round.of(passes, at, matches=done % stride == 0)

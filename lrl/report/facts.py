@@ -13,6 +13,7 @@ from lrl.core.errors import InputError
 from lrl.core.representation import Representation
 from lrl.evaluation import Evaluation
 from lrl.fitted import summary
+from lrl.fitted.results import records
 from lrl.models.base import MetaEstimator
 from lrl.tables.ids import split_key
 
@@ -104,11 +105,6 @@ def levels(model: MetaEstimator) -> Iterator[tuple[str, list[tuple[str, float, f
         order = np.delete(order, np.s_[MOST_LEVELS // 2 : -MOST_LEVELS // 2])
         rows = zip(*(table[title].to_numpy()[order] for title in table.columns), strict=True)
         yield name, [(", ".join(map(str, ids)), a, b) for *ids, a, b in rows], len(table)
-
-
-def records(table: Any) -> list[tuple[Any, ...]]:
-    """Return the rows of a frame of any library."""
-    return list(zip(*(table[name].to_list() for name in table.columns), strict=True))
 
 
 def eigenvalues(B: Representation) -> Array:

@@ -1,7 +1,7 @@
 """Reads format 2, by converting it to format 3.
 
 Its models were fitted at their groups' modes, so they keep their calibration, as a `Modal`. Its
-files held training rows, which are not carried over into anything that is saved again.
+files held training rows, which are dropped from all but the states of a drift.
 """
 
 from collections.abc import Iterator
