@@ -71,6 +71,8 @@ class Booster:
 
     def grow(self, gradient: Array, curvature: Array) -> None:
         """Add a round of trees, given derivatives in the shape of `sums`."""
+        # LightGBM counts a leaf's rows by their curvature, and fails if it takes rounding for rows.
+        curvature = np.maximum(curvature, 1e-9 * curvature.max())
 
         def derivatives(sums: Array, _: Any) -> tuple[Array, Array]:
             return gradient.T.reshape(sums.shape), curvature.T.reshape(sums.shape)
