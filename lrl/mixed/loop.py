@@ -25,6 +25,9 @@ from lrl.training.passes import Passes, Sums
 
 # A prior variance under which an intercept is all but free.
 FLAT = 100.0
+# Past this variance of their intercepts, groups have one label each. The likelihood then rises
+# without end, and further rounds would only scale all up until the sites no longer settle.
+_SEPARATED = 500.0
 
 
 @attrs.frozen(eq=False)
@@ -104,6 +107,9 @@ def maximize(
         if not at.family.propagates:
             at = found
             continue
+        is_learned = at.family.classifies and form.structure is not Structure.FIXED
+        if is_learned and found.prior.covariance[-1, -1] > _SEPARATED:
+            break
         now = _logarithms(found)
         run = run + 1 if np.vdot(now - ahead, now - before) > 0 else 1
         ahead, before = now + np.clip((run - 1) / (run + 2) * (now - before), -1, 1), now
