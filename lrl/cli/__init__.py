@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import lrl
-from lrl.cli import adapt, coefficients, demo, evaluate, fit, plugins, predict, summary
+from lrl.cli import adapt, coefficients, demo, evaluate, fit, forecast, plugins, predict, summary
 from lrl.cli.running import command
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for function in (
     adapt.adapt,
     adapt.update,
     predict.predict,
+    forecast.forecast,
     summary.summary,
     coefficients.coefficients,
     evaluate.evaluate,

@@ -54,7 +54,9 @@ def _teach(
     model = inputs.load(model_file)
     with (
         metered() as meter,
-        inputs.for_fitted_model(model._fitted, model.notes_, tables, roles, file, meter) as data,
+        inputs.for_fitted_model(
+            model._fitted, model.notes_, tables, roles, file, meter, model.loss
+        ) as data,
         data.loaded() as (X, y, weights),
     ):
         taught = (model.update if adds else model.adapt)(X, y, weights)
@@ -70,4 +72,4 @@ def _teach(
     if as_json:
         counts = {"rows": len(y), "rows_skipped": y.null_count(), "tasks": taught.n_tasks_}
         counts |= {"tasks_new": new, f"tasks_{verb}": given - new}
-        emit_json(counts | {"columns": telling.columns(data), "model": str(output)})
+        emit_json(counts | {"columns": telling.columns(data, model.time), "model": str(output)})

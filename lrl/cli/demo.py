@@ -77,7 +77,7 @@ def sample(
         bool, typer.Option("--new", help="Five other stores: 3 weeks with sales, and 2 to predict.")
     ] = False,
     dates: Annotated[
-        bool, typer.Option("--dates", help="Add each week's `date`, and levels that drift.")
+        bool, typer.Option("--dates", help="Add a `date`, and stores of all sizes that drift.")
     ] = False,
     weeks: Annotated[
         str | None,

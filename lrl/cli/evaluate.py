@@ -46,7 +46,7 @@ def _evaluated(
         if (roles.task or len(paths) == 1) and not paths[0].endswith(".lrl"):
             reading = inputs.for_new_model(paths, roles, method, file, meter)
             model, data = stack.enter_context(reading)
-            telling.show_columns(data)
+            telling.show_columns(data, model.time)
             inputs.tell_unused(method)
             X, y, weights = stack.enter_context(data.loaded())
             varying, time, meaning = model.varying, model.time, model.weights
@@ -87,14 +87,25 @@ def _as_json(evaluation: "lrl.Evaluation") -> dict[str, object]:
             "coverage": None if found.coverage is None else found.coverage.tolist(),
         }
 
-    ahead = evaluation.forecasts
+    def forecasts(found: Any) -> dict[str, object]:
+        return {
+            "horizons": found.horizons,
+            "unit": found.unit,
+            **scores(found),
+            "overall": found.overall,
+            "cuts": found.cuts,
+            "by_cut": {name: errors.tolist() for name, errors in found.by_cut.items()},
+            "is_staggered": found.is_staggered,
+        }
+
     return {
         "metric": evaluation.metric,
         "shots": list(map(int, evaluation.shots)),
         **scores(evaluation),
-        "forecasts": ahead and {"horizons": ahead.horizons, "unit": ahead.unit, **scores(ahead)},
+        "forecasts": evaluation.forecasts and forecasts(evaluation.forecasts),
         "helps": bool(evaluation.helps),
         "verdict": evaluation.verdict,
+        "on_new_tasks": evaluation.on_new_tasks,
         "advice": evaluation.advice,
     }
 
@@ -107,8 +118,8 @@ def evaluate(
     shots: Shots = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure whether sharing helps: the error on held-out tasks, beside strong baselines."""
-    from lrl.evaluation.results import tables
+    """Measure whether lrl beats strong baselines, on held-out tasks or at forecasts."""
+    from lrl.evaluation.results import sentences, tables
 
     _, evaluation = _evaluated(paths, roles, method, file, shots, fit=False)
     if as_json:
@@ -117,7 +128,7 @@ def evaluate(
     for caption, header, rows in tables(evaluation):
         emit([inert(caption), "\n"])
         show(header, rows)
-    emit(f"{inert(sentence)}\n" for sentence in (*evaluation.advice, evaluation.verdict))
+    emit(f"{inert(sentence)}\n" for sentence in sentences(evaluation))
 
 
 def report(

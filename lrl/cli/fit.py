@@ -77,7 +77,7 @@ def fit(
         metered() as meter,
         inputs.for_new_model(tables, roles, method, file, meter) as (model, data),
     ):
-        telling.show_columns(data)
+        telling.show_columns(data, model.time)
         if not scale.stream:
             inputs.tell_unused(method)
         if scale.stream or client:

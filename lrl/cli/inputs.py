@@ -10,7 +10,7 @@ import attrs
 import typer
 
 import lrl
-from lrl.cli.options import FileOptions, Method, Roles
+from lrl.cli.options import LOGNORMAL, FileOptions, Method, Roles
 from lrl.cli.terminal import Meter, count, say
 from lrl.core.errors import InputError
 from lrl.files.dataset import Dataset
@@ -20,6 +20,7 @@ from lrl.files.options import MISSING, Reading
 from lrl.files.table import read_table
 from lrl.fitted.model import Fitted
 from lrl.fitted.targets import MOST_CLASSES
+from lrl.tables.columns import Column
 from lrl.tables.ids import split_key, task_columns
 from lrl.tables.spelling import spell
 
@@ -41,7 +42,7 @@ def for_new_model(
     parameters, types = method.parameters(), roles.types
     classify = roles.classify
     if "loss" in parameters:
-        classify = parameters["loss"].labels is not None
+        classify = parameters["loss"] != LOGNORMAL and parameters["loss"].labels is not None
         if roles.classify not in (None, classify):
             kind = "classification" if classify else "regression"
             raise typer.BadParameter(f"{method.loss} is for {kind}.", param_hint="--loss")
@@ -53,8 +54,9 @@ def for_new_model(
     if roles.weights and not roles.weight:
         raise typer.BadParameter("name their column with --weight COLUMN.", param_hint="--weights")
     parameters["weights"] = roles.weights and roles.weights.value
-    wanted = [*roles.task, roles.target]
-    with read_table(tables, wanted, _reading(file), meter.rows("reading")) as table:
+    parameters["season"] = roles.seasons
+    wanted, reading = [*roles.task, roles.target], attrs.evolve(_reading(file), time=roles.time)
+    with read_table(tables, wanted, reading, meter.rows("reading")) as table:
         data = Dataset.choose(
             table,
             roles.task,
@@ -73,6 +75,7 @@ def for_new_model(
         estimator = lrl.MetaClassifier if data.target.n_levels else lrl.MetaRegressor
         estimator = lrl.MetaChoice if roles.choice_set else estimator
         parameters |= {"varying": _varying(data, roles), "time": _time(data, roles)}
+        data = data.with_time(parameters["time"]) if roles.time else data
         yield estimator(**arguments(data), **parameters), data
 
 
@@ -100,7 +103,12 @@ def _check_numbers(data: Dataset, loss: Any) -> None:
             )
         data.refuse_gaps(field, "the exposure is missing. Fill it in, or delete the row.")
         data.refuse_numbers(field, lambda x: x >= 0, "the exposure is negative. Correct it.")
-    if data.target and data.target.kind == "number" and callable(getattr(loss, "accepts", None)):
+    if not (data.target and data.target.kind == "number"):
+        return
+    if loss == LOGNORMAL:
+        problem = f"a {loss} target must be above 0. Correct it, or choose another --loss."
+        data.refuse_numbers(data.target, lambda y: y > 0, problem)
+    elif callable(getattr(loss, "accepts", None)):
         problem = f"it is no possible target of {loss!r}. Correct it, or choose another --loss."
         data.refuse_numbers(data.target, loss.accepts, problem)
 
@@ -129,7 +137,7 @@ def _time(data: Dataset, roles: Roles) -> str | None:
     if field is None:
         raise InputError(
             f"--time names {quote(roles.time)}, which is empty, is dropped or has another role. "
-            "Name a column of numbers or dates that is also a feature."
+            "Name a column of numbers or dates that has no other role."
         )
     if field.kind == "category":
         raise InputError(
@@ -176,19 +184,25 @@ def for_fitted_model(
     roles: Roles | None,
     file: FileOptions,
     meter: Meter,
+    loss: object = None,
 ) -> Iterator[Dataset]:
-    """Read the columns that a model was fitted on; with `roles`, its target and weights too."""
-    reader, encoder = fitted.reader, fitted.reader.encoder
+    """Read the columns that a model was fitted on; with `roles`, its target and weights too.
+
+    `loss` is the estimator's argument, which may restrict the target.
+    """
+    reader, encoder, clock = fitted.reader, fitted.reader.encoder, fitted.reader.clock
     if not encoder.named:
         raise InputError("The model was fitted on an array. Fit it on a frame with column names.")
     tasks, *factors = (list(map(str, names)) for names in (reader.task, *reader.levels.columns))
-    wanted = tasks + [str(column.name) for column in encoder.columns]
+    columns = _columns(fitted)
+    wanted = tasks + [str(column.name) for column in columns]
+    time = str(clock.column.name) if clock and clock.is_local and clock.calendar_width else None
     if roles is not None:
         if not (target := roles.target or reader.target_name):
             raise InputError("The model does not know its target's name. Give it with --target.")
         wanted.append(target)
     reading = _reading(file, remembered.get("missing", MISSING))
-    reading = attrs.evolve(reading, knows=_vocabulary(fitted))
+    reading = attrs.evolve(reading, knows=_vocabulary(fitted), time=time)
     with read_table(tables, wanted, reading, meter.rows("reading")) as table:
 
         def field(name: str, kind: str | None = None, known: Sequence[str] = ()) -> Field:
@@ -196,7 +210,7 @@ def for_fitted_model(
 
         features = [
             field(str(column.name), column.kind, column.levels)
-            for column in encoder.columns
+            for column in columns
             if not any(str(column.name) in names for names in factors)
         ]
         groupings = [tuple(map(field, names)) for names in factors]
@@ -226,11 +240,21 @@ def for_fitted_model(
                 say(f"The table has no weight column {quote(weight)}, so its rows count alike.")
         data = data.surveyed(meter.rows("checking", table.n_rows))
         for own in data.features:
-            if reader.clock and own.name == str(reader.clock.column.name):
+            if clock and own.name == str(clock.column.name):
                 data.refuse_gaps(own, _NO_TIME)
-        _check_numbers(data, getattr(reader.target, "loss", None))
+        _check_numbers(data, loss if loss == LOGNORMAL else getattr(reader.target, "loss", None))
+        data = data.with_time(time) if time else data
         _tell_gaps([own for own in data.features if own.name != exposure])
         yield data
+
+
+def _columns(fitted: Fitted) -> list[Column]:
+    """The features and the time, which need not be one of them."""
+    columns, clock = {c.name: c for c in fitted.reader.encoder.columns}, fitted.reader.clock
+    # As a category, a time would lose its offset.
+    if clock and (clock.column.name not in columns or clock.zone or clock.offsets):
+        columns[clock.column.name] = clock.column
+    return list(columns.values())
 
 
 def _vocabulary(fitted: Fitted) -> Callable[[str, str], bool]:
@@ -247,7 +271,7 @@ def _vocabulary(fitted: Fitted) -> Callable[[str, str], bool]:
             if fold(name) in (names := [fold(str(column)) for column in columns]):
                 place = names.index(fold(name))
                 return {split_key(key, len(names))[place] for key in keys}
-        for column in reader.encoder.columns:
+        for column in _columns(fitted):
             if fold(str(column.name)) == fold(name):
                 return set(column.levels) if column.kind == "category" else None
         return set(map(spell, getattr(reader.target, "classes", ())))

@@ -17,9 +17,11 @@ def stream(model: Model, groups: Grouped, checkpoint: Path, seconds: float, mete
     """Fit on the first part and learn online from the others, going on from a checkpoint."""
     # Checkpoints of format 1 know nothing of these arguments, so they count only where given.
     later = {"factors": None, "varying": None, "time": None, "trees": False, "exposure": None}
-    later["weights"] = None
+    later |= {"weights": None, "season": None}
     unsaid = ["n_jobs", *(name for name, no in later.items() if getattr(model, name, no) is no)]
     settings = {name: value for name, value in model.get_params().items() if name not in unsaid}
+    # They also name the default loss.
+    settings["loss"] = model.loss or model._loss
     method = f"{type(model).__name__} {settings}"
     model, start = _resumed(checkpoint, groups, method) or (model, 0)
     sizes = [part.n_rows for part in groups.parts]

@@ -2,7 +2,9 @@
 
 import glob
 import json
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +13,8 @@ from typing import Annotated, Any
 import typer
 
 TYPES = ("number", "category", "date", "duration")
+# A choice of scale that the regressor makes itself, and so no component.
+LOGNORMAL = "lognormal"
 
 
 def expanded(names: list[str]) -> list[str]:
@@ -32,6 +36,13 @@ Tables = Annotated[
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `lrl fit` wrote.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Write the result to stdout as JSON.")]
+AsRows = Annotated[
+    bool, typer.Option("--json", help="Write JSON to stdout: the rows, or with -o a summary.")
+]
+TableOutput = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="A .csv or .tsv file. Default: stdout."),
+]
 
 
 def check_level(level: float | None) -> float | None:
@@ -133,6 +144,10 @@ class Roles:
     time: Annotated[
         str | None, option("Columns", "--time", "COLUMN", "A number or a date. Levels then drift.")
     ] = None
+    season: Annotated[
+        list[str] | None,
+        option("Columns", "--season", "LENGTH", "Of a season in --time; or none. Up to three."),
+    ] = None
     exposure: Annotated[
         str | None, option("Columns", "--exposure", "COLUMN", "What a count's mean grows with.")
     ] = None
@@ -167,6 +182,22 @@ class Roles:
     ] = None
 
     @property
+    def seasons(self) -> list[float] | None:
+        """The --season options, as the estimator takes them."""
+        if not self.season:
+            return None
+        if not self.time:
+            raise typer.BadParameter("it needs --time COLUMN.", param_hint="--season")
+        if [text.lower() for text in self.season] == ["none"]:
+            return []
+        with suppress(ValueError):
+            lengths = list(map(float, self.season))
+            if len(lengths) <= 3 and all(0 < length < math.inf for length in lengths):
+                return lengths
+        advice = "give a length above 0, such as 12, up to three times; or none."
+        raise typer.BadParameter(advice, param_hint="--season")
+
+    @property
     def types(self) -> dict[str, str]:
         """The --type options, by column."""
         pairs = [given.rpartition("=") for given in self.type or ()]
@@ -187,7 +218,9 @@ class Method:
     trees: Annotated[
         bool, option("Model", "--trees", None, "Add boosted trees, as far as they help.")
     ] = False
-    loss: Annotated[str | None, _component("loss", "`lrl plugins` lists the names.")] = None
+    loss: Annotated[
+        str | None, _component("loss", "lognormal, or a name that `lrl plugins` lists.")
+    ] = None
     solver: Annotated[str | None, _component("solver", "Solves each task.")] = None
     learner: Annotated[str | None, _component("learner", "Learns online, with --stream.")] = None
     oracle: Annotated[str | None, _component("oracle", "Finds the learner's eigenvectors.")] = None
@@ -230,6 +263,10 @@ def _build(kind: str, text: str) -> Any:
     from lrl.registry.lookup import component
 
     name, _, settings = text.partition(":")
+    if (kind, name) == ("loss", LOGNORMAL):
+        if settings:
+            raise typer.BadParameter(f"{name} takes no parameters.", param_hint="--loss")
+        return name
     parameters = {}
     # A comma inside a JSON list is not followed by a key.
     for setting in re.split(r",\s*(?=\w+=)", settings) if settings else ():

@@ -1,12 +1,19 @@
 """`lrl predict`."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from lrl.cli.options import FileOptions, Interval, ModelFile, Tables, table_separator
+from lrl.cli.options import (
+    AsRows,
+    FileOptions,
+    Interval,
+    ModelFile,
+    TableOutput,
+    Tables,
+    table_separator,
+)
 from lrl.cli.terminal import check_output, count, emit, emit_json, metered, say
 
 
@@ -14,19 +21,12 @@ def predict(
     model_file: ModelFile,
     tables: Tables,
     file: FileOptions,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="A .csv or .tsv file. Default: stdout."
-        ),
-    ] = None,
+    output: TableOutput = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
     interval: Interval = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Write JSON to stdout: the rows, or with -o a summary.")
-    ] = False,
+    as_json: AsRows = False,
 ) -> None:
     """Write the table's rows, in their order, with a column of predictions."""
     from lrl.cli.inputs import for_fitted_model

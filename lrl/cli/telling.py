@@ -9,12 +9,13 @@ from lrl.cli.terminal import count, say, show
 from lrl.files.dataset import Dataset
 from lrl.files.fields import Field
 from lrl.files.header import listing, quote
+from lrl.fitted.numbers import SCALES
 from lrl.mixed.choice import Stage
 from lrl.mixed.trees.folds import MOST_ROWS
 from lrl.tables.spelling import spell
 
 
-def columns(data: Dataset) -> list[dict[str, Any]]:
+def columns(data: Dataset, time: object) -> list[dict[str, Any]]:
     """Each column's role and type, in the table's order."""
     described: dict[int, dict[str, Any]] = {
         position: {"name": name, "role": "ignored", "reason": data.ignored.get(position, "unused")}
@@ -25,7 +26,8 @@ def columns(data: Dataset) -> list[dict[str, Any]]:
     for field in data.id_fields:
         role = "choice set" if field in data.choice_set else "factor"
         described[field.position] = {"name": field.name, "role": role}
-    features = [(f, "exposure" if f.name == data.exposure else "feature") for f in data.features]
+    roles = {data.exposure: "exposure", time: "time"}
+    features = [(field, roles.get(field.name, "feature")) for field in data.features]
     others = [(data.target, "target"), (data.weight, "weight")]
     for used, role in [*features, *others]:
         if used:
@@ -44,7 +46,7 @@ def _column(field: Field, role: str) -> dict[str, Any]:
     }
 
 
-def show_columns(data: Dataset) -> None:
+def show_columns(data: Dataset, time: object) -> None:
     """Say how the table was understood, before the long work starts."""
     written = {"comma": "decimal comma", "boolean": "true or false"}
 
@@ -58,7 +60,7 @@ def show_columns(data: Dataset) -> None:
         return ", ".join(filter(None, phrases))
 
     say(f"Read {count(data.table.n_rows, 'row')}.")
-    rows = ([column["name"], column["role"], details(column)] for column in columns(data))
+    rows = ([column["name"], column["role"], details(column)] for column in columns(data, time))
     show(("column", "role", "read as"), rows, data=False)
 
 
@@ -74,7 +76,7 @@ def result(model: Model, data: Dataset) -> dict[str, Any]:
         "rows_used": model.n_rows_,
         "rows_skipped": data.target.n_missing,
         "tasks": model.n_tasks_,
-        "columns": columns(data),
+        "columns": columns(data, model.time),
         "strength": model.choice_.strength,
         "refinement": model.choice_.refinement,
         "varying": list(model.choice_.varying),
@@ -82,6 +84,8 @@ def result(model: Model, data: Dataset) -> dict[str, Any]:
         "trees": [attrs.asdict(stage) for stage in model.choice_.trees],
         "factor_deviations": model.factor_deviations_,
         "time": model.time,
+        "scale": model.choice_.scale,
+        "seasons": list(model.choice_.seasons),
         "drift": model.drift_,
         "certificate": bounds and attrs.asdict(bounds) | {"gap": bounds.gap},
     }
@@ -117,8 +121,10 @@ def show_result(summary: dict[str, Any]) -> None:
         say(
             f"The effects of the factor {quote(name)} have a standard deviation of {deviation:.3g}."
         )
+    if name := SCALES[summary["scale"]]:
+        say(f"Effects add to the {name}. Predictions are in the target's own units.")
     if summary["time"]:
-        _show_drift(summary["drift"] or {}, quote(summary["time"]), _is_dated(summary))
+        _show_time(summary)
     say(f"Strength {summary['strength']:.3g}. Refinement: {summary['refinement']}.")
     if bounds := summary["certificate"]:
         trees = ", with the trees held fixed" * any(stage["rounds"] for stage in summary["trees"])
@@ -128,21 +134,17 @@ def show_result(summary: dict[str, Any]) -> None:
         )
 
 
-def _show_drift(drift: dict[str, float], time: str, is_dated: bool) -> None:
-    units, one = (" days", "a day") if is_dated else ("", "a unit of time")
-    if drift.get("deviation"):
-        say(
-            f"Each task's level drifts in {time}, with a standard deviation of "
-            f"{drift['deviation']:.3g} and a timescale of {drift['timescale']:.3g}{units}."
-        )
-    else:
-        say(f"The tasks' levels show no drift of their own in {time}.")
-    if step := drift.get("common_step"):
-        say(f"All tasks also move together, by about {step:.3g} in {one}.")
-
-
-def _is_dated(summary: dict[str, Any]) -> bool:
-    return any(c["name"] == summary["time"] and c["type"] != "number" for c in summary["columns"])
+def _show_time(summary: dict[str, Any]) -> None:
+    seasons, drift = summary["seasons"], summary["drift"] or {}
+    season = f", and a season of the {' and of the '.join(seasons)}" * bool(seasons)
+    if seasons and not seasons[0].isalpha():
+        season = f", and a season of length {' and '.join(seasons)}"
+    say(f"Each task has a level and a damped slope in {quote(summary['time'])}{season}.")
+    if step := drift.get("step"):
+        on = ", on that scale" * (summary["scale"] != "plain")
+        say(f"A typical level moves by about {step:.2g} a period{on}.")
+    if drift.get("common_step"):
+        say("All tasks also move together.")
 
 
 def show_tree_sample(available: int, rows: int) -> None:

@@ -42,21 +42,23 @@ def stores(count: int = 200, rows: int = 12, *, first: int = 1, seed: int = 0) -
 
 
 def weekly_stores(count: int, weeks: range, first: int = 1, seed: int = 0) -> dict[str, Any]:
-    """Like `stores`, with a "date", a yearly season, and a level that drifts in each store.
+    """Like `stores`, with a "date", for stores that sell from tens to tens of thousands a week.
 
+    The effects, a yearly season, a drifting level and the noise all multiply a store's size.
     Week 1 starts on 1 January 2024. A store's week is the same whichever others are asked for.
     """
-    parts = []
+    parts, numbers = [], np.arange(_MOST_WEEKS)
     for number in range(first, first + count):
         table = stores(1, _MOST_WEEKS, first=number, seed=seed)
-        steps = np.random.default_rng([number, seed, 2]).normal(0, 15, _MOST_WEEKS)
+        size = 30 * 1000 ** np.random.default_rng([number, 3]).random()
+        steps = np.random.default_rng([number, seed, 2]).normal(0, 0.08, _MOST_WEEKS)
         level = list(
             accumulate(steps, lambda last, step: 0.97 * last + (1 - 0.97**2) ** 0.5 * step)
         )
-        season = 12 * np.sin(2 * np.pi * np.arange(_MOST_WEEKS) / 52.18)
-        table["sales"] = (table["sales"] + level + season).round(1)
-        dates = np.datetime64("2024-01-01") + 7 * np.arange(_MOST_WEEKS)
-        table = {"store": table["store"], "date": dates} | table
+        season = 0.15 * np.sin(2 * np.pi * numbers / 52.18)
+        # Sales in `stores` lie about 200, so this turns their effects and noise into shares.
+        table["sales"] = (size * np.exp(table["sales"] / 200 - 1 + level + season)).round(1)
+        table = {"store": table["store"], "date": np.datetime64("2024-01-01") + 7 * numbers} | table
         parts.append(
             {name: values[weeks.start - 1 : weeks.stop - 1] for name, values in table.items()}
         )

@@ -5,12 +5,12 @@ from typing import Any
 
 import attrs
 import numpy as np
-from scipy import sparse
 from sklearn.linear_model import Ridge
 
 from lrl.core.arrays import DENSE_LIMIT, Array, Matrix, is_sparse
 from lrl.core.representation import Representation
-from lrl.evaluation.splits import Sample
+from lrl.evaluation import boosting
+from lrl.evaluation.splits import HELD_OUT, Sample
 from lrl.evaluation.trial import Predictions, Trial
 from lrl.fitted.reading import EncodedRows
 from lrl.mixed import holdout
@@ -22,14 +22,13 @@ from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.groups.solving import pooled_coefficients
 from lrl.mixed.holdout import Episodes
 from lrl.mixed.selection.search import descend
-from lrl.mixed.time.forecasts import HELD_OUT
-from lrl.mixed.trees.booster import lightgbm
 from lrl.models.base import MetaEstimator
 
 # These arguments make an estimator the random-intercept model.
 POOLED: dict[str, Any] = {
     "varying": [],
     "time": None,
+    "season": None,
     "trees": False,
     "strength": None,
     "refine": True,
@@ -39,14 +38,17 @@ _TUNED_TASKS, _BOOSTED_ROWS = 500, 200_000
 
 
 class Baselines:
-    """A trial's rows, encoded as a model that was fitted on it encodes them."""
+    """A trial's rows, encoded as the estimator encodes them, with the target on its own scale.
+
+    `model` was fitted on them, and lends its noise.
+    """
 
     def __init__(self, trial: Trial, model: MetaEstimator, rng: np.random.Generator) -> None:
-        self.trial, self.rng = trial, rng
-        self.reader = attrs.evolve(model._fitted.reader, for_trees=False)
-        self.train, predictor = self._rows(trial.split.train), model._fitted.model.predictor
+        self.trial, self.rng, plain = trial, rng, trial.unfitted(trees=False)
+        self.reader, self.train = plain._first_rows(*trial.training, plain._reader(*trial.training))
         is_wide = is_sparse(self.train.design.X) or self.train.design.X.shape[1] > DENSE_LIMIT
-        self.family = attrs.evolve(predictor.family, drift=None, at_mode=is_wide)
+        self.family = attrs.evolve(plain._settings(self.reader).family, at_mode=is_wide)
+        predictor = model._fitted.model.predictor
         self.noise = model._fitted.model.noise if self.family.classifies else predictor.shared.noise
         self.X, self.codes = self.reader.features(trial.query, "the model")
         self.keys, self.owners = self.reader.tasks(trial.query)
@@ -124,30 +126,6 @@ class Baselines:
             )
         return Predictions(by_class(scores))
 
-    def latest(self) -> Iterator[Predictions]:
-        """Yield each task's latest value, moved by the shared effects of the other columns."""
-        train = self.train.design.in_time_order()
-        schema = self.reader.schema()
-        clock = self.reader.clock
-        names = [column.name for column in self.reader.encoder.columns]
-        assert clock
-        kept = np.flatnonzero([name != clock.column.name for name in [*names, None]])
-        used = np.flatnonzero(np.isin(schema.sources, kept))
-        # Differencing a task's rows removes its level, however that has drifted.
-        later = np.flatnonzero(np.diff(train.owners) == 0) + 1
-        X, coef = train.X[:, used], np.zeros(len(used))
-        if len(later):
-            steps = X[later] - X[later - 1], (train.Y[later] - train.Y[later - 1])[:, 0]
-            coef = Ridge(fit_intercept=False).fit(*steps).coef_
-        for _, own in self.given:
-            levels = np.zeros(len(self.keys))
-            if own is not None:
-                ends = np.maximum.reduceat(own.times, own.starts[:-1])
-                weights = own.weights * (own.times == ends[own.owners])
-                sums = np.bincount(own.owners, weights * (own.Y[:, 0] - own.X[:, used] @ coef))
-                levels = sums / np.bincount(own.owners, weights)
-            yield self._from_scores((self.X[:, used] @ coef + levels[self.owners])[:, None])
-
     def boosted(self) -> Iterator[Predictions]:
         """Yield LightGBM's predictions.
 
@@ -189,7 +167,7 @@ class Baselines:
                 _inputs(self.X, self.codes, totals[self.owners]), raw_score=not family.classifies
             )
             if family.classifies:
-                values = np.column_stack([1 - values, values]) if n_responses == 1 else values
+                values = boosting.probabilities(values)
                 yield Predictions(self.trial.data.within_sets(self.trial.split.query.rows, values))
             elif isinstance(family, Linked) and not self._boosts_counts:
                 yield Predictions(np.clip(values, train.Y.min(), train.Y.max()))
@@ -204,48 +182,30 @@ class Baselines:
 
     def _booster(self, train: Design, inputs: Matrix) -> Any:
         """Return trees whose rounds are chosen on a fifth of the tasks or, of few, their rows."""
-        library, labels, d = lightgbm(), train.Y[:, 0], train.X.shape[1]
-        settings: dict[str, Any] = {
-            "min_data_in_leaf": 10,
-            "num_threads": 1,
-            "verbosity": -1,
-            "deterministic": True,
-        }
+        labels, counts = train.Y[:, 0], self._boosts_counts
+        settings: dict[str, Any] = {"objective": "poisson"} if counts else {}
         if self.family.classifies:
             labels = by_class(train.Y).argmax(axis=1)
-            many = {"objective": "multiclass", "num_class": train.n_responses}
-            settings |= many if train.n_responses > 1 else {"objective": "binary"}
-        settings |= {"objective": "poisson"} if self._boosts_counts else {}
+            settings = boosting.for_classes(train.n_responses)
         units = train.owners if len(train) >= 20 else np.arange(len(labels))
         held = self.rng.permutation(units.max() + 1)[units] % 5 == 0
         used = self.rng.permutation(len(labels)) < _BOOSTED_ROWS
-        factors = list(range(d, d + train.codes.shape[1]))
-
-        def dataset(rows: Any) -> Any:
-            own = inputs[np.flatnonzero(rows)], labels[rows]
-            start = train.offsets[rows, 0] if self._boosts_counts else None
-            return library.Dataset(
-                *own, weight=train.weights[rows], init_score=start, categorical_feature=factors
-            )
-
-        rounds, stop = 1, library.early_stopping(20, verbose=False)
-        if (used & held).any() and (used & ~held).any():
-            tuning, scoring = dataset(used & ~held), dataset(used & held)
-            rounds = library.train(
-                settings, tuning, 1000, [scoring], callbacks=[stop]
-            ).best_iteration
-        return library.train(settings, dataset(used), max(rounds, 1))
+        return boosting.trees(
+            settings,
+            inputs,
+            labels,
+            train.weights,
+            factors=train.codes.shape[1],
+            tuning=used & ~held,
+            held=used & held,
+            start=train.offsets[:, 0] if counts else None,
+        )
 
 
 def _inputs(X: Matrix, codes: Any, sums: Array) -> Matrix:
-    """Return the features, the factors' codes, and a task's shrunk means and total weight."""
+    """Return the trees' inputs, which end in a task's shrunk means and total weight."""
     weight = sums[:, -1:]
-    more = np.hstack([np.where(codes < 0, np.nan, codes), sums[:, :-1] / (weight + 1), weight])
-    return (
-        sparse.csr_matrix(sparse.hstack([X, sparse.csr_array(more)]))
-        if is_sparse(X)
-        else np.hstack([X, more])
-    )
+    return boosting.inputs(X, codes, np.hstack([sums[:, :-1] / (weight + 1), weight]))
 
 
 def _ridge(practice: Episodes, family: Family, mean: Array, noise: float) -> Prior:

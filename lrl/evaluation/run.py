@@ -7,23 +7,20 @@ import attrs
 import numpy as np
 from sklearn.base import clone
 
-from lrl.core.arrays import Array, whole
+from lrl.core.arrays import Indices, whole
 from lrl.core.errors import InputError
 from lrl.core.results import Progress, Reporter
-from lrl.evaluation import advice, scoring, splits, verdict
-from lrl.evaluation.baselines import POOLED, Baselines
-from lrl.evaluation.results import METHODS, Evaluation, Forecasts
+from lrl.evaluation import advice, forecasts, methods, scoring, verdict
+from lrl.evaluation.results import METHODS, Evaluation
 from lrl.evaluation.scoring import Metric
-from lrl.evaluation.splits import Sample, Splitter
-from lrl.evaluation.trial import Data, Predictions, Trial, parts
-from lrl.fitted.reading import MOST_TREE_CLASSES
-from lrl.fitted.targets import Labels, Numbers
+from lrl.evaluation.splits import Sample, Split, Splitter
+from lrl.evaluation.timeline import Timeline
+from lrl.evaluation.trial import Data, Trial, parts
+from lrl.fitted.reading import Reader
+from lrl.fitted.targets import Labels
 from lrl.models.base import MetaEstimator
 from lrl.tables import frames, targets
-from lrl.training.passes import threads
-
-# Each method's predictions, after each support.
-Found = dict[str, list[Predictions]]
+from lrl.tables.ids import split_key
 
 
 def evaluate(
@@ -41,8 +38,10 @@ def evaluate(
     """Cross-validate over tasks, beside a random-intercept model, each task alone, and LightGBM.
 
     Each fold fits a copy of `estimator`. A held-out task gives each method `shots` rows, and is
-    scored on the rows that none of them saw. With `time` those are its first rows, and one more
-    fit forecasts the latest 15% of the rows for the tasks that it knows.
+    scored on the rows that none of them saw. With `time` those are its first rows, and the
+    verdict is on forecasts: the table is cut at three times, and what followed each is forecast.
+    The latest value and the seasonal naive forecast are then baselines too, and each series'
+    errors are divided by its own naive ones, so that large and small series count alike.
 
     Args:
         estimator: A `MetaRegressor`, `MetaClassifier` or `MetaChoice` with a `task`, or a
@@ -51,14 +50,15 @@ def evaluate(
         y: The target.
         sample_weight: A weight for each row.
         shots: By default 1, 2, 4 and so on, up to two thirds of a typical task's rows. With `time`
-            they start at 0. For `MetaChoice` they count choice sets.
+            they start at 0, unless nothing but its rows could tell a series' size. For `MetaChoice`
+            they count choice sets.
         baselines: Your own scikit-learn estimators, by name. Each gets X as it is, and is fitted
             on the training tasks together with the new tasks' labelled rows.
         metric: A function of (y_true, y_pred), as in `sklearn.metrics`. A classifier that has
             probabilities gives it those, the second class's or with more a column for each, unless
             it refuses them and takes labels.
         seed: Picks the folds and the labelled rows.
-        progress: Called with a `Progress` after each fold.
+        progress: Called with a `Progress` after each fold and each cut.
     """
     steps, model = parts(estimator)
     if not isinstance(model, MetaEstimator):
@@ -72,38 +72,43 @@ def evaluate(
     data = attrs.evolve(data, sets=reader.sets(table).owners) if reader.choice_set else data
     measure = Metric(data, model._settings(reader).family, metric)
     own = _checked(baselines, metric, measure)
-    splitter, timed = Splitter(rows, data.weights), reader.clock is not None
-    counts = splitter.shots(shots, timed)
+    splitter, timeline = Splitter(rows, data.weights), None
+    if reader.clock:
+        timeline = Timeline.of(
+            splitter.rows, reader.times(table, False), reader.clock, model.season
+        )
+    counts = splitter.shots(shots, _starts_from_nothing(reader))
+    folds, cuts = splitter.new_tasks(counts, bool(timeline), rng), []
+    if timeline:
+        folds, cuts = list(map(timeline.soon_after, folds)), timeline.cuts()
+        measure = measure.over(timeline, [(timeline.rows, timeline.rows)])
     # A fold's weights mean what the whole table's do.
     parts(estimator := clone(estimator))[1].set_params(weights=reader.weighting.meaning)
-    trials = [Trial(data, split, estimator) for split in splitter.new_tasks(counts, timed, rng)]
-    query = Sample.join([trial.split.query for trial in trials])
+    trials = [Trial(data, split, estimator) for split in (*folds, *(cut.split for cut in cuts))]
+    query = Sample.join([split.query for split in folds])
     measure = measure.probed(query)
 
     found = []
     for done, trial in enumerate(trials, 1):
-        found.append(_predicted(trial, own, measure, rng))
+        found.append(methods.predicted(trial, own, measure, timeline, rng))
         if progress:
             progress(Progress("evaluating", done, len(trials) + 1))
-    ranks = np.concatenate([trial.split.ranks for trial in trials])
     by_shots = {
-        n: measure.scores(query, _gathered(found, k), np.flatnonzero(ranks >= n))
+        n: measure.scores(query, methods.gathered(found[: len(folds)], k), _scored(folds, n))
         for k, n in enumerate(counts)
     }
     helps, answer = verdict.on_new_tasks(measure.name, by_shots)
 
-    forecasts, tips = None, []
-    if reader.clock and (made := splitter.forecast(reader.times(table, False))):
-        split, horizons = made
-        ahead = _gathered([_predicted(Trial(data, split, estimator), own, measure, rng)], 0)
-        forecasts = _forecasts(measure, split.query, horizons, reader.clock.unit, ahead)
-        overall = measure.scores(split.query, ahead)
-        answer += f" {verdict.on_forecasts(measure.name, overall)}"
-    elif timed:
-        answer += f" {verdict.NO_FORECASTS}"
+    ahead, aside, tips = None, "", []
+    if timeline:
+        helps, answer, aside = False, verdict.NO_FORECASTS, answer
+    if timeline and cuts:
+        names = [", ".join(split_key(key, len(reader.task))) for key in rows.keys]
+        ahead, helps, answer = forecasts.judged(timeline, cuts, found[len(folds) :], measure, names)
     if not model.trees:
-        tips += advice.on_trees(trials[0], found[0]["shared"][-1], measure)
-    if not (timed or reader.choice_set):
+        first = len(folds) if cuts else 0
+        tips += advice.on_trees(trials[first], found[first]["shared"][-1], measure)
+    if not (timeline or reader.choice_set):
         tips += advice.on_time(trials[0], table, reader, splitter, measure)
     if progress:
         progress(Progress("evaluating", len(trials) + 1, len(trials) + 1))
@@ -113,10 +118,28 @@ def evaluate(
         n_tasks=len(np.unique(query.tasks)),
         helps=helps,
         verdict=answer,
-        forecasts=forecasts,
+        forecasts=ahead,
         advice=tuple(tips),
         higher_is_better=measure.higher_is_better,
+        on_new_tasks=aside,
         **scoring.columns(list(by_shots.values())),
+    )
+
+
+def _starts_from_nothing(reader: Reader) -> bool:
+    """Whether the rows are series, of which one with no rows can be given a sensible forecast."""
+    if not (clock := reader.clock):
+        return False
+    has_features = any(column.name != clock.column.name for column in reader.encoder.columns)
+    is_described = has_features or bool(reader.levels.columns) or reader.exposure is not None
+    return is_described or isinstance(reader.target, Labels)
+
+
+def _scored(folds: Sequence[Split], shots: int) -> Indices:
+    """Return the places, among all folds' queries, that are scored after so many shots."""
+    starts = np.cumsum([0, *(len(split.query.rows) for split in folds)])
+    return np.concatenate(
+        [start + s.scored[shots] for start, s in zip(starts, folds, strict=False)]
     )
 
 
@@ -157,43 +180,3 @@ def _checked(baselines: Any, metric: Any, measure: Metric) -> Mapping[str, Any]:
                 "Pass an instance of one."
             )
     return baselines or {}
-
-
-def _predicted(
-    trial: Trial, own: Mapping[str, Any], measure: Metric, rng: np.random.Generator
-) -> Found:
-    # The user's come first, so that one that cannot read X fails before the long work.
-    given = {
-        n: list(trial.of_baseline(n, each, measure.with_probabilities)) for n, each in own.items()
-    }
-    model = trial.fitted()
-    found = {"shared": list(trial.of_model(model))}
-    found["pooled"] = list(trial.of_model(trial.fitted(**POOLED)))
-    with threads(1):
-        baselines = Baselines(trial, model, rng)
-        found["alone"] = list(baselines.alone())
-        if baselines.train.design.n_responses <= MOST_TREE_CLASSES:
-            found["boosted"] = list(baselines.boosted())
-        if baselines.reader.clock and isinstance(baselines.reader.target, Numbers):
-            found["latest"] = list(baselines.latest())
-    return found | given
-
-
-def _gathered(folds: Sequence[Found], support: int) -> dict[str, Predictions]:
-    """Return each method's predictions in all folds, after one of the supports."""
-    gathered = {}
-    for name in folds[0]:
-        own = [found[name][support] for found in folds]
-        ends = [each.ends for each in own if each.ends is not None]
-        values = np.concatenate([each.values for each in own])
-        gathered[name] = Predictions(values, np.concatenate(ends) if ends else None)
-    return gathered
-
-
-def _forecasts(
-    measure: Metric, query: Sample, horizons: Array, unit: str, found: dict[str, Predictions]
-) -> Forecasts:
-    ends, bands = splits.bands(horizons, query.tasks)
-    rows = (np.flatnonzero(bands == k) for k in range(len(ends)))
-    table = scoring.columns([measure.scores(query, found, own) for own in rows])
-    return Forecasts(tuple(ends.tolist()), unit, n_tasks=len(np.unique(query.tasks)), **table)

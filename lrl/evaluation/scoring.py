@@ -10,6 +10,7 @@ import numpy as np
 from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
 from lrl.evaluation.splits import Sample
+from lrl.evaluation.timeline import Timeline
 from lrl.evaluation.trial import Data, Predictions
 from lrl.mixed.families import Family, Linked
 from lrl.mixed.families.base import NO_SETS
@@ -17,17 +18,36 @@ from lrl.tables import targets
 
 # The user's metric is computed anew without each of this many sets of tasks.
 _SETS = 20
+# With more zeros than this, absolute errors would reward a forecast of 0 over the mean.
+_ZEROS = 0.25
 
 
 @attrs.frozen(eq=False)
 class Metric:
-    """The built-in metric of a table's targets, or the user's `function` of (y_true, y_pred)."""
+    """The built-in metric of a table's targets, or the user's `function` of (y_true, y_pred).
+
+    Attributes:
+        power: For series of numbers, 1 for the MASE or 2 for the RMSSE.
+        units: For those, what each row's error is divided by.
+    """
 
     data: Data
     family: Family
     function: Callable[..., float] | None = None
     higher_is_better: bool = False
     takes_labels: bool = False
+    power: int | None = None
+    units: Array | None = None
+
+    def over(self, timeline: Timeline, parts: Sequence[tuple[Sample, Sample]]) -> Self:
+        """Return the metric that weighs series alike. Each part is a past and its scored rows."""
+        if self.data.classes is not None:
+            return self
+        y, units = self.data.y, np.ones(len(self.data.y))
+        power = 2 if np.mean(y[timeline.rows.rows] == 0) > _ZEROS else 1
+        for past, query in parts:
+            units[query.rows] = timeline.naive_errors(y, past, power)[query.tasks]
+        return attrs.evolve(self, power=power, units=units)
 
     @property
     def with_probabilities(self) -> bool:
@@ -35,13 +55,16 @@ class Metric:
 
     @property
     def is_rmse(self) -> bool:
-        return not (self.function or self.family.classifies or isinstance(self.family, Linked))
+        is_plain = not (self.family.classifies or isinstance(self.family, Linked))
+        return is_plain and not (self.function or self.power)
 
     @property
     def name(self) -> str:
         if self.function:
             name = str(getattr(self.function, "__name__", ""))
             return name if name.isidentifier() else "metric"
+        if self.power:
+            return "MASE" if self.power == 1 else "RMSSE"
         if self.data.classes is None:
             return "RMSE" if self.is_rmse else "deviance"
         return "log loss" if self.with_probabilities else "error rate"
@@ -76,6 +99,7 @@ class Metric:
             coverage = float(np.average(inside, weights=query.weights))
         by_method = {name: self._jackknife(query, own.values[rows]) for name, own in found.items()}
         rounding = 1e-6 * float(self.data.y[query.rows].std()) if self.is_rmse else 0.0
+        rounding = 1e-6 if self.power and not self.function else rounding
         return MetricValues(by_method, coverage, self.higher_is_better, rounding)
 
     def _jackknife(self, query: Sample, values: Array) -> Array:
@@ -89,10 +113,18 @@ class Metric:
                     rows = np.flatnonzero(tasks % _SETS != k - 1)
                     found[k] = self._own(query.take(rows), values[rows])
             return found
-        # A choice set is scored once, by its chosen option.
-        counted = query.weights * (1 if self.data.sets is None else self._codes(query))
-        sums = np.bincount(tasks, counted * self._losses(query, values))
-        weights = np.bincount(tasks, counted)
+        if self.power and self.units is not None:
+            errors = np.abs(values - self.data.y[query.rows]) / self.units[query.rows]
+            totals = np.bincount(tasks, query.weights)
+            own = np.bincount(tasks, query.weights * errors**self.power) / totals
+            # A series counts by its mean weight, however many rows it has.
+            weights: Any = totals / np.bincount(tasks)
+            sums: Any = weights * own ** (1 / self.power)
+        else:
+            # A choice set is scored once, by its chosen option.
+            counted = query.weights * (1 if self.data.sets is None else self._codes(query))
+            sums = np.bincount(tasks, counted * self._losses(query, values))
+            weights = np.bincount(tasks, counted)
         means: Array = (sums.sum() - np.append(0, sums)) / (weights.sum() - np.append(0, weights))
         return np.sqrt(np.maximum(means, 0)) if self.is_rmse else means
 

@@ -12,11 +12,12 @@ from lrl.fitted.reading import EncodedRows
 from lrl.mixed import holdout
 from lrl.mixed.design.rows import Design
 from lrl.mixed.holdout import FOLDS, MOST_ROWS
-from lrl.mixed.time.forecasts import early_and_late, equal_bands
 
 # Folds are run until this many tasks are held out.
 _HELD_OUT = 2000
-LEAST_TASKS, _BANDS = 3, 4
+LEAST_TASKS = 3
+# The share of a series, its latest, that is held out to score forecasts.
+HELD_OUT = 0.15
 
 
 @attrs.frozen(eq=False)
@@ -40,14 +41,14 @@ class Sample:
 class Split:
     """Rows to fit on, each set of labelled rows that the new tasks give, and the rows to score.
 
-    A row is scored after the supports of at most `ranks` rows, which are those that lack it. For a
-    forecast the tasks are known, and `supports` is one empty set.
+    `scored` has the places in `query` that are scored after each support. For a forecast the tasks
+    are known, and `supports` is one empty set.
     """
 
     train: Sample
     supports: dict[int, Sample]
     query: Sample
-    ranks: Indices
+    scored: dict[int, Indices]
     is_forecast: bool = False
 
 
@@ -68,7 +69,12 @@ class Splitter:
             times=design.times,
         )
 
-    def shots(self, asked: Sequence[int] | None, timed: bool) -> tuple[int, ...]:
+    @property
+    def rows(self) -> Sample:
+        """All labelled rows, sorted by task."""
+        return _sample(self.design)
+
+    def shots(self, asked: Sequence[int] | None, from_zero: bool) -> tuple[int, ...]:
         if asked is not None:
             if not (given := np.atleast_1d(asked).tolist()):
                 raise InputError(
@@ -78,7 +84,7 @@ class Splitter:
         sizes = self.design.counts
         typical = np.median(sizes[sizes > 1]) if sizes.max() > 1 else 1
         most = max(min(int(2 * typical / 3), 128), 1)
-        return (0,) * timed + tuple(2**k for k in range(most.bit_length()))
+        return (0,) * from_zero + tuple(2**k for k in range(most.bit_length()))
 
     def new_tasks(self, shots: Sequence[int], timed: bool, rng: np.random.Generator) -> list[Split]:
         """Return folds of tasks. A held-out one gives its first rows if `timed`, or else any."""
@@ -103,28 +109,9 @@ class Splitter:
                 # The rows right after a short support are scored too, or it would be judged only on
                 # far forecasts.
                 asked, ranks = Sample.join([asked, _sample(given)]), np.append(ranks, places)
-            splits.append(Split(train, supports, asked, ranks))
+            unseen = {n: np.flatnonzero(ranks >= n) for n in shots}
+            splits.append(Split(train, supports, asked, unseen))
         return splits
-
-    def forecast(self, times: Array) -> tuple[Split, Array] | None:
-        """Return the split by these times of the table's rows, and each scored row's horizon."""
-        design, times = self.design, times[self.positions]
-        if not (rows := early_and_late(design, times)):
-            return None
-        early, late = rows
-        if len(np.unique(design.owners[late])) < LEAST_TASKS:
-            return None
-        samples = _sample(design, early), {0: _sample(design, late[:0])}, _sample(design, late)
-        return Split(*samples, 0 * late, is_forecast=True), times[late] - times[early].max()
-
-
-def bands(horizons: Array, tasks: Indices) -> tuple[Array, Indices]:
-    """Return the ends of a few bands of about equally many rows, and each row's band."""
-    for count in range(_BANDS, 0, -1):
-        ends, found = equal_bands(horizons, count)
-        if all(len(np.unique(tasks[found == k])) >= LEAST_TASKS for k in range(len(ends))):
-            break
-    return ends, found
 
 
 def _sample(design: Design, rows: Indices | slice = slice(None)) -> Sample:

@@ -13,7 +13,6 @@ from sklearn.utils.validation import has_fit_parameter
 from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
 from lrl.evaluation.splits import Sample, Split
-from lrl.fitted import predicting
 from lrl.models.base import MetaEstimator
 from lrl.tables import frames, targets
 from lrl.tables.frames import Table
@@ -92,21 +91,29 @@ class Trial:
     def query(self) -> Table:
         return frames.take(self.table, self.split.query.rows)
 
-    def fitted(self, **changes: Any) -> MetaEstimator:
-        """Return the estimator with these arguments changed, fitted on the training rows."""
+    @property
+    def training(self) -> tuple[Table, np.ndarray, Array]:
+        """The arguments of a fit on the training rows."""
         # The others stay in the table with no weight, so that a rare class is known in every fold.
         weights = np.zeros(len(self.data.y))
         weights[self.split.train.rows] = self.split.train.weights
+        return self.table, self.data.y, weights
+
+    def unfitted(self, **changes: Any) -> MetaEstimator:
+        """Return a copy of the estimator with these arguments changed."""
         model: MetaEstimator = clone(parts(self.estimator)[1]).set_params(**changes)
-        return model.fit(self.table, self.data.y, weights)
+        return model
+
+    def fitted(self, **changes: Any) -> MetaEstimator:
+        return self.unfitted(**changes).fit(*self.training)
 
     def of_model(self, model: Any) -> Iterator[Predictions]:
         """Yield a fitted model's predictions after each support."""
         for support in self.split.supports.values():
             adapted = model.adapt(*self.labelled(support)) if len(support.rows) else model
             if self.data.classes is None and model._smooth:
-                found = adapted._predicted(predicting.numbers, self.query, True)
-                yield Predictions(found.means, np.column_stack(found.ends(0.9)))
+                ends = np.column_stack(adapted.predict_interval(self.query, 0.9))
+                yield Predictions(adapted.predict(self.query), ends)
             else:
                 yield self._predicted(adapted, self.query, model._smooth, "the estimator")
 

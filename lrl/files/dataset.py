@@ -8,7 +8,7 @@ import attrs
 import polars as pl
 
 from lrl.core.errors import InputError
-from lrl.files import checks
+from lrl.files import checks, times
 from lrl.files.fields import Field, survey
 from lrl.files.header import fold, listing, quote
 from lrl.files.sources import ROW
@@ -129,6 +129,11 @@ class Dataset:
         if target and target.kind == "number" and not self.table.reading.keep_totals:
             checks.refuse_subtotals(self.table, self.tasks + self.id_fields, data.features, target)
         return data
+
+    def with_time(self, name: str) -> "Dataset":
+        """The surveyed columns, of which this one keeps its wall clock."""
+        features = [times.with_clock(self.table, f) if f.name == name else f for f in self.features]
+        return attrs.evolve(self, features=features)
 
     def with_classes(self, classify: bool | None, most: int) -> "Dataset":
         """Settle whether the target holds classes, which it then counts in `n_levels`.

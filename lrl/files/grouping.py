@@ -21,9 +21,11 @@ from lrl.core.errors import InputError
 from lrl.files.dataset import TARGET, WEIGHT, Dataset, FitData, split
 from lrl.files.options import writing_scratch
 from lrl.files.sources import ROW
+from lrl.files.times import OFFSET
 
 PART_ROWS, PART_CELLS = 200_000, 8_000_000
 SORT_MEMORY = "600MB"
+_MOST_OFFSETS = 100
 
 
 @attrs.frozen
@@ -132,18 +134,23 @@ def _format1_fingerprint(data: Dataset, settings: bytes) -> str:
 
 
 class _Cover:
-    """Finds the rows without which a sample would lose a level, or see a number as constant."""
+    """Finds the rows without which a sample would lose a level or an offset, or see no change."""
 
     def __init__(self, data: Dataset) -> None:
         fields = {f"x{i}": field for i, field in enumerate(data.features, len(data.tasks))}
         fields |= {TARGET: data.target} if data.target else {}
         self.wanted = {name: field.n_levels or 2 for name, field in fields.items()}
-        self.seen: dict[str, set[object]] = {name: set() for name in fields}
+        self.dates = [name for name, field in fields.items() if field.kind == "date"]
+        self.wanted["offset"] = _MOST_OFFSETS
+        self.seen: dict[str, set[object]] = {name: set() for name in self.wanted}
 
     def news(self, chunk: pl.DataFrame) -> list[int]:
         """The rows of the next chunk that count in a fit and are the first with some value."""
         chunk = chunk.drop_nulls(TARGET)
         chunk = chunk.filter(pl.col(WEIGHT) > 0) if WEIGHT in chunk else chunk
+        # Only the time's dates are ever text, and only if they have offsets.
+        texts = [chunk[name] for name in self.dates if chunk[name].dtype == pl.String]
+        chunk = chunk.with_columns(offset=texts[0].str.extract(OFFSET) if texts else None)
         rows = []
         for name, seen in self.seen.items():
             if len(seen) < (wanted := self.wanted[name]):

@@ -28,6 +28,7 @@ class Reading:
     missing: tuple[str, ...] = MISSING  # in any letter case; an empty cell is always missing
     scratch: Path | None = None  # the folder for temporary files
     keep_totals: bool = False
+    time: str | None = None  # the column of times, whose zone or periods a typed file must keep
     # Whether a fitted model knows a column's cell by this text. It may have been fitted on a UUID's
     # bytes, or on a postcode without its zeros, and its cells must then be spelled as they were.
     knows: Callable[[str, str], bool] = lambda column, text: False

@@ -19,9 +19,10 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from lrl.core.errors import LrlWarning
-from lrl.files.header import quote, tidy
+from lrl.files.header import fold, quote, tidy
 from lrl.files.options import Reading
 from lrl.files.sources import ROW, Source, chunk_rows, damage
+from lrl.tables import zones
 from lrl.tables.forms import TYPED
 from lrl.tables.spelling import spell
 
@@ -31,6 +32,9 @@ _PERIODS: dict[str, Callable[[Any], str]] = {
     "Q-DEC": lambda n: f"{1970 + n // 4}Q{n % 4 + 1}",
     "Y-DEC": lambda n: str(1970 + n),
 }
+# A frequency may end in its cycle's last day or month. These are in order from pandas' default.
+_WEEK_ENDS = "SUN MON TUE WED THU FRI SAT"
+_YEAR_ENDS = "DEC NOV OCT SEP AUG JUL JUN MAY APR MAR FEB JAN"
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _zones = cache(available_timezones)
 
@@ -53,11 +57,18 @@ def read(
         fields = list(file.schema_arrow)
         logical = {column.path: str(column.logical_type) for column in file.schema}
     size = chunk_rows(len(fields), label)
+    times = [f for f in fields if reading.time and fold(tidy(f.name)) == fold(reading.time)]
+    time = next((f for f in times if tidy(f.name) == reading.time), times[0] if times else None)
+    zone = getattr(time.type, "tz", None) if time else None
 
     def cells(array: Any, field: Any) -> pl.Series:
         write = (
             _interval if logical.get(field.name) == "Interval" else _PERIODS.get(_frequency(field))
         )
+        if field is time and zone and zones.FIXED.fullmatch(zone):
+            return zones.with_offset(array)  # type: ignore[no-any-return]
+        if field is time:
+            write = _starts(_frequency(field)) or write
         # Older versions of PyArrow mark a UUID only in their own metadata.
         if logical.get(field.name) == "UUID" or isinstance(field.type, pa.UuidType):
             write = partial(_uuid, knows=partial(reading.knows, tidy(field.name)))
@@ -80,7 +91,8 @@ def read(
     # pandas and Dask store their index under such names. Like the index in a CSV, it is no feature.
     names = [tidy(field.name) for field in fields]
     names = ["" if _INDEX.fullmatch(name) and name not in wanted else name for name in names]
-    return Source(names, chunks(), kinds)
+    is_known = zone and (zone in _zones() or zones.FIXED.fullmatch(zone))
+    return Source(names, chunks(), kinds, zone=zones.polars_name(str(zone)) if is_known else None)
 
 
 def _open(path: Path, stack: ExitStack) -> Any:
@@ -127,6 +139,20 @@ def _moments(array: Any) -> pl.Series:
     is_infinite = (ticks > (9e18 if moments.dtype == pl.Datetime else 2e9)).fill_null(False)
     texts = moments.to_frame("at").select(pl.when(~is_infinite).then("at")).to_series()
     return texts.cast(pl.String).set(is_infinite, "infinity")
+
+
+def _starts(frequency: str) -> Callable[[int], str] | None:
+    """What writes the start of each pandas Period of a frequency. pandas may not be installed."""
+    name, _, end = frequency.partition("-")
+    if name == "W":
+        unit, length, first = "D", 7, _WEEK_ENDS.split().index(end) - 10
+    elif name in ("Q", "Y"):
+        unit, length, first = "M", 3 if name == "Q" else 12, -_YEAR_ENDS.split().index(end)
+    elif name in ("h", "min", "s"):
+        unit, length, first = name[0], 1, 0
+    else:
+        return None
+    return lambda n: str(np.array(length * n + first, f"M8[{unit}]").astype("M8[s]"))
 
 
 def _frequency(field: Any) -> str:

@@ -23,6 +23,7 @@ class Source:
     chunks: Iterator[pl.DataFrame]
     kinds: dict[int, str] = attrs.Factory(dict)  # what the format itself says a column is
     commas_free: bool = False  # text that another separator parts, as where commas are decimal
+    zone: str | None = None  # that of the column of times, if the format stores one
 
 
 def chunk_rows(width: int, label: str) -> int:

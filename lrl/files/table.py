@@ -30,6 +30,7 @@ class RawTable:
     names: list[str] = attrs.Factory(list)
     kinds: dict[int, str] = attrs.Factory(dict)
     commas_free: bool = False
+    zone: str | None = None  # that of the column of times, if every file stores the same
     n_rows: int = 0
     _files: list[str] = attrs.Factory(list)
     _extents: list[tuple[int, int]] = attrs.Factory(list)
@@ -87,7 +88,8 @@ class RawTable:
                 f"{label} has more than one column called {listing(twice)}. Rename the copies."
             )
         if not self._files:
-            self.names, self.kinds = source.names, source.kinds
+            self.names, self.kinds, self.zone = source.names, source.kinds, source.zone
+        self.zone = self.zone if source.zone == self.zone else None
         columns = [pl.col(str(position)) for position in range(len(self.names))]
         if source.names != self.names:
             # A column with no name, such as an index, is in only some of a folder's parts.

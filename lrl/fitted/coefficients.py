@@ -9,7 +9,7 @@ from lrl.core.arrays import DENSE_LIMIT, Array, Matrix, dense
 from lrl.core.errors import ComponentError, InputError
 from lrl.fitted.model import Fitted
 from lrl.fitted.predicting import check_level
-from lrl.fitted.results import Columns, frame, in_units, sorted_ids, with_classes
+from lrl.fitted.results import Columns, frame, in_units, sorted_ids, with_classes, with_scale
 from lrl.mixed.groups import uncertainty
 from lrl.mixed.groups.effects import MOST_COEFFICIENTS
 
@@ -34,7 +34,7 @@ def coefficients(fitted: Fitted, interval: float | None) -> Any:
         half_width = reader.target.scale * quantile(fitted, interval)
         variances = _of_groups(fitted)[:, order].swapaxes(0, 1).reshape(len(coef), -1)
         columns = _with_ends(columns, half_width * np.sqrt(variances))
-    return frame(reader, with_classes(reader, ids, len(coef)) + columns)
+    return frame(reader, with_classes(reader, ids, len(coef)) + with_scale(reader, columns))
 
 
 def mean_coefficients(fitted: Fitted, interval: float | None) -> Any:
@@ -44,7 +44,9 @@ def mean_coefficients(fitted: Fitted, interval: float | None) -> Any:
         margins = quantile(fitted, interval) * shared_errors(fitted, _shown(fitted))
         columns = _with_ends(columns, margins)
     return frame(
-        fitted.reader, with_classes(fitted.reader, [], fitted.reader.target.n_responses) + columns
+        fitted.reader,
+        with_classes(fitted.reader, [], fitted.reader.target.n_responses)
+        + with_scale(fitted.reader, columns),
     )
 
 
@@ -73,7 +75,7 @@ def _of_groups(fitted: Fitted) -> Array:
     """Return responses × groups × coefficients variances, ordered as `Model.coefficients` is."""
     model, A, parts = fitted.model, dense(_shown(fitted)), []
     for block in model.effects.current():
-        if not block.statistics:
+        if not block.is_whole:
             raise InputError(
                 "Some tasks came from a stream or a cluster after the 256 MiB kept for intervals "
                 "were full. Adapt the model to their rows first, or leave the interval out."

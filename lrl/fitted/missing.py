@@ -11,9 +11,9 @@ from scipy import sparse
 from lrl.core.arrays import Array, Indices, dense, is_sparse
 from lrl.fitted.gaps import missing_cells
 from lrl.fitted.model import Fitted
+from lrl.mixed.design.rows import with_columns
 from lrl.mixed.families.linked import Linked
 from lrl.mixed.model import Query
-from lrl.mixed.trees.columns import with_columns
 from lrl.mixed.trees.forest import Inputs
 from lrl.tables.encoder import Encoder
 from lrl.tables.frames import Table

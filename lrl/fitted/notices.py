@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lrl.core.arrays import Array
 from lrl.core.errors import InputError, LrlWarning, TotalsWarning
 from lrl.fitted.model import Fitted
 from lrl.fitted.reading import EncodedRows, Reader
@@ -101,7 +102,7 @@ def of_replaced_rows(fitted: Fitted, rows: EncodedRows) -> None:
         first, others = fewer[0], len(fewer) - 1
         more = f", and {others:,} other task{'s have' if others > 1 else ' has'} fewer too"
         message = (
-            f"adapt replaces a known task's rows, so {_title(fitted.reader, rows.keys[first])} "
+            f"adapt replaces a known task's rows, so {fitted.reader.title(rows.keys[first])} "
             f"now has {counts[first]:,} where it had {had[first]:,.0f}{more * (others > 0)}. "
             "To add rows to a task, use update."
         )
@@ -119,19 +120,30 @@ def of_unseen_levels(fitted: Fitted, table: Table, owner: str) -> None:
         warnings.warn(message, LrlWarning, stacklevel=4)
 
 
+def of_outgrown_calendar(fitted: Fitted, times: Array) -> None:
+    """Give a notice if most of these times lie so late that a new fit would learn more."""
+    calendar = fitted.model.calendar
+    if calendar and not fitted.early and len(times) and np.median(times) > calendar.outgrown:
+        message = (
+            "The rows now span enough time to show a season, or a pace, that those of the fit did "
+            "not. Only a fit learns that, so fit again on the whole history."
+        )
+        warnings.warn(message, LrlWarning, stacklevel=4)
+
+
 def check_update(fitted: Fitted, rows: EncodedRows) -> None:
-    """Refuse rows of a group that kept no statistics, or that come before its latest row."""
+    """Refuse rows of a group that kept no statistics, and late ones for a model of format 2."""
     reader, effects, design = fitted.reader, fitted.model.effects, rows.design
     remedy = "Give that task's whole history to adapt"
     for block, asked, _ in effects.find(rows.keys):
-        if not block.statistics:
+        if not block.is_whole:
             cause = (
                 "it came from a stream or a cluster after the 256 MiB kept for that were full"
                 if fitted.model.predictor.family.smooth
                 else "it came from a large stream, or from a file of format 1 with a kinked loss"
             )
             raise InputError(
-                f"The model holds no summary of the rows of {_title(reader, rows.keys[asked[0]])}"
+                f"The model holds no summary of the rows of {reader.title(rows.keys[asked[0]])}"
                 f" to add to, since {cause}. {remedy} once, and update it from then on."
             )
     if reader.clock and fitted.model.predictor.family.drift:
@@ -139,12 +151,8 @@ def check_update(fitted: Fitted, rows: EncodedRows) -> None:
         latest = effects.totals(rows.keys)[:, LATEST]
         for late in np.flatnonzero(earliest < latest)[:1]:
             raise InputError(
-                f"A row of {_title(reader, rows.keys[late])} is late: its "
+                f"A row of {reader.title(rows.keys[late])} is late: its "
                 f"{reader.clock.column.name!r} is {reader.clock.spell(earliest[late])}, but the "
                 f"model has that task's rows up to {reader.clock.spell(latest[late])}. "
                 f"{remedy}, or leave the row out. Nothing was added."
             )
-
-
-def _title(reader: Reader, key: str) -> str:
-    return f"the task {listing(split_key(key, len(reader.task)))}" if reader.task else "the task"

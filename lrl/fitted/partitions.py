@@ -8,9 +8,11 @@ import attrs
 import numpy as np
 
 from lrl.core.errors import InputError
+from lrl.fitted.fitting import prepared
 from lrl.fitted.model import STATISTICS_BUDGET, Fitted
 from lrl.fitted.reading import EncodedRows, Reader
-from lrl.fitted.targets import Target, Unscaled
+from lrl.fitted.targets import Numbers, Unscaled
+from lrl.fitted.zeros import as_fitted
 from lrl.mixed.design.chunks import Chunk
 from lrl.mixed.design.schema import Mask
 from lrl.mixed.design.screening import changes_within_groups
@@ -35,14 +37,18 @@ def fit_on_cluster(
 ) -> Fitted:
     """Plan on the sample, and train on `partitions`."""
     found = run_each(client, [partial(_contents, reader, partition) for partition in partitions])
+    least, largest = min(c.extremes[0] for c in found), max(c.extremes[1] for c in found)
+    settings, reader, sample = prepared(settings, reader, sample, threads, least)
     keys, levels = _task_keys(found, len(reader.task)), reader.levels
     for factor in range(len(levels.columns)):
         new = set().union(*(contents.levels[factor] for contents in found if contents.levels))
         levels = levels.extended(factor, sorted(new))
-    unscaled = [c.target for c in found if isinstance(c.target, Unscaled)]
-    target = max(unscaled, key=lambda own: own.largest_rate) if unscaled else reader.target
+    if isinstance(target := reader.target, Numbers):
+        target = target.reaching(least, largest)
+    elif isinstance(target, Unscaled):
+        target = attrs.evolve(target, largest_rate=max(largest, target.largest_rate))
     reader = attrs.evolve(reader, levels=levels, target=target)
-    design = attrs.evolve(sample.design, factors=levels.owners)
+    design = attrs.evolve(as_fitted(reader, sample.design), factors=levels.owners)
 
     def held(view: View) -> Any:
         return cluster(client, [partial(_chunks, reader, view, each) for each in partitions])
@@ -52,6 +58,8 @@ def fit_on_cluster(
     model = fit(
         settings, schema, sample.keys, design, GroupSource(keys, held, STATISTICS_BUDGET), threads
     )
+    values = {key: own for contents in found for key, own in contents.described.items()}
+    reader = attrs.evolve(reader, descriptions=attrs.evolve(reader.descriptions, values=values))
     return Fitted(reader, model, sum(c.rows for c in found), sum(c.skipped for c in found))
 
 
@@ -73,7 +81,8 @@ def _task_keys(found: Sequence["_Contents"], columns: int) -> list[str]:
 class _Contents:
     """A partition's tasks, each factor's levels, its counts of rows, and `Schema.changing`.
 
-    `target` is the reader's, once it has seen the partition's rows.
+    `extremes` are its least and its largest target, or rate. `described` has the values of its
+    tasks' `Descriptions`.
     """
 
     keys: Sequence[str] = ()
@@ -81,12 +90,15 @@ class _Contents:
     rows: int = 0
     skipped: int = 0
     changing: Mask | bool = False
-    target: Target | None = None
+    extremes: Sequence[float] = (np.inf, -np.inf)
+    described: dict[str, Any] = attrs.Factory(dict)
 
 
 def _read(reader: Reader, partition: PartitionLoader) -> tuple[Reader, EncodedRows] | None:
     X, y, sample_weight = partition()
-    return reader.rows(as_table(X), y, sample_weight, "the model") if X.shape[0] else None
+    if not X.shape[0]:
+        return None
+    return reader.rows(as_table(X), y, sample_weight, "the model", replacing=True)
 
 
 def _contents(reader: Reader, partition: PartitionLoader) -> _Contents:
@@ -98,7 +110,13 @@ def _contents(reader: Reader, partition: PartitionLoader) -> _Contents:
         return _Contents(skipped=rows.skipped)
     keys = [levels.keys_of(factor) for factor in range(len(levels.columns))]
     changing = changes_within_groups(rows.design, reader.schema())
-    return _Contents(rows.keys, keys, len(rows.design.Y), rows.skipped, changing, read[0].target)
+    values = read[0].descriptions.values
+    described = {key: values[key] for key in rows.keys} if values else {}
+    counts = len(rows.design.Y), rows.skipped
+    target = read[0].target
+    rate = target.largest_rate if isinstance(target, Unscaled) else 0.0
+    extremes = target.extremes(rows.design).tolist() if isinstance(target, Numbers) else (0.0, rate)
+    return _Contents(rows.keys, keys, *counts, changing, extremes, described)
 
 
 def _chunks(reader: Reader, view: View, partition: PartitionLoader) -> list[Chunk]:
@@ -106,4 +124,4 @@ def _chunks(reader: Reader, view: View, partition: PartitionLoader) -> list[Chun
         return []
     if read[0].levels is not reader.levels:
         raise InputError("A partition gave other rows when read again. Make it give the same.")
-    return view.chunks(read[1].keys, read[1].design)
+    return view.chunks(read[1].keys, as_fitted(reader, read[1].design))

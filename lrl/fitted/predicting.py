@@ -10,16 +10,17 @@ from lrl.core.arrays import Array, Indices
 from lrl.core.errors import ComponentError, InputError, LrlWarning, RowError
 from lrl.fitted import missing
 from lrl.fitted.model import Fitted
-from lrl.fitted.targets import Labels, Unscaled
+from lrl.fitted.targets import Labels, Numbers, Unscaled
 from lrl.mixed import families
 from lrl.mixed.design.schema import Mask
 from lrl.mixed.families import Linked
-from lrl.mixed.gaussian.scales import half_widths
-from lrl.mixed.model import Prediction, Query
+from lrl.mixed.model import Query
+from lrl.mixed.prediction import Prediction, predict
 from lrl.tables.frames import Table
 
 # A mean under a log link gets a notice if it is over this multiple of every training target.
 _FAR_ABOVE = 10
+_AS_IT_IS = Numbers(0.0, 1.0)
 
 
 @attrs.frozen(eq=False)
@@ -27,23 +28,25 @@ class NumericPredictions:
     """A regressor's predictions, and the targets' standard deviations if they were asked for.
 
     Attributes:
-        freedom: Without a link, the degrees of freedom of each target's Student's t. Its deviation
-            is that of the normal distribution with the same 90% interval.
+        found: The posterior that they came from.
         mixture: Under a link, the distribution of the rows that have missing cells.
     """
 
     fitted: Fitted
     means: Array
     deviations: Array
-    freedom: Array
+    found: Prediction
     mixture: missing.Mixture | None = None
 
     def ends(self, level: float) -> tuple[Array, Array]:
         """Return the lower and the upper ends of central intervals."""
         means, deviations, model = self.means, self.deviations, self.fitted.model
         if not isinstance(family := model.predictor.family, Linked):
-            margins = half_widths(level, self.freedom) * deviations
-            return means - margins, means + margins
+            target = self.fitted.reader.target
+            lower, upper = (target if isinstance(target, Numbers) else _AS_IT_IS).ends(
+                self.found, level
+            )
+            return lower, upper
         ends, rows = np.zeros((2, len(means))), deviations > 0
         ends[:, rows] = family.interval(means[rows], deviations[rows] ** 2, level, model.noise)
         if self.mixture:
@@ -58,8 +61,10 @@ def numbers(fitted: Fitted, table: Table, owner: str, with_variances: bool) -> N
     if with_variances and not family.smooth:
         raise ComponentError("return_std needs a smooth loss. Fit with loss='squared'.")
     query = fitted.query(table, owner)
-    found = _predicted(fitted, query, with_variances)
-    scores, variances, freedom = found.scores[:, 0], found.variances[:, 0], found.freedom[:, 0]
+    # On a curved scale the mean depends on the variance.
+    is_curved = isinstance(target, Numbers) and target.kind in ("root", "log")
+    found = _predicted(fitted, query, with_variances or is_curved)
+    scores, variances = found.scores[:, 0], found.variances[:, 0]
     if with_variances:
         for row in np.flatnonzero(np.isnan(variances))[:1]:
             problem = (
@@ -68,10 +73,21 @@ def numbers(fitted: Fitted, table: Table, owner: str, with_variances: bool) -> N
             )
             raise RowError(int(row), None, problem)
     if not isinstance(family, Linked):
-        if with_variances and (moves := missing.moves(fitted, table, owner, query, scores)):
-            variances[moves.rows] += np.mean(moves.changes**2, axis=0)
-        means = target.center + target.scale * scores
-        return NumericPredictions(fitted, means, target.scale * np.sqrt(variances), freedom)
+        more = np.zeros((len(scores), 1))
+        if (with_variances or is_curved) and (
+            moves := missing.moves(fitted, table, owner, query, scores)
+        ):
+            more[moves.rows, 0] = np.mean(moves.changes**2, axis=0)
+        whole, tamed = (
+            np.where(np.isnan(v), model.noise, v) + more for v in (found.variances, found.tamed)
+        )
+        found = attrs.evolve(found, variances=whole, tamed=tamed)
+        with np.errstate(over="ignore", invalid="ignore"):
+            means, deviations = (target if isinstance(target, Numbers) else _AS_IT_IS).moments(
+                found
+            )
+        _refuse_far(~np.isfinite(means))
+        return NumericPredictions(fitted, means, deviations, found)
     assert isinstance(target, Unscaled)
     with np.errstate(over="ignore", invalid="ignore"):
         moves, averaged = missing.moves(fitted, table, owner, query, scores), found.decisions[:, 0]
@@ -86,7 +102,7 @@ def numbers(fitted: Fitted, table: Table, owner: str, with_variances: bool) -> N
     is_far = means > _FAR_ABOVE * target.largest_rate * exposures
     if is_far.any() and target.largest_rate and family.has_log_link:
         _warn_far(target.largest_rate, fitted.reader.exposure is not None)
-    return NumericPredictions(fitted, means, deviations, freedom, mixture)
+    return NumericPredictions(fitted, means, deviations, found, mixture)
 
 
 def _warn_far(largest: float, has_exposure: bool) -> None:
@@ -151,7 +167,7 @@ def _predicted(
 ) -> Prediction:
     """Predict a query, in which the table's rows are at these places."""
     with np.errstate(over="ignore", invalid="ignore"):
-        found = fitted.model.predict(query, with_variances)
+        found = predict(fitted.model, query, with_variances)
     _refuse_far((~np.isfinite(found.decisions) | np.isinf(found.variances))[places])
     return found
 

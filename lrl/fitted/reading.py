@@ -1,7 +1,8 @@
 """Encodes X and y for a fitted model, the same way at every call and on every worker."""
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import attrs
@@ -9,6 +10,7 @@ import numpy as np
 
 from lrl.core.arrays import Array, Indices, Matrix
 from lrl.core.errors import InputError, LrlWarning
+from lrl.fitted.descriptions import Descriptions
 from lrl.fitted.gaps import missing_shares
 from lrl.fitted.sets import Sets, centred_within, filled_within, likeness, numbers, scaled_within
 from lrl.fitted.targets import Labels, Target, Unscaled
@@ -19,10 +21,11 @@ from lrl.mixed.design.weights import Weighting
 from lrl.mixed.trees.forest import Inputs
 from lrl.tables import exposures, frames, ids, targets
 from lrl.tables.cells import Cells
+from lrl.tables.columns import Column
 from lrl.tables.encoder import Encoder, declared_kinds
 from lrl.tables.frames import Name, Table
 from lrl.tables.levels import Levels
-from lrl.tables.records import Records, as_name, plain_number
+from lrl.tables.records import Records, as_name
 from lrl.tables.times import Clock
 
 MOST_TREE_COLUMNS, MOST_TREE_CLASSES = 2000, 50
@@ -72,6 +75,7 @@ class Reader:
         exposure_is_duration: Whether that column holds durations, which are read as days.
         likeness: For choices, what `sets.likeness` found.
         first_levels: Each category whose type orders its levels, with the first that occurs.
+        descriptions: With a clock, what each group's future rows hold beside their time.
     """
 
     task: tuple[Name, ...]
@@ -91,6 +95,7 @@ class Reader:
     exposure_is_duration: bool = False
     likeness: tuple[float, ...] = ()
     first_levels: tuple[tuple[Name, str], ...] = ()
+    descriptions: Descriptions = attrs.Factory(Descriptions)
 
     @classmethod
     def fit(cls, table: Table, y: Any, weights: Array, target: Target, roles: Any) -> Self:
@@ -109,7 +114,11 @@ class Reader:
         counted = weights * ~np.isnan(target.encode(y, len(weights))[:, 0])
         own = levels.with_own_effects(table, task + choice_set)
         types: Any = dict.fromkeys(own, "category") | declared_kinds(table, roles.types or {})
+        types = _dated_periods(table, roles.time) | types
         excluded = [name for name in (*grouping, *exposure) if name not in own]
+        clock = None if roles.time is None else _clock(table, roles, task, counted)
+        if clock and not _is_feature(table, clock.column.name, roles, types):
+            excluded.append(clock.column.name)
         encoder = Encoder.fit(table, exclude=excluded, weights=counted, types=types)
         varying = None
         if roles.varying is not None:
@@ -128,10 +137,11 @@ class Reader:
         reader = cls(
             task, encoder, target, name, whole, backend, Weighting(), levels, varying, near_constant
         )
-        clock = None if roles.time is None else _clock(table, roles, task, counted)
         for_trees = _wants_trees(roles.trees, encoder, target)
         reader = attrs.evolve(reader, for_trees=for_trees, clock=clock, choice_set=choice_set)
         reader = attrs.evolve(reader, first_levels=_first_levels(table, encoder))
+        if clock and encoder.fill is None:
+            reader = attrs.evolve(reader, descriptions=Descriptions(reader.further_columns()))
         if choice_set:
             return reader._within_sets(table, counted)
         if isinstance(target, Unscaled):
@@ -196,6 +206,13 @@ class Reader:
             is_category=np.array([column.kind == "category" for column in columns], bool),
         )
 
+    def further_columns(self) -> tuple[Column, ...]:
+        """Return the features and the factors' columns, but for the task and the time."""
+        columns = {column.name: column for column in self.encoder.columns}
+        columns |= {name: Column(name, "category") for name in sum(self.levels.columns, ())}
+        given = (*self.task, self.clock.column.name) if self.clock else self.task
+        return tuple(column for name, column in columns.items() if name not in given)
+
     def tasks(self, table: Table) -> tuple[list[str], Indices]:
         """Return the keys of a table's tasks, and each row's place among those."""
         return ids.task_ids(table, self._names(table, self.task))
@@ -209,9 +226,7 @@ class Reader:
         if not self.clock:
             return np.zeros(table.shape[0])
         column = self.clock.column
-        if isinstance(table, Records) and (
-            one := plain_number(table.only(column.name), column.kind)
-        ):
+        if isinstance(table, Records) and (one := self.clock.plain(table.only(column.name))):
             return np.array([one])
         return self.clock.read(self._cells(table, column.name), needed)
 
@@ -239,22 +254,30 @@ class Reader:
 
     @property
     def cell_width(self) -> int:
-        return len(self.encoder.columns) + (self.clock.calendar_width if self.clock else 0)
+        return len(self.encoder.columns) + (self.clock.width if self.clock else 0)
 
     def cells(self, table: Table, owner: str) -> Inputs:
-        """Return the rows as trees read them: a value for each column, and then any calendar."""
+        """Return the rows as trees read them: a value for each column, and then any time's."""
         cells = self.encoder.cells(table, owner)
         if not self.clock:
             return cells
-        return np.hstack([cells, self.clock.calendar(self.times(table, False))])
+        return np.hstack([cells, self.clock.cells(self.times(table, False))])
 
     def rows(
-        self, table: Table, y: Any, sample_weight: Any, owner: str, *, centred: bool = True
+        self,
+        table: Table,
+        y: Any,
+        sample_weight: Any,
+        owner: str,
+        *,
+        centred: bool = True,
+        replacing: bool = False,
     ) -> tuple[Self, EncodedRows]:
         """Return the rows that have a target and a weight, and a reader that knows their levels.
 
         Rows with no exposure, and choice sets of one option, are left out, so none may remain.
-        The numbers of choice sets are `centred` within each.
+        The numbers of choice sets are `centred` within each. Rows that are `replacing` their
+        groups' earlier ones replace their descriptions too.
         """
         X, (keys, owners) = self._encoded(table, owner), self.tasks(table)
         Y = self.target.encode(y, len(owners))
@@ -283,10 +306,21 @@ class Reader:
         design, positions = sorted_design(design, owners, sets)
         kept = [keys[k] for k in owners[positions[design.starts[:-1]]].tolist()]
         rows = EncodedRows(kept, self.weighting.apply(design), skipped, positions)
-        target = self.target.seeing(design) if isinstance(self.target, Unscaled) else self.target
-        if levels is self.levels and target is self.target:
+        target = self.target if isinstance(self.target, Labels) else self.target.seeing(design)
+        if (described := self.descriptions).columns:
+            cells = partial(self._cells, table)
+            described = described.seeing(cells, kept, positions, design.starts, replacing)
+        if levels is self.levels and target is self.target and described is self.descriptions:
             return self, rows
-        return attrs.evolve(self, levels=levels, target=target), rows
+        return attrs.evolve(self, levels=levels, target=target, descriptions=described), rows
+
+    def title(self, key: str) -> str:
+        """Return what a message calls the task of this key."""
+        return (
+            f"the task {frames.listing(ids.split_key(key, len(self.task)))}"
+            if self.task
+            else "the task"
+        )
 
     def _informative(self, table: Table, y: Array, weights: Array, sets: Indices | None) -> Array:
         """Return the weights, with 0 for a row with no exposure and for a set's only option."""
@@ -353,6 +387,12 @@ def _first_levels(table: Table, encoder: Encoder) -> tuple[tuple[Name, str], ...
     return tuple((name, levels[0]) for name, levels in found if levels)
 
 
+def _dated_periods(table: Table, time: Any) -> dict[Name, str]:
+    """Return the type of a time in pandas Periods, which as a feature must be a date too."""
+    names = frames.locate(table, [as_name(time)]) if isinstance(time, str | int) else []
+    return {name: "date" for name in names if frames.cells(table, name).period}
+
+
 def _clock(table: Table, roles: Any, task: Sequence[Name], weights: Array) -> Clock:
     if not isinstance(roles.time, str | int | np.integer):
         raise InputError(f"time is {roles.time!r}. Name one column of numbers or dates.")
@@ -362,6 +402,12 @@ def _clock(table: Table, roles: Any, task: Sequence[Name], weights: Array) -> Cl
     kind = declared_kinds(table, roles.types or {}).get(name)
     # As a feature the time may be a category, with an effect for each period.
     return Clock.fit(name, frames.cells(table, name), weights, None if kind == "category" else kind)
+
+
+def _is_feature(table: Table, time: Name, roles: Any, types: Mapping[Name, str]) -> bool:
+    """Whether the time has an effect of its own. A line in it would go on for ever, unasked."""
+    asked = () if roles.varying is None else frames.locate(table, ids.task_columns(roles.varying))
+    return time in asked or types.get(time) == "category"
 
 
 def _wants_trees(trees: Any, encoder: Encoder, target: Target) -> bool:

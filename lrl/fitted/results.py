@@ -12,11 +12,15 @@ from lrl.core.errors import InputError
 from lrl.core.representation import Representation
 from lrl.fitted.model import Fitted
 from lrl.fitted.reading import Reader
-from lrl.fitted.targets import Labels
+from lrl.fitted.targets import Labels, Numbers
 from lrl.mixed.choice import Choice
+from lrl.mixed.time import kalman
+from lrl.mixed.time.dynamics import Dynamics
 from lrl.tables.frames import Name, Table, listing, make_frame
 from lrl.tables.ids import split_key, task_columns
 
+# Nothing drifts if a level's changes stay below this share of the noise's variance.
+_STILL = 0.1
 Columns = list[tuple[str, Any]]
 
 
@@ -32,7 +36,7 @@ def directions(fitted: Fitted, k: int) -> Any:
     M = leading(prior.representation, min(k, prior.representation.d))
     columns = [("(direction)", np.arange(1, M.shape[1] + 1)), ("(share)", (M * M).sum(axis=0))]
     changes = in_units(fitted, M.T * np.sqrt(fitted.model.noise / prior.strength), 0)
-    return frame(fitted.reader, columns + changes)
+    return frame(fitted.reader, columns + with_scale(fitted.reader, changes))
 
 
 def tree_columns(fitted: Fitted, table: Table, owner: str) -> Any:
@@ -53,7 +57,7 @@ def factor_effects(fitted: Fitted, factor: Name | Sequence[Name]) -> Any:
     effects, precision = (values[:, places].T.ravel() for values in (shared.coef, shared.precision))
     errors, scale = np.sqrt(shared.noise / precision), reader.target.scale
     columns = [("(effect)", scale * effects), ("(standard error)", scale * errors)]
-    return frame(reader, with_classes(reader, ids, len(effects)) + columns)
+    return frame(reader, with_classes(reader, ids, len(effects)) + with_scale(reader, columns))
 
 
 def factor_deviations(fitted: Fitted) -> dict[str, float]:
@@ -64,6 +68,8 @@ def factor_deviations(fitted: Fitted) -> dict[str, float]:
 
 
 def drift(fitted: Fitted) -> dict[str, float] | None:
+    if time := fitted.model.predictor.family.time:
+        return _movement(time, fitted.reader.target.scale)
     if not (found := fitted.model.predictor.family.drift):
         return None
     scale = fitted.reader.target.scale * math.sqrt(found.unit)
@@ -75,12 +81,32 @@ def drift(fitted: Fitted) -> dict[str, float] | None:
     }
 
 
+def _movement(time: Dynamics, scale: float) -> dict[str, float] | None:
+    """Describe a typical series by how much its level changes over each number of steps."""
+    gaps, length = np.geomspace(1, time.memory, 64), time.calendar.length
+    changes, noise = time.changes(gaps), float(time.typical()[0, kalman.NOISE])
+    if changes[-1] + time.memory * time.common.step < _STILL * noise:
+        return None
+    return {
+        "noise": scale * math.sqrt(noise),
+        "step": scale * math.sqrt(changes[0]),
+        "deviation": scale * math.sqrt(changes[-1] / 2),
+        "timescale": length * float(np.interp(-np.expm1(-1) * changes[-1], changes, gaps)),
+        "smoothness": float(np.clip(np.log(changes[1] / changes[0]) / np.log(gaps[1]) - 1, 0, 1)),
+        "common_step": scale * math.sqrt(time.common.step / length),
+    }
+
+
 def choice(fitted: Fitted) -> Choice:
     found, predictor = fitted.model.choice, fitted.model.predictor
     # B has trace 1 over the encoded features, so a change of basis rescales κ.
     strength, layout = fitted.reader.weighting.unit * fitted.prior.strength, predictor.layout
     return attrs.evolve(
         found,
+        scale=target.kind if isinstance(target := fitted.reader.target, Numbers) else "plain",
+        seasons=tuple(name for name, _ in calendar.cycles)
+        if (calendar := fitted.model.calendar)
+        else (),
         strength=strength,
         training_strength=strength * (found.training_strength / predictor.prior.strength),
         varying=columns_of(fitted, layout.varying[:-1]),
@@ -91,8 +117,8 @@ def choice(fitted: Fitted) -> Choice:
 def columns_of(fitted: Fitted, features: Indices) -> tuple[Name, ...]:
     """Return the columns that these encoded features came from."""
     columns = fitted.reader.encoder.columns
-    names = [column.name for column in columns for _ in range(column.width)] + [*fitted.tree_names]
-    return tuple(dict.fromkeys(names[k] for k in features))
+    names = [column.name for column in columns for _ in range(column.width)] + fitted.tree_names
+    return tuple(dict.fromkeys(names[k] for k in features if k < len(names)))
 
 
 def _column(reader: Reader, name: Name) -> Name:
@@ -108,13 +134,22 @@ def with_classes(reader: Reader, columns: Columns, rows: int) -> Columns:
     return columns
 
 
+def with_scale(reader: Reader, columns: Columns) -> Columns:
+    """Return a table of effects with a last column that names their scale, unless it is plain."""
+    if not isinstance(reader.target, Numbers) or reader.target.kind == "plain":
+        return columns
+    return [*columns, ("(scale)", [reader.target.kind] * len(columns[-1][1]))]
+
+
 def in_units(fitted: Fitted, coef: Array, shift: float) -> Columns:
     """Return `coef` in the user's units, with `shift` added to the intercept."""
     encoder, scale = fitted.reader.encoder, fitted.reader.target.scale
     encoded, of_trees = np.hsplit(coef[:, :-1], [encoder.width - 1])
     slopes = encoded / encoder.scale * scale
     intercept = coef[:, -1] * scale - slopes @ encoder.center + shift
-    features = zip(encoder.names + fitted.tree_names, [*slopes.T, *of_trees.T * scale], strict=True)
+    features = zip(
+        encoder.names + fitted.derived_names, [*slopes.T, *of_trees.T * scale], strict=True
+    )
     # An intercept would move all options of a choice set alike.
     return [*features] if fitted.reader.choice_set else [("(intercept)", intercept), *features]
 

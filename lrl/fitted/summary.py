@@ -9,6 +9,7 @@ from scipy import sparse
 from lrl.core.arrays import DENSE_LIMIT, Matrix, dense
 from lrl.fitted import coefficients, results
 from lrl.fitted.model import Fitted
+from lrl.fitted.numbers import SCALES, Numbers
 from lrl.fitted.predicting import check_level
 from lrl.fitted.results import Columns
 from lrl.fitted.targets import Labels
@@ -66,6 +67,8 @@ class Summary:
 def scale_name(fitted: Fitted) -> str | None:
     """Return the name of the scale on which effects add up, or None if it is the target's."""
     family = fitted.model.predictor.family
+    if isinstance(target := fitted.reader.target, Numbers):
+        return SCALES[target.kind]
     if isinstance(family, Linked):
         return "log of the mean" if family.has_log_link else "score"
     return "utility" if family.has_sets else "score" if family.classifies else None
@@ -77,7 +80,7 @@ def terms(fitted: Fitted) -> tuple[list[str], Matrix]:
     A category's first level is folded into the intercept, and taken off its other levels.
     """
     encoder, firsts = fitted.reader.encoder, dict(fitted.reader.first_levels)
-    names, first = ["(intercept)", *encoder.names, *fitted.tree_names], 1
+    names, first = ["(intercept)", *encoder.names, *fitted.derived_names], 1
     pairs, kept = [], np.ones(len(names), bool)
     for column in encoder.columns:
         if column.levels:
@@ -139,8 +142,9 @@ def _components(fitted: Fitted, names: list[str], A: Matrix) -> tuple[Columns, C
     # A default prior is no estimate.
     own = np.flatnonzero(sizes * bool(task and fitted.model.choice.refinement != str(POOLED)))
     rows = [(task, names[k], sizes[k]) for k in own]
-    if (drift := results.drift(fitted)) and drift["deviation"]:
-        rows.append((task, "(drift)", drift["deviation"]))
+    drift = results.drift(fitted) or {}
+    parts = {"step": "(step)", "deviation": "(drift)"}
+    rows += [(task, term, drift[part]) for part, term in parts.items() if drift.get(part)]
     rows += [
         (name, "(intercept)", size) for name, size in results.factor_deviations(fitted).items()
     ]
@@ -148,7 +152,11 @@ def _components(fitted: Fitted, names: list[str], A: Matrix) -> tuple[Columns, C
         rows.append(("noise", "(overdispersion)", np.sqrt(family.overdispersion)))
     elif family.dispersed and not family.classifies:
         rows.append(
-            ("noise", "(residual)", reader.target.scale * np.sqrt(coefficients.noise(fitted)))
+            (
+                "noise",
+                "(residual)",
+                drift.get("noise") or reader.target.scale * np.sqrt(coefficients.noise(fitted)),
+            )
         )
     own = own[: len(own) * (len(own) <= DENSE_LIMIT)]
     first, second = np.triu_indices(len(own), 1)

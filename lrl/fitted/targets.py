@@ -1,53 +1,20 @@
 """The kinds of target, and the columns of Y that each becomes."""
 
-import warnings
 from typing import Any, Self
 
 import attrs
 import numpy as np
 
 from lrl.core.arrays import Array
-from lrl.core.errors import InputError, RowWarning
+from lrl.core.errors import InputError
+from lrl.fitted.numbers import Numbers
 from lrl.mixed.design.rows import Design
 from lrl.mixed.families import Family, Linked
 from lrl.tables import frames, targets
 
+__all__ = ["Labels", "Numbers", "Target", "Unscaled"]
+
 MOST_CLASSES = 1000
-
-
-@attrs.frozen(eq=False)
-class Numbers:
-    """A regression target, which tasks see as (y − center) / scale."""
-
-    center: float
-    scale: float
-    n_responses = 1
-
-    @classmethod
-    def fit(cls, y: Any, weights: Array) -> Self:
-        values = targets.numbers(y, len(weights))
-        used = ~np.isnan(values) & (weights > 0)
-        if not used.any():
-            return cls(0.0, 1.0)
-        unit = np.abs(values[used]).max() or 1.0
-        values, weights = values[used] / unit, weights[used]
-        center = np.average(values, weights=weights)
-        deviation = np.sqrt(np.average((values - center) ** 2, weights=weights))
-        shares = weights * (values - center) ** 2
-        if len(shares) >= 50 and deviation > 1e-14 and shares.max() > shares.sum() / 2:
-            worst = int(shares.argmax())
-            notice = RowWarning(
-                f"One target, {values[worst] * unit:g} in ",
-                np.flatnonzero(used)[worst],
-                ", holds over half of the variance of y, and will sway the fit. "
-                "Check it, or fit the logarithm, or use a robust loss such as the plugin 'huber'.",
-            )
-            warnings.warn(notice, stacklevel=5)
-        return cls(float(center * unit), float((deviation if deviation > 1e-14 else 1.0) * unit))
-
-    def encode(self, y: Any, n: int) -> Array:
-        """Return n×1 targets, NaN where a row has none."""
-        return targets.standardised(y, n, self.center, self.scale)[:, None]
 
 
 @attrs.frozen(eq=False)

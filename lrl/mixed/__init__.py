@@ -7,12 +7,13 @@
     fit, retuning    A whole fit; a new prior for groups whose rows are gone.
     train, source    Carries out a plan on all groups, wherever they are.
     selection/       Makes that plan, on held-out groups of a sample.
-    model            What was fitted: it predicts, adapts and updates.
+    prediction       The posterior of further rows under a model.
+    model            What was fitted: it scores, adapts and updates.
     errors, paper/, trees/
                      Standard errors; the paper's optimum and learner; further features.
     loop, groups/    Maximises the marginal likelihood; solves groups under its result.
     families/        Gives each row a site, and turns a score's posterior into a prediction.
-    time/            A drifting level, as a way of whitening rows.
+    time/            Makes groups series: their calendar, their regimes, and the Kalman filter.
     gaussian/        The linear mixed model on weighted rows. It knows no family.
     design/          Rows as arrays, and which features vary.
 
@@ -28,6 +29,7 @@ These words are used throughout, with lme4's or scikit-learn's beside them:
     site        The Gaussian observation of a row's score that stands for its loss.
     cavity      A score's posterior without its own row's site.
     noise       The residual variance, or dispersion. Other variances are multiples of it.
+    regime      How fast each part of a series moves. A series is under one of a few.
     strength    The κ that the prior's covariance B/κ is divided by.
     support     A held-out group's rows that it is fitted on. It is scored on its query.
     at          The current `Estimate`.

@@ -8,7 +8,7 @@ class Stage:
     """The outcome of one stage of boosted trees.
 
     Attributes:
-        name: "curve" or "directions".
+        name: "curve", "directions", or with time "periods", which is listed only if it was kept.
         rounds: The rounds of boosting that were kept, which is 0 if the stage was left out.
         gain: The share of the held-out loss that it saved, after the stages before it.
     """
@@ -37,6 +37,9 @@ class Choice:
         split: The columns whose effect between tasks is fitted apart from that within them.
         trees: With `trees=True`, each stage's `name`, the `rounds` of it that were kept, and its
             `gain`: the share of the held-out loss that it saved.
+        scale: What a regression's effects add up to: the target as it is ("plain"), its "log", the
+            target over its series' size ("relative"), or its square "root" over that root's size.
+        seasons: With `time`, the cycles that a season has: "day", "week", "year", or `season`'s.
     """
 
     strength: float
@@ -46,3 +49,5 @@ class Choice:
     varying: tuple[str | int, ...] = ()
     split: tuple[str | int, ...] = ()
     trees: tuple[Stage, ...] = ()
+    scale: str = "plain"
+    seasons: tuple[str, ...] = ()

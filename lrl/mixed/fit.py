@@ -1,11 +1,9 @@
 """A whole fit: plan on a sample, train on all groups, and solve each group."""
 
-import math
 import warnings
 from collections.abc import Sequence
 
 import attrs
-import numpy as np
 
 from lrl.core.errors import ConvergenceWarning
 from lrl.core.results import Status
@@ -14,12 +12,10 @@ from lrl.mixed.design.schema import Schema
 from lrl.mixed.gaussian.priors import POOLED
 from lrl.mixed.groups.effects import check_size
 from lrl.mixed.model import Model
-from lrl.mixed.selection import stages
-from lrl.mixed.selection.backtest import Backtest
+from lrl.mixed.selection import forecasting, stages
 from lrl.mixed.selection.plan import Plan
 from lrl.mixed.settings import Settings
 from lrl.mixed.source import GroupSource, View
-from lrl.mixed.time.forecasts import Forecasting, last_time
 from lrl.mixed.train import train
 from lrl.mixed.trees.examples import Examples
 from lrl.mixed.trees.folds import Assignment
@@ -35,37 +31,15 @@ def fit(
     threads: Threads,
 ) -> Model:
     """Return the model of the groups in `source`. `sample` holds some or all, with these keys."""
-    if not settings.timed:
-        plan = stages.chosen(settings, schema, sample, threads)
-        return _fit_plan(plan, keys, sample, source)
-    most, rate, forecasting = _backtested(settings, schema, keys, sample, threads)
-    plan = stages.chosen(settings, schema, sample, threads, most)
-    model = _fit_plan(plan, keys, sample, source).with_common_walk(rate, forecasting.end)
-    return attrs.evolve(model, forecasting=forecasting)
+    if not settings.calendar:
+        return _fit_plan(stages.chosen(settings, schema, sample, threads), keys, sample, source)
+    sample, settings = sample.in_time_order(), attrs.evolve(settings, groups=len(source.keys))
 
+    def fit_locally(plan: Plan, keys: Sequence[str], rows: Design) -> Model:
+        return _fit_plan(plan, keys, rows, GroupSource.local(keys, rows, threads))
 
-def _backtested(
-    settings: Settings, schema: Schema, keys: Sequence[str], sample: Design, threads: Threads
-) -> tuple[int, float, Forecasting]:
-    """Fit without the latest rows, and see how well they are forecast.
-
-    Return the most stages of trees to allow, the rate of any random walk common to all groups, and
-    the variance to add to forecasts. A stage is not allowed if it raises the forecasts' loss by a
-    larger share than it lowers that of held-out groups.
-    """
-    end = last_time(sample)
-    if not (test := Backtest.of(keys, sample)):
-        return 2, 0.0, Forecasting(end)
-    source = GroupSource.local(test.early_keys, test.early, threads)
-    plans = stages.plans(settings, schema, test.early, threads)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        models = [_fit_plan(plan, test.early_keys, test.early, source) for plan in plans]
-    kept = [math.prod(1 - stage.gain for stage in plan.stages) for plan in plans]
-    best = int(np.argmin([test.loss(m) * share for m, share in zip(models, kept, strict=True)]))
-    most = plans[best + 1].depth - 1 if best + 1 < len(plans) else 2
-    rate = test.walk_rate(models[best])
-    return most, rate, test.forecasting(models[best].with_common_walk(rate, test.start), end)
+    plan = forecasting.chosen(settings, schema, keys, sample, threads, fit_locally)
+    return _fit_plan(plan, keys, sample, source)
 
 
 def _fit_plan(plan: Plan, keys: Sequence[str], sample: Design, source: GroupSource) -> Model:
@@ -75,14 +49,17 @@ def _fit_plan(plan: Plan, keys: Sequence[str], sample: Design, source: GroupSour
     folds = None if plan.folds is None else Assignment(keys, sample.starts, plan.folds)
     # The mean is already the fit of a lone group's rows, so that group must not move from it.
     at_mean = plan.prior is POOLED and len(source.keys) == 1
-    with source.chunks(View(layout, trees, folds)) as passes:
+    time = plan.settings.family.time
+    follower = plan.predictor if time else None
+    with source.chunks(View(layout, trees, time, folds, follower)) as passes:
         model = train(plan, passes)
-        blocks = [] if trees else model.predictor.solve_all(passes, budget, at_mean)
-    if trees:
-        # Groups are solved on the columns that they will be predicted with: the forests' mean.
+        blocks = [] if trees or time else model.predictor.solve_all(passes, budget, at_mean)
+    if trees or time:
+        # Groups are solved as they will be predicted: by the forests' mean, and under all regimes.
         del passes
-        with source.chunks(View(layout, trees)) as passes:
+        with source.chunks(View(layout, trees, time)) as passes:
             blocks = model.predictor.solve_all(passes, budget, at_mean)
+    if trees:
         examples = Examples.of(keys, sample, trees.coding.categories)
         model = attrs.evolve(model, trees=trees, examples=examples)
     best = None if plan.settings.refine else model.optimum

@@ -8,7 +8,6 @@ import math
 
 import attrs
 import numpy as np
-from numpy.typing import NDArray
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.batch import ranges
@@ -92,6 +91,13 @@ def sample(design: Design, count: int, rng: np.random.Generator) -> Design:
     return _at_most(design, chosen, MOST_ROWS, rng)
 
 
+def whole_groups(design: Design, rows: int, seed: int) -> Indices:
+    """Return random groups that have about so many rows, in their order."""
+    order = np.random.default_rng(seed).permutation(len(design))
+    count = np.searchsorted(np.cumsum(design.sizes[order]) * design.n_responses, rows, "right")
+    return np.sort(order[: max(count, 16)])
+
+
 def thinned(design: Design) -> Design:
     """Return fewer rows of each group if Z is so wide that fitting them all, often, is slow."""
     q = design.Z.shape[1]
@@ -163,9 +169,7 @@ def few_shots(design: Design, chosen: Indices, rng: np.random.Generator) -> Epis
     counts = design.counts[chosen]
     most = np.minimum(0.75 * counts, 128)
     shots = np.clip(np.rint(most * 8 ** -rng.random(len(counts))), 1, counts - 1).astype(np.int64)
-    # Where there is a time, half of the episodes are forecasts, and half fill in between rows.
-    forecasts = np.arange(len(chosen)) % 2 == 0 if design.times.any() else False
-    return Episodes(*split(design, chosen, shots, np.minimum(counts - shots, 256), rng, forecasts))
+    return Episodes(*split(design, chosen, shots, np.minimum(counts - shots, 256), rng))
 
 
 def split(
@@ -174,18 +178,17 @@ def split(
     first: Indices,
     second: Indices,
     rng: np.random.Generator,
-    in_order: NDArray[np.bool_] | bool = False,
+    in_order: bool = False,
 ) -> tuple[Design, Design]:
     """Draw two sets of observations, of these sizes, from each of `groups`.
 
-    For a group that is `in_order`, the first set has the earlier ones.
+    If they are `in_order`, the first set has the earlier ones.
     """
     ends = np.append(0, np.cumsum(design.copies))
     drawn, starts = draw(ends[design.starts[groups]], design.counts[groups], first + second, rng)
     rows = np.searchsorted(ends, drawn, side="right") - 1
-    if np.any(in_order):
-        keys = design.times[rows] * np.broadcast_to(in_order, len(groups)).repeat(first + second)
-        rows = rows[order_within(keys, np.arange(len(rows)), starts)]
+    if in_order:
+        rows = order_within(design.times, rows, starts)
     weights, copies = design.weights / np.maximum(design.copies, 1), np.minimum(design.copies, 1)
     single = attrs.evolve(design, weights=weights, copies=copies)
     head, tail = ranges(starts[:-1], first), ranges(starts[:-1] + first, second)

@@ -19,7 +19,6 @@ from lrl.mixed.gaussian.priors import COMMON, LEAST, MOST, Covariance, Prior, St
 from lrl.mixed.gaussian.shared import ExactBlock, Shared
 from lrl.mixed.gaussian.step import Step, damped, task_sums
 from lrl.mixed.gaussian.system import Columns, System, deviance, normal_equations
-from lrl.mixed.time.drift import LEAST_NOISE
 from lrl.mixed.working import Working
 from lrl.training.passes import Passes, Sums
 
@@ -184,7 +183,7 @@ class Round:
             dof = max(rows - np.trace(P) - step.dof.sum(), 1e-3 * rows)
             # A weak prior keeps the noise above 0. It is one row of pure noise, whose weight falls
             # quickly as real rows are added.
-            least = LEAST_NOISE if family.drift else 1e-12
+            least = 1e-6 if family.time else 1e-12
             noise = float(max((squares + np.exp(-dof)) / (dof + np.exp(-dof)), least))
         if not family.quadratic:
             moved += float(np.vdot(change, gradient))
@@ -224,10 +223,10 @@ class Round:
         return after, moved + more + self.moved
 
 
-def first_fit(passes: Passes, at: Estimate, rounds: int) -> Estimate:
+def first_fit(passes: Passes, at: Estimate, rounds: int, damped: int = 30) -> Estimate:
     """Return the fit with one variance for all slopes."""
     # Damped steps take long to reach large coefficients.
-    rounds = rounds if at.family.quadratic else 30
+    rounds = rounds if at.family.quadratic else damped
     return maximize(passes, at, COMMON, Prior.plain(at.prior.mean).covariance, rounds)
 
 
@@ -255,13 +254,12 @@ def working(chunk: Chunk, at: Estimate) -> tuple[Working, System]:
 
     def arrange() -> Working:
         design = layout.with_means(chunk.design)
-        if family.drift or family.quadratic:
-            design = design.in_time_order() if family.drift else design.condensed()
+        design = design.condensed() if family.quadratic else design
         if design is not chunk.design or design.Z.shape[1] != len(layout.varying):
             design = attrs.evolve(design, Z=layout.Z(design.X))
-        return _arranged(design, layout)
+        return attrs.evolve(_arranged(design, layout), sites=chunk.sites if family.time else None)
 
-    rows = chunk.kept("rows", (len(layout.varying), layout.width, not family.drift), arrange)
+    rows = chunk.kept("rows", (len(layout.varying), layout.width), arrange)
     build = partial(rows.system, family, shared.coef, at.prior, shared.noise, shared.smoothing)
     return rows, chunk.kept("system", at.version, build)
 

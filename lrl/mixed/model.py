@@ -14,25 +14,25 @@ from lrl.core.results import Optimum, Status
 from lrl.mixed.choice import Choice
 from lrl.mixed.design.chunks import chunks
 from lrl.mixed.design.layout import FEATURES
-from lrl.mixed.design.rows import Design
+from lrl.mixed.design.rows import Design, with_columns
 from lrl.mixed.design.schema import Mask
 from lrl.mixed.gaussian.priors import POOLED, Prior
 from lrl.mixed.gaussian.scales import GroupScales
-from lrl.mixed.groups import levels, uncertainty
-from lrl.mixed.groups.block import LATEST, WEIGHT, Block
+from lrl.mixed.groups import levels
+from lrl.mixed.groups.block import SIZE, WEIGHT, Block
 from lrl.mixed.groups.effects import Effects, check_size
 from lrl.mixed.groups.lookup import Lookup
 from lrl.mixed.groups.predictor import Predictor
-from lrl.mixed.groups.uncertainty import ScoreVariance
+from lrl.mixed.groups.strays import Strays
 from lrl.mixed.modal import Modal
 from lrl.mixed.paper.stream import Stream
-from lrl.mixed.time.drift import Drift
-from lrl.mixed.time.forecasts import Forecasting
+from lrl.mixed.time.calendar import Calendar
+from lrl.mixed.time.drift import Forecasting
 from lrl.mixed.trees.columns import Trees, extended
 from lrl.mixed.trees.examples import Examples
 from lrl.training.passes import Local, Threads
 
-# `updated` keeps the drift's state at this many of a group's times, to bound its cost.
+# `updated` keeps a path at this many of a group's times, to bound its cost.
 _MOST_TIMES = 1024
 
 
@@ -57,24 +57,6 @@ class Query:
 
 
 @attrs.frozen(eq=False)
-class Prediction:
-    """The posterior of some rows. Each part is rows × responses.
-
-    Attributes:
-        scores: Their posterior means.
-        decisions: As in `Family.decisions`.
-        variances: Those of the targets, or where the family averages those of the scores. They are
-            NaN if they were not needed, or if the group kept no statistics.
-        freedom: The degrees of freedom of Student's t that go with the variances.
-    """
-
-    scores: Array
-    decisions: Array
-    variances: Array
-    freedom: Array
-
-
-@attrs.frozen(eq=False)
 class Model:
     """A predictor, the groups that it knows, and the record of how it was fitted.
 
@@ -83,7 +65,7 @@ class Model:
         optimum: The prior's B with its certificate, or None if nothing can be proved of that B.
         trees: They add columns to the encoded features, which the predictor treats like any other.
         scales: The prior on each group's own noise, if they differ.
-        forecasting: None unless the rows have a time.
+        forecasting: What it adds to forecasts' variances, if it came from a file of format 2.
         log_likelihood: The marginal one of the fit's rows, if the model came from maximising it.
         modal: How it predicts, if it came from a file of format 1 or 2.
     """
@@ -101,56 +83,29 @@ class Model:
     log_likelihood: float | None = None
     modal: Modal | None = None
 
+    @property
+    def calendar(self) -> Calendar | None:
+        time = self.predictor.family.time
+        return time.calendar if time else None
+
+    def with_season(self, X: Matrix, times: Array) -> Matrix:
+        """Return encoded rows, which hold any tree columns, with all of the model's features."""
+        return with_columns(X, self.calendar.columns(times)) if self.calendar else X
+
     def scores(self, query: Query) -> Array:
         """Return the rows × responses posterior means of the scores."""
         layout, shared = self.predictor.layout, self.predictor.shared
-        X, lookup = layout.rebased(query.X), Lookup(self.predictor, self.effects)
+        X = layout.rebased(self.with_season(query.X, query.times))
+        lookup, time = Lookup(self.predictor, self.effects), self.predictor.family.time
         scores = shared.scores(X, query.codes) + query.offsets
+        scores += time.common.levels(time.calendar.positions(query.times)) if time else 0.0
         scores += lookup.own_scores(layout.Z(X), query.times, query.keys, query.owners)
         if layout.means:
-            scores += self._is_unknown(query) * shared.of_means(layout.means.of_rows(X))
+            scores += self.is_unknown(query) * shared.of_means(layout.means.of_rows(X))
         return scores
 
-    def predict(self, query: Query, with_variances: bool) -> Prediction:
-        """Return the rows' posterior. Its variances are left out unless asked for, or needed."""
-        family, scores = self.predictor.family, self.scores(query)
-        if not (with_variances or family.averages):
-            return Prediction(scores, scores, *np.full((2, *scores.shape), np.nan))
-        parts = self._variances(query, scores)
-        found = [own.total(self.scales, float(not family.averages)) for own in parts]
-        total, freedom = np.transpose(found, (1, 2, 0))
-        unit = self.predictor.shared.noise if family.averages else self.noise
-        total, random = unit * total, np.nan_to_num(np.transpose([own.random for own in parts]))
-        if self.forecasting:
-            latest = self.effects.totals(query.keys)[query.owners, LATEST]
-            more = self.forecasting.variances(self.forecasting.horizons(query.times, latest))
-            total, random = total + more[:, None], random + family.classifies * more[:, None]
-        if self.modal:
-            rows = query.X, query.codes, query.offsets, self._is_unknown(query)
-            decisions = self.modal.decisions(self.predictor, scores, random, parts[0], *rows)
-        else:
-            noise = self.noise if family.classifies else self.predictor.shared.noise
-            decisions = family.decisions(scores, random, query.sets, noise, query.ceilings)
-        return Prediction(scores, decisions, total, freedom)
-
-    def _variances(self, query: Query, scores: Array) -> list[ScoreVariance]:
-        predictor, codes, times = self.predictor, query.codes, query.times
-        layout, shared = predictor.layout, predictor.shared
-        X, found = layout.rebased(query.X), np.full((scores.shape[1], 7, len(scores)), np.nan)
-        Z = predictor.family.compared(layout.Z(X), scores, query.sets)
-        lookup = Lookup(predictor, self.effects)
-        for block, rows, starts in lookup.rows(query.keys, query.owners, times, statistics=True):
-            if block.statistics:
-                asked = X[rows], Z[rows], codes[rows], times[rows], starts
-                parts = uncertainty.of_scores(predictor, block, *asked)
-                found[:, :, rows] = [attrs.astuple(own, recurse=False) for own in parts]
-        if layout.means:
-            doubt = shared.of_means(np.diag(np.sqrt(layout.means.doubt / shared.noise)))
-            # It adds to both `borrowed` and `random`.
-            found[:, 1:3] += np.square(doubt).sum(axis=0)[:, None, None] * self._is_unknown(query).T
-        return [ScoreVariance(*own) for own in found]
-
-    def _is_unknown(self, query: Query) -> Mask:
+    def is_unknown(self, query: Query) -> Mask:
+        """Return a column of whether each row's group has had no rows."""
         return ~self.effects.has(query.keys)[query.owners, None]
 
     def coefficients(self) -> tuple[list[str], Array]:
@@ -168,6 +123,18 @@ class Model:
             held[slice(None) if block.absorbed is None else block.absorbed[places].indices] = True
         learned = self._learning((), design, shared.settled, np.flatnonzero(held))
         return learned._solved(keys, design, threads, np.inf)
+
+    def without_strays(self, keys: Sequence[str], design: Design) -> tuple["Model", Strays]:
+        """Return the model without the rows that these further ones show to be dated too late."""
+        if not (time := self.predictor.family.time):
+            return self, Strays()
+        newest = np.maximum.reduceat(design.times, design.starts[:-1])
+        if not (strays := Strays.of(self.effects, time.calendar, keys, newest)).times:
+            return self, strays
+        until = newest[[key in strays.times for key in keys]]
+        found = self.effects.find([key for key in keys if key in strays.times])
+        blocks = [block.take(places).rewound(time, until[asked]) for block, asked, places in found]
+        return attrs.evolve(self, effects=self.effects.add(*blocks)), strays
 
     def updated(self, keys: Sequence[str], design: Design) -> "Model":
         """Return the model in which these rows are added to their groups' earlier ones."""
@@ -223,22 +190,6 @@ class Model:
         )
         return attrs.evolve(self, effects=self.effects.add(*named))
 
-    def with_common_walk(self, rate: float, start: float) -> "Model":
-        """Return the model whose levels also take a random walk from the time `start` on.
-
-        `rate` is the walk's variance for a unit of time, in the score's units.
-        """
-        family, effects = self.predictor.family, self.effects
-        if not rate:
-            return self
-        drift = family.drift or Drift(unit=self.predictor.shared.noise)
-        effects = effects if family.drift else effects.starting_to_drift()
-        family = attrs.evolve(
-            family, drift=attrs.evolve(drift, rate=rate / drift.unit, start=start)
-        )
-        stream = attrs.evolve(self.stream, family=family)
-        return attrs.evolve(self._with(family=family), stream=stream, effects=effects)
-
     def warmed(self, design: Design, threads: Threads) -> "Model":
         """Return the model whose online learner has been warm-started on the fit's groups."""
         tasks = self.predictor.task_term(self._in_model_basis(design))
@@ -249,7 +200,8 @@ class Model:
         return attrs.evolve(self, predictor=attrs.evolve(self.predictor, **parts))  # type: ignore[arg-type]
 
     def _in_model_basis(self, design: Design) -> Design:
-        return self.predictor.layout.apply(extended(design, self.trees))
+        design, time = extended(design, self.trees), self.predictor.family.time
+        return self.predictor.layout.apply(time.extended(design) if time else design)
 
     def _learning(
         self, keys: Sequence[str], design: Design, first: int, held: Indices | None = None
@@ -265,7 +217,13 @@ class Model:
             return self
         free = np.arange(len(shared.blocks)) >= first
         free[layout.varying if held is None else np.append(layout.varying, held)] = False
-        model = self._with(shared=shared)
+        model, time = self._with(shared=shared), self.predictor.family.time
+        if time:
+            design = (
+                time.sized(design, *self.effects.totals(keys)[:, [SIZE, WEIGHT]].T)
+                if keys
+                else time.sized(design)
+            )
         found = Lookup(model.predictor, self.effects).posteriors(keys, apart=False)
         known = ((block, groups) for block, groups in found if block.keys)
         return self._with(shared=levels.learned(model.predictor, design, free, known))

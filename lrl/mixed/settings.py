@@ -8,14 +8,23 @@ from lrl.core.protocols import EigenOracle, OnlineLearner
 from lrl.core.results import Reporter
 from lrl.mixed.families import Family
 from lrl.mixed.gaussian.priors import Prior
-from lrl.mixed.time.drift import Drift
+from lrl.mixed.time.calendar import Calendar
 
 
 @attrs.frozen(eq=False)
 class Settings:
     """An estimator's arguments, checked, and with its components built.
 
-    `unit` is what the targets were divided by.
+    Attributes:
+        scales: Those that a regression's target may be put on, before the mixed model sees it.
+        calendar: That of the rows, if they have a time.
+        season: As `Calendar.of` takes it.
+        hidden: The cells that trees may not read.
+        reads_time: Whether the last of those is the time itself, for the stage of periods to read.
+        relative: Whether each series is divided by its own size.
+        stretch: As in `Dynamics`.
+        groups: How many series there are, in the sample and beyond it.
+        unit: What the targets were divided by.
     """
 
     family: Family
@@ -27,12 +36,16 @@ class Settings:
     tol: float
     seed: int
     trees: bool = False
-    timed: bool = False
+    scales: tuple[str, ...] = ()
+    calendar: Calendar | None = None
+    season: tuple[float, ...] | None = None
+    hidden: tuple[int, ...] = ()
+    reads_time: bool = False
+    relative: bool = False
+    stretch: float = 1.0
+    groups: int = 1
     unit: float = 1.0
     progress: Reporter | None = None
-
-    def drifting(self, drift: Drift | None) -> "Settings":
-        return attrs.evolve(self, family=attrs.evolve(self.family, drift=drift))
 
     def scaled(self, prior: Prior, multiple: float) -> Prior:
         """Return `prior` with a multiple of its strength, unless the user has given one."""

@@ -9,6 +9,8 @@ import numpy as np
 from lrl.mixed.design.chunks import Chunk, chunks
 from lrl.mixed.design.layout import Layout
 from lrl.mixed.design.rows import Design
+from lrl.mixed.groups.predictor import Predictor
+from lrl.mixed.time.dynamics import Dynamics
 from lrl.mixed.trees.columns import Trees, extended
 from lrl.mixed.trees.folds import UNSEEN, Assignment
 from lrl.training.passes import Local, Passes, Threads
@@ -16,18 +18,24 @@ from lrl.training.passes import Local, Passes, Threads
 
 @attrs.frozen(eq=False)
 class View:
-    """The transformation of encoded rows that a fit works on: tree columns, then the layout.
+    """The transformation of encoded rows that a fit works on: tree columns, time, and the layout.
 
-    With `folds`, a row that the trees were grown on gets its out-of-fold columns.
+    With `folds`, a row that the trees were grown on gets its out-of-fold columns. With a
+    `follower`, each series is put under the regime that this predictor finds for it.
     """
 
     layout: Layout
     trees: Trees | None
+    time: Dynamics | None
     folds: Assignment | None = None
+    follower: Predictor | None = None
 
     def chunks(self, keys: Sequence[str], design: Design) -> list[Chunk]:
+        design = design.in_time_order() if self.time else design
         folds = self.folds.of(keys, design) if self.folds else UNSEEN
-        return chunks(self.layout.apply(extended(design, self.trees, folds)))
+        design, time, follower = extended(design, self.trees, folds), self.time, self.follower
+        found = chunks(self.layout.apply(time.extended(design) if time else design))
+        return [Chunk(follower.followed(own.design)) for own in found] if follower else found
 
 
 @attrs.frozen(eq=False)

@@ -43,10 +43,10 @@ def train(plan: Plan, passes: Passes) -> Model:
         B = plan.prior.apply(best.representation, settings.rank)
         prior = settings.scaled(Prior(B, plan.training_strength), plan.multiple)
         best = best if plan.prior == AS_CERTIFIED and plan.multiple == 1 else None
-    elif last and family.likelihood:
+    elif last and (family.likelihood or family.time):
         prior, best = _by_likelihood(plan, plan.prior, last, mean)
         found = saturated - last.deviance / 2 - count * np.log(settings.unit)
-        log_likelihood = None if settings.strength else float(found)
+        log_likelihood = None if settings.strength or family.time else float(found)
     else:
         rows = layout.apply(plan.design)
         pooled = pooled_coefficients(family, rows.given(shared.offsets(layout, rows)))
@@ -99,7 +99,7 @@ def _maximized(plan: Plan, at: Estimate, passes: Passes) -> Round:
         at = loop.maximize(leading, at, form, target, rounds, tol)
         rounds, tol = 8, max(30 * tol, 0.01)
     at = loop.maximize(passes, at, form, target, rounds, tol, gap=np.inf)
-    if at.certificates and at.certificates[-1].gap > gap:
+    if at.certificates and at.certificates[-1].gap > gap and not (at.family.time and gap >= 1e-3):
         # The last of the gap hardly helps predictions, so it is closed only if cheap or asked.
         cheap = min(_CHEAP // (plan.design.Y.size * len(at.layout.exact) ** 2), 8)
         at = loop.maximize(passes, at, form, target, 1000 if gap < 1e-3 else cheap, 1.0, gap=gap)
@@ -110,6 +110,9 @@ def _maximized(plan: Plan, at: Estimate, passes: Passes) -> Round:
 def _limits(plan: Plan, at: Estimate) -> tuple[int, float]:
     """Return the most rounds of the loop, and its tolerance."""
     design = plan.design
+    if at.family.time:
+        # The plan has already fitted all this, on much the same rows.
+        return plan.rounds + 6 * bool(design.codes.size), 3e-3
     if at.family.propagates:
         # The effects grow with the variances, so those must have settled.
         affordable = 2**21 // (design.Y.size * len(at.layout.varying))
@@ -144,7 +147,11 @@ def _by_likelihood(
     if form is POOLED:
         return settings.scaled(Prior.plain(mean), 1.0), None
     prior = at.prior.restricted(plan.schema.null_space_within(plan.layout), settings.rank)
-    if settings.strength or (settings.rank or np.inf) < len(plan.layout.varying):
+    if (
+        not at.family.likelihood
+        or settings.strength
+        or (settings.rank or np.inf) < len(plan.layout.varying)
+    ):
         return settings.scaled(prior, 1.0), None
     history = tuple(enumerate((*at.certificates, last.certificate(form, _target(plan, at))), 1))
     status = Status.CONVERGED if history[-1][1].gap <= settings.tol else Status.PASS_LIMIT

@@ -89,7 +89,9 @@ class Working:
         self.sites = new = family.sites(rows, found, old, noise, powers)
         penalty = np.vdot(found.pulls, found.means - system.scores)
         moved = np.sum(rows.weights * new.curvature * (new.scores - found.means) ** 2)
-        return Fit(new.misfit + penalty, moved, family.squares(rows, new.scores), errors)
+        # A level that moves takes up some of the rows' squares. The whitened ones allow for it.
+        squares = None if rows.dynamics.size else family.squares(rows, new.scores)
+        return Fit(new.misfit + penalty, moved, squares, errors)
 
     def kept(self, system: System) -> Fit:
         """Like `refresh`, but the sites stay. Those of tied responses follow the system's move."""

@@ -19,8 +19,8 @@ from lrl.core.errors import ComponentError, InputError
 from lrl.core.protocols import DualSolver, EigenOracle, Loss, OnlineLearner, SmoothLoss
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Reporter
-from lrl.fitted import coefficients, notices, results
-from lrl.fitted.fitting import continue_stream, fit_rows, start_stream
+from lrl.fitted import coefficients, forecasting, notices, results
+from lrl.fitted.fitting import continue_stream, fit_rows
 from lrl.fitted.model import Fitted
 from lrl.fitted.partitions import PartitionLoader, fit_on_cluster
 from lrl.fitted.reading import EncodedRows, Reader
@@ -53,8 +53,11 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             is a column, or a list of columns whose combinations are its levels.
         varying: The columns whose effects may differ by task, as the intercept always does. By
             default all but those that are constant within every task, and large categories.
-        time: A column of numbers or dates. Each group's level then drifts, at a learned rate, so
-            that recent rows count more and intervals widen with the horizon. It is a feature too.
+        time: A column of numbers or dates. Each group is then a series with a level, a damped slope
+            and a season, which move at learned rates. It is no feature unless `varying` names it.
+        season: The length of a season, or a list of up to three, and [] for none. It needs `time`.
+            For a time in numbers it is in that column's units. For dates it is in the rows' usual
+            steps, such as 12 for months, and by default comes from the calendar.
         trees: Whether to add boosted trees, as far as held-out groups show a gain: a shared curve,
             and nonlinear directions in which groups differ. They become further features.
         weights: What `sample_weight` means: "counts" of observations, or "relative" where only
@@ -78,9 +81,10 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     factors: Sequence[Name | Sequence[Name]] | None = None
     varying: Sequence[Name] | None = None
     time: Name | None = None
+    season: float | Sequence[float] | None = None
     trees: bool = False
     weights: str | None = None
-    loss: str | Loss = "squared"
+    loss: str | Loss | None = None
     solver: str | DualSolver | None = None
     learner: str | OnlineLearner[Any] = "mmw"
     oracle: str | EigenOracle = "dense"
@@ -133,7 +137,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         For a group that is already known, these rows replace the old ones; `update` adds to them.
         A factor's new levels are learned, and those that `fit` saw keep their effects.
         """
-        reader, rows = self._rows(table := as_table(X), y, sample_weight)
+        reader, rows = self._rows(table := as_table(X), y, sample_weight, replacing=True)
         notices.of_replaced_rows(self._fitted, rows)
         with _threads_for(table, self.n_jobs) as pool:
             return self._twin(self._fitted.adapted(reader, rows, pool))
@@ -142,8 +146,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Return a new model in which these rows are added to their groups, known or new.
 
         The earlier rows are not needed, and the cost does not grow with them. With the squared
-        loss it equals `adapt` on all of a group's rows. Where levels drift, a row may not be
-        earlier than its group's latest. B and this model stay as they are. With no `task`, the rows
+        loss it equals `adapt` on all of a group's rows. With time that holds of forecasts,
+        unless a row comes late. B and this model stay as they are. With no `task`, the rows
         teach the mean.
         """
         reader, rows = self._rows(table := as_table(X), y, sample_weight)
@@ -155,10 +159,10 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Return the rows in B's leading directions, each scaled by the root of its weight."""
         self._check_fitted()
         table, owner, fitted = as_table(X), type(self).__name__, self._fitted
-        # Without trees, nothing reads the factors' columns, so the table may lack them.
+        # Without trees or a season, nothing reads the factors' columns, so the table may lack them.
         encoded = (
-            fitted.features(table, owner)[0]
-            if fitted.model.trees
+            fitted.model.with_season(fitted.features(table, owner)[0], fitted.reader.times(table))
+            if fitted.derived_names
             else self.encoder_.transform(table, owner)
         )
         return dense(encoded @ results.leading(self.representation_, self._components))
@@ -221,7 +225,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def representation_(self) -> Representation:
-        """B and the mean, over `encoder_.names`, then any tree columns, then the constant."""
+        """B and the mean, over `encoder_.names`, any tree and season columns, and the constant."""
         return self._fitted.prior.representation
 
     @property
@@ -238,7 +242,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def choice_(self) -> Choice:
-        """The strength, the refinement, the varying columns and the trees that were chosen."""
+        """What was chosen: the scale, seasons, strength, refinement, varying columns and trees."""
         return results.choice(self._fitted)
 
     @property
@@ -248,9 +252,10 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def drift_(self) -> dict[str, float] | None:
-        """The "deviation", "timescale", "smoothness" and "common_step" of the drifting levels.
+        """How a typical series moves, on the fit's scale. It is None if nothing drifts.
 
-        Time is in its column's units, or in days. It is None without `time`, or if nothing drifts.
+        Its keys are "noise", "step", "deviation", "timescale", "smoothness" and
+        "common_step". Time is in its column's units, or in days.
         """
         return results.drift(self._fitted)
 
@@ -297,7 +302,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _family(self, softmax_over: str | None = None) -> Family:
         """Return the family of the loss, after checking that it suits this estimator."""
-        family = family_of(*resolve_pair(self.loss, self.solver), softmax_over)
+        family = family_of(*resolve_pair(self._loss, self.solver), softmax_over)
         name = type(self).__name__
         loss = title("loss", family.loss)
         if family.classifies != is_classifier(self):
@@ -346,7 +351,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             tol=positive(self.tol, "tol"),
             seed=int(check_random_state(self.random_state).randint(2**31)),
             trees=reader.for_trees,
-            timed=reader.clock is not None,
+            scales=self._scales,
+            season=_season(self.season, reader.clock is not None),
             unit=reader.target.scale,
             progress=progress,
         )
@@ -356,9 +362,12 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             reader = self._reader(X, y, sample_weight, classes).keeping_constants()
             reader, rows = self._first_rows(X, y, sample_weight, reader)
             with threads(self.n_jobs) as pool:
-                return self._set_fitted(start_stream(self._settings(reader), reader, rows, pool))
+                return self._set_fitted(
+                    fit_rows(self._settings(reader), reader, rows, pool, streams=True)
+                )
         (reader, rows), old = self._rows(table := as_table(X), y, sample_weight), self._fitted
         notices.check_update(old, rows)
+        notices.of_outgrown_calendar(old, rows.design.times)
         notices.of_unseen_levels(old, table, type(self).__name__)
         with threads(self.n_jobs) as pool:
             settings = partial(self._settings, reader)
@@ -383,9 +392,17 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 state[name] = value.copy() if type(value) is np.ndarray else copy.deepcopy(value)
         return twin
 
-    def _rows(self, table: Table, y: Any, sample_weight: Any) -> tuple[Reader, EncodedRows]:
+    def _rows(
+        self, table: Table, y: Any, sample_weight: Any, replacing: bool = False
+    ) -> tuple[Reader, EncodedRows]:
         self._check_fitted()
-        return self._fitted.reader.rows(table, y, sample_weight, type(self).__name__)
+        owner = type(self).__name__
+        return self._fitted.reader.rows(table, y, sample_weight, owner, replacing=replacing)
+
+    def _forecast(self, periods: int, interval: float | None = None) -> Any:
+        self._check_fitted()
+        with threads(1):
+            return forecasting.forecast(self._fitted, type(self).__name__, periods, interval)
 
     def _predicted(self, predict: Callable[..., Result], X: Any, *arguments: Any) -> Result:
         self._check_fitted()
@@ -398,10 +415,20 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             check_is_fitted(self)
 
     @property
+    def _loss(self) -> str | Loss:
+        """The component that `loss` stands for."""
+        return "logistic" if self.loss is None else self.loss
+
+    @property
+    def _scales(self) -> tuple[str, ...]:
+        """The scales that the target may be put on."""
+        return ()
+
+    @property
     def _smooth(self) -> bool:
         if self.__sklearn_is_fitted__():
             return self._fitted.model.predictor.family.smooth
-        return isinstance(resolve("loss", self.loss), SmoothLoss)
+        return isinstance(resolve("loss", self._loss), SmoothLoss)
 
     @property
     def _components(self) -> int:
@@ -417,6 +444,17 @@ def listing_arguments(estimator: type[Estimator]) -> type[Estimator]:
         summary, _, own = inspect.cleandoc(estimator.__doc__).partition("\n\nArgs:")
         estimator.__doc__ = f"{summary}\n\nArgs:{own}{shared}"
     return estimator
+
+
+def _season(season: Any, is_timed: bool) -> tuple[float, ...] | None:
+    if season is None:
+        return None
+    if not is_timed:
+        raise InputError("season needs a time. Name its column with time=, or leave season out.")
+    lengths = list(season) if np.iterable(season) and not isinstance(season, str) else [season]
+    if len(lengths) > 3 or any(isinstance(length, bool) for length in lengths):
+        raise InputError(f"season is {season!r}. Pass a length, or a list of up to three.")
+    return tuple(positive(length, "season") for length in lengths)
 
 
 def _threads_for(table: Table, n_jobs: int | None) -> AbstractContextManager[Threads]:

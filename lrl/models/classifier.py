@@ -23,6 +23,12 @@ def _gives_probabilities(model: "MetaClassifier") -> bool:
     return True
 
 
+def _forecasts(model: "MetaClassifier") -> bool:
+    if hasattr(model, "choice_set"):
+        raise AttributeError("A model of choices has no time. Give the options to predict.")
+    return True
+
+
 @listing_arguments
 @dataclass(repr=False, eq=False)
 class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
@@ -72,6 +78,15 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         """Return each class's probability, in the order of `classes_` for every group."""
         return self._predicted(predicting.decisions, X).probabilities()
+
+    @available_if(_forecasts)  # type: ignore[untyped-decorator]
+    def forecast(self, periods: int) -> Any:
+        """Return a data frame of the next `periods` steps after each known group's latest row.
+
+        It has the task's columns, the time, "prediction" and, with a smooth loss, a column
+        "probability_CLASS" for each class. It needs what `MetaRegressor.forecast` does.
+        """
+        return self._forecast(periods)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy over the rows that have a label, which may be of any type."""

@@ -8,7 +8,9 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from lrl.core.arrays import Array
+from lrl.core.protocols import Loss
 from lrl.fitted import predicting
+from lrl.fitted.numbers import SCALES, check_logarithm
 from lrl.fitted.targets import Numbers, Target, Unscaled
 from lrl.models.base import MetaEstimator, listing_arguments
 from lrl.tables import targets
@@ -21,7 +23,9 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
     """Regression for many small groups: a mixed model with random intercepts and slopes.
 
     The target is standardised, so a loss's own parameters are in its standard deviations, unless
-    the loss says which targets it accepts, as "poisson" does.
+    the loss says which targets it accepts, as "poisson" does. By default the loss is "squared",
+    and with `time` or `trees` its scale is chosen on held-out rows. "lognormal" is the squared loss
+    on the log scale. Predictions are always means, in the target's own units.
 
     Args:
         exposure: A column that each row's mean is proportional to, such as the days over which
@@ -34,7 +38,8 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         """Add these rows to their groups as `update` does, and let the online learner see them.
 
         A first call on an unfitted model settles the encoding. Tuning needs many groups, so until
-        it has 128 the model keeps their rows in memory, and refits each time they double.
+        it has 128 the model keeps their rows in memory, and refits each time they double. With
+        `time` it does so for the first million encoded cells.
         """
         return self._partial_fit(X, y, sample_weight)
 
@@ -54,6 +59,15 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         predicting.check_level(interval)
         return self._predicted(predicting.numbers, X, True).ends(interval)
 
+    def forecast(self, periods: int, interval: float | None = None) -> Any:
+        """Return a data frame of the next `periods` steps after each known group's latest row.
+
+        It has the task's columns, the time and "prediction", and with an `interval` such as 0.9
+        "lower" and "upper". It needs `time`. Columns that never change within a group keep their
+        values. If any other feature or an exposure is needed, give the future rows to `predict`.
+        """
+        return self._forecast(periods, interval)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² over the rows that have a target."""
         predictions = self.predict(X)
@@ -63,8 +77,22 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         used = weights > 0
         return float(r2_score(values[used], predictions[used], sample_weight=weights[used]))
 
+    @property
+    def _loss(self) -> str | Loss:
+        return "squared" if self.loss is None or self._scales == ("log",) else self.loss
+
+    @property
+    def _scales(self) -> tuple[str, ...]:
+        if isinstance(self.loss, str) and self.loss == "lognormal":
+            return ("log",)
+        if self.time is not None:
+            return tuple(SCALES) if self.loss is None else ("plain",)
+        return ("plain", "log") if self.trees and self.loss is None else ()
+
     def _target(self, y: Any, weights: Array, classes: Any) -> Target:
         family = self._family()
+        if self._scales == ("log",):
+            check_logarithm(y, len(weights), is_asked=True)
         return (
             Numbers.fit(y, weights) if family.allows_rescaling else Unscaled.fit(y, weights, family)
         )

@@ -2,5 +2,15 @@
 
 from lrl.report.page import html
 from lrl.report.plots import convergence, curves, directions, few_shot, spectrum, task_map
+from lrl.report.series import forecasts
 
-__all__ = ["convergence", "curves", "directions", "few_shot", "html", "spectrum", "task_map"]
+__all__ = [
+    "convergence",
+    "curves",
+    "directions",
+    "few_shot",
+    "forecasts",
+    "html",
+    "spectrum",
+    "task_map",
+]

@@ -5,8 +5,9 @@ import numpy as np
 
 from lrl.core.arrays import Array
 from lrl.fitted.model import Fitted
+from lrl.mixed.design.rows import with_columns
+from lrl.mixed.groups.block import LATEST
 from lrl.mixed.model import Query
-from lrl.mixed.trees.columns import with_columns
 from lrl.mixed.trees.forest import Inputs
 from lrl.mixed.trees.inputs import commonest
 from lrl.tables.columns import Column
@@ -86,7 +87,12 @@ def _scores(fitted: Fitted, j: int, value: float) -> tuple[Array, Array]:
     cells[:, j] = value
     X = fitted.reader.encoder.from_cells(cells)
     X = with_columns(X, model.trees.columns(X, cells, examples.codes))
-    # Predict for the far future, when any drifting level has reverted to 0.
-    never = np.full(len(X), np.finfo(np.float64).max)
-    own = model.scores(Query(X, examples.codes, never, examples.keys, examples.owners))
+    # Each task is predicted at its latest time.
+    latest = model.effects.totals(examples.keys)[examples.owners, LATEST]
+    own = model.scores(Query(X, examples.codes, latest, examples.keys, examples.owners))
+    if time := model.predictor.family.time:
+        X = model.with_season(X, latest)
+        return model.predictor.mean_scores(X, examples.codes) + time.common.levels(
+            time.calendar.positions(latest)
+        ), own
     return model.predictor.mean_scores(X, examples.codes), own

@@ -12,6 +12,7 @@ from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
 from lrl.core.representation import Representation
 from lrl.evaluation import Evaluation
+from lrl.evaluation.results import Forecasts
 from lrl.fitted import summary
 from lrl.fitted.results import records
 from lrl.models.base import MetaEstimator
@@ -23,6 +24,26 @@ _METHODS = {
     "alone": "Each task alone",
     "boosted": "Boosted trees",
     "latest": "Latest value",
+    "seasonal": "Last season again",
+}
+# For each scale that a fit may choose: what it does, and how an effect is then read.
+_SCALES = {
+    "plain": ("", ""),
+    "relative": (
+        "The target is divided by the size of its own series, so that small and large ones are "
+        "treated alike. Predictions are still in its units.",
+        "Effects are shares of each series' size: 0.1 is a tenth of its usual value.",
+    ),
+    "root": (
+        "The model works on the square root of the target, over that root's size in its own "
+        "series. So large values vary more than small ones. Predictions are still in its units.",
+        "Effects are on the square root of the target: 0.1 is about 20% of a series' usual value.",
+    ),
+    "log": (
+        "The model works on the logarithm of the target, so that changes are in proportion to "
+        "its size. Predictions are still in its units.",
+        "Effects are on the log of the target: 0.1 is about 10% more.",
+    ),
 }
 MOST_EFFECTS, MOST_LEVELS = 25, 10
 MOST_FEATURES, MOST_POINTS = 15, 2000
@@ -59,6 +80,16 @@ def method(name: str) -> str:
     return _METHODS.get(name) or label(name, 22)
 
 
+def naive(forecasts: Forecasts) -> str:
+    """Return the baseline that is drawn beside a forecast."""
+    return "seasonal" if "seasonal" in forecasts.error else "latest"
+
+
+def scale(model: MetaEstimator) -> tuple[str, str]:
+    """Return sentences on the fit's scale and on its effects. The plain scale needs none."""
+    return _SCALES[model.choice_.scale]
+
+
 def score_name(model: MetaEstimator) -> str | None:
     """Return the name of the scale on which effects add up, or None if it is the target's."""
     return summary.scale_name(model._fitted)
@@ -70,7 +101,9 @@ def effects(model: MetaEstimator, found: summary.Summary) -> tuple[list[tuple[An
     Each is its name, its estimate, its standard error and the ends of its interval or NaNs, and its
     standard deviation across tasks.
     """
-    rows, encoder = records(found.effects), model.encoder_
+    # A season's single sines and cosines tell a reader nothing.
+    rows = [row for row in records(found.effects) if not str(row[-5]).startswith("(season ")]
+    encoder = model.encoder_
     task = ":".join(map(str, model._fitted.reader.task))
     spreads = {term: size for of, term, size in records(found.deviations) if of == task}
     # An effect's size is per standard deviation of its feature. A lone intercept is always shown.
@@ -128,7 +161,7 @@ def loadings(model: MetaEstimator, vectors: Array) -> tuple[list[str], Array]:
     sizes = np.abs(vectors[:-1])
     chosen = np.argsort(-sizes.max(axis=1), kind="stable")[:MOST_FEATURES]
     chosen = chosen[np.argsort(-sizes[chosen, 0], kind="stable")]
-    names = model.encoder_.names + model._fitted.tree_names
+    names = model.encoder_.names + model._fitted.derived_names
     return [*(label(names[k]) for k in chosen), "(intercept)"], vectors[[*chosen, -1]]
 
 

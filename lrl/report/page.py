@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 
+import attrs
 import jinja2
 import matplotlib.style
 import numpy as np
@@ -12,15 +13,16 @@ from matplotlib.figure import Figure
 from lrl.core.results import Status
 from lrl.evaluation import Evaluation
 from lrl.evaluation.trial import parts
+from lrl.evaluation.verdict import distance
 from lrl.models.base import MetaEstimator
-from lrl.report import facts, plots
+from lrl.report import facts, plots, series
 
 # Text stays text, so that the browser finds a font for any script. The salt fixes the SVG's ids.
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "lrl"}
 
 
 def html(model: MetaEstimator, evaluation: Evaluation) -> str:
-    """Return a self-contained page on whether sharing helps, and on what was learned.
+    """Return a self-contained page on whether lrl beats the baselines, and on what was learned.
 
     Args:
         model: A fitted `MetaRegressor` or `MetaClassifier`, or a `Pipeline` that ends in one.
@@ -39,14 +41,21 @@ def html(model: MetaEstimator, evaluation: Evaluation) -> str:
             images["convergence"] = _embedded(plots.convergence(model))
         if model._fitted.model.trees:
             images["curves"] = _embedded(plots.curves(model))
-        images["few_shot"] = _embedded(plots.few_shot(evaluation))
+        images["few_shot"] = _embedded(plots.few_shot(attrs.evolve(evaluation, forecasts=None)))
+        if evaluation.forecasts and evaluation.forecasts.series:
+            images["forecasts"] = _embedded(series.forecasts(evaluation))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lrl.report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    environment.filters |= {"label": facts.label, "count": _count, "digits": _digits}
+    environment.filters |= {
+        "label": facts.label,
+        "count": _count,
+        "digits": _digits,
+        "distance": distance,
+    }
     shares = facts.eigenvalues(model.representation_)
     return environment.get_template("page.html").render(
         model=model,
@@ -54,6 +63,7 @@ def html(model: MetaEstimator, evaluation: Evaluation) -> str:
         images=images,
         facts=facts,
         clock=model._fitted.reader.clock,
+        scale=facts.scale(model),
         effects=facts.effects(model, summary),
         components=facts.components(model, summary),
         log_likelihood=summary.log_likelihood,

@@ -87,7 +87,7 @@ def _arguments(model: Model) -> Header:
     if arguments.get("types"):
         # As pairs, since JSON would turn a column's position into text.
         arguments["types"] = list(arguments["types"].items())
-    for name in {"task", "factors", "varying", "choice_set"} & arguments.keys():
+    for name in {"task", "factors", "varying", "choice_set", "season"} & arguments.keys():
         arguments[name] = _listed(arguments[name])
     if isinstance(arguments["random_state"], np.random.RandomState):
         arguments["random_state"] = None

@@ -30,11 +30,10 @@ from lrl.mixed.groups.predictor import Predictor
 from lrl.mixed.modal import Modal
 from lrl.mixed.model import Model
 from lrl.mixed.paper.stream import Stream
-from lrl.mixed.time.drift import Drift
-from lrl.mixed.time.forecasts import Forecasting
+from lrl.mixed.time.drift import Drift, Forecasting
 from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import component, recipe
-from lrl.storage import groups, readers, trees, values
+from lrl.storage import dynamics, groups, readers, trees, values
 from lrl.storage.values import Header, fields, indices, measured, named, numbers, require
 
 _CHOICE = ("strength", "refinement", "training_strength", "mean_ridge")
@@ -100,6 +99,9 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
     for k, block in enumerate(blocks):
         arrays |= groups.pack(f"block{k}", block)
     arrays |= values.of_matrix("pooled", model.modal and model.modal.pooled)
+    if time := stream.family.time:
+        header["time"], more = dynamics.pack(time)
+        arrays |= more
     if layout.means:
         arrays |= {f"means.{name}": getattr(layout.means, name) for name in _MEANS}
     if exact := shared.covariance:
@@ -119,8 +121,16 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
     grown, examples = (
         trees.unpack(header["forests"], reader, arrays) if "forests" in header else (None, None)
     )
-    d = reader.encoder.width + (grown.width if grown else 0)
-    predictor = _predictor(_family(loss, solver, reader, header), d, reader, header, arrays)
+    family, d = (
+        _family(loss, solver, reader, header),
+        reader.encoder.width + (grown.width if grown else 0),
+    )
+    if "time" in header:
+        time = dynamics.unpack(header["time"], reader.target.n_responses, d, arrays)
+        family, d = attrs.evolve(family, time=time), d + len(time.calendar.names)
+        require(reader.clock and header["dense"] and not family.drift, "time")
+        require(time.calendar.varies.sum() < arrays["varying"].size, "the calendar")
+    predictor = _predictor(family, d, reader, header, arrays)
     shape = predictor.prior.mean.shape
     stages = tuple(
         Stage(str(s["name"]), int(s["rounds"]), float(s["gain"])) for s in header["stages"]

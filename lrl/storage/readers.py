@@ -1,10 +1,15 @@
 """The part of a model file that says how tables and targets are read."""
 
+import json
+
+import attrs
 import numpy as np
 
 from lrl.core.archive import Arrays
 from lrl.core.protocols import Loss
 from lrl.fitted import sets
+from lrl.fitted.descriptions import Descriptions
+from lrl.fitted.numbers import SCALES
 from lrl.fitted.reading import Reader
 from lrl.fitted.targets import Labels, Numbers, Target, Unscaled
 from lrl.mixed.design.weights import Weighting
@@ -17,6 +22,8 @@ from lrl.tables.spelling import QUANTITIES
 from lrl.tables.times import Clock
 
 _WEIGHTING = ("unit", "mean", "are_counts")
+_MEASURES = ("center", "scale", "least", "largest")
+_CLOCK = ("is_local", "zone", "offsets", "unit_of_type", "period")
 
 
 def pack(reader: Reader) -> tuple[Header, Header]:
@@ -31,13 +38,20 @@ def pack(reader: Reader) -> tuple[Header, Header]:
         "exposure_is_duration": reader.exposure_is_duration,
     }
     more["time"] = reader.clock and reader.clock.column.to_json()
+    more["clock"] = reader.clock and fields(reader.clock, _CLOCK)
+    more["described"] = [column.to_json() for column in reader.descriptions.columns]
     header = {"reader": fields(reader, names) | more, "encoder": reader.encoder.to_json()}
     arrays = {
         "levels.keys": values.of_texts(reader.levels.keys),
         "levels.factors": reader.levels.owners,
     }
+    if reader.descriptions.columns:
+        described = json.dumps(reader.descriptions.values).encode()
+        arrays["descriptions"] = np.frombuffer(described, np.uint8)
     if isinstance(reader.target, Numbers):
-        return header | {"target": fields(reader.target, ("center", "scale"))}, arrays
+        return header | {
+            "target": fields(reader.target, ("kind", "never_negative", *_MEASURES))
+        }, arrays
     if isinstance(reader.target, Unscaled):
         stored = {"unscaled": reader.target.center, "largest_rate": reader.target.largest_rate}
         return header | stored, arrays | {"missing_shares": reader.target.missing_shares}
@@ -69,13 +83,28 @@ def unpack(header: Header, arrays: Arrays, loss: Loss) -> Reader:
         varying=None if stored["varying"] is None else tuple(stored["varying"]),
         near_constant=tuple(stored["faint"]),
         for_trees=bool(stored["for_trees"]),
-        clock=stored["time"] and Clock(Column.from_json(stored["time"])),
+        clock=stored["time"] and _clock(stored),
         choice_set=tuple(stored["choice_set"]),
         exposure=stored["exposure"],
         exposure_is_duration=bool(stored["exposure_is_duration"]),
         likeness=likeness,
         first_levels=tuple(map(tuple, stored["first_levels"])),
+        descriptions=_descriptions(stored, arrays),
     )
+
+
+def _clock(stored: Header) -> Clock:
+    """A file that says no more than the column is one whose times were read in UTC."""
+    more = named(stored["clock"], _CLOCK) if "clock" in stored else {}
+    return Clock(Column.from_json(stored["time"]), **more)
+
+
+def _descriptions(stored: Header, arrays: Arrays) -> Descriptions:
+    if not (columns := tuple(map(Column.from_json, stored.get("described", ())))):
+        return Descriptions()
+    found = {key: tuple(own) for key, own in json.loads(arrays["descriptions"].tobytes()).items()}
+    require(all(len(own) == len(columns) for own in found.values()), "descriptions")
+    return Descriptions(columns, found)
 
 
 def _target(header: Header, arrays: Arrays, loss: Loss) -> Target:
@@ -84,7 +113,13 @@ def _target(header: Header, arrays: Arrays, loss: Loss) -> Target:
         shares = values.numbers(arrays, "missing_shares", (len(header["encoder"]["columns"]),))
         return Unscaled(loss, center, largest_rate, shares)
     if "target" in header:
-        return Numbers(header["target"]["center"], header["target"]["scale"])
+        stored = attrs.asdict(Numbers(0.0, 1.0)) | header["target"]
+        require(stored["kind"] in SCALES and stored["least"] >= 0, "the target")
+        return Numbers(
+            kind=stored["kind"],
+            never_negative=bool(stored["never_negative"]),
+            **measured(stored, _MEASURES),
+        )
     if "classes" in arrays:
         return Labels(arrays["classes"])
     return Labels(np.fromiter(map(values.label, header["classes"]), object))

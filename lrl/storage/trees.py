@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import attrs
 import numpy as np
 
 from lrl.core.archive import Arrays
@@ -34,6 +35,8 @@ def pack(trees: Trees, examples: Examples) -> dict[str, Any]:
         "examples.cells": values.of_cells(examples.cells),
         "examples.codes": examples.codes,
     }
+    if trees.recent:
+        arrays["trees.recent"] = np.array(trees.recent)
     for k, forest in enumerate(trees.forests):
         arrays |= {f"forest{k}.{name}": getattr(forest, name) for name in _FOREST}
     return arrays
@@ -53,6 +56,10 @@ def unpack(forests: int, reader: Reader, arrays: Arrays) -> tuple[Trees, Example
         numbers(arrays, "trees.linear", (reader.encoder.width, width)),
         numbers(arrays, "trees.mixing", (outputs, width)),
     )
+    if "trees.recent" in arrays:
+        recent = numbers(arrays, "trees.recent", (arrays["trees.recent"].size,))
+        require(reader.clock and width >= 2 * reader.target.n_responses, "trees.recent")
+        trees = attrs.evolve(trees, recent=tuple(recent.tolist()))
     return trees, _examples(reader, arrays)
 
 

@@ -47,12 +47,16 @@ class CellTypeError(RowError, TypeError):
 
 @attrs.frozen(eq=False)
 class Cells:
-    """A column. Row i holds `values[i]`, or with `codes`, `values[codes[i]]` (-1: missing)."""
+    """A column. Row i holds `values[i]`, or with `codes`, `values[codes[i]]` (-1: missing).
+
+    Dates whose type has a `zone`, which is a name or a tzinfo, are held in UTC.
+    """
 
     title: str
     values: NDArray[Any]
     codes: Codes | None = None
     categorical: bool = False
+    zone: Any = None
 
     def __attrs_post_init__(self) -> None:
         if self.values.dtype.kind == "c":
@@ -70,8 +74,10 @@ class Cells:
             # Left in, missing cells would turn integers to floats and the rest to objects.
             plain = dtype.base if hasattr(dtype, "tz") else getattr(dtype, "numpy_dtype", None)
             present = series.notna().to_numpy(dtype=bool)
-            return cls(title, series.array[present].to_numpy(dtype=plain), _positions(present))
-        if dtype.type is str or dtype.name == "category":
+            values = series.array[present].to_numpy(dtype=plain)
+            zone = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
+            return cls(title, values, _positions(present), zone=zone)
+        if dtype.type is str or dtype.name.startswith(("category", "period")):
             codes, values = series.array.factorize()
             return cls(title, np.asarray(values), codes, dtype.name == "category")
         return cls(title, np.fromiter(series, dtype=object))
@@ -93,7 +99,7 @@ class Cells:
         if series.has_nulls() and (dtype.is_integer() or dtype == pl.Boolean):
             present = series.is_not_null().to_numpy()
             return cls(title, series.drop_nulls().to_numpy(), _positions(present))
-        return cls(title, series.to_numpy(), None, categorical)
+        return cls(title, series.to_numpy(), None, categorical, getattr(dtype, "time_zone", None))
 
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
@@ -104,6 +110,20 @@ class Cells:
         if self.values.dtype == object and all(type(v) in _PLAIN_NUMBERS for v in self.values):
             return "number"
         return _QUANTITIES.get(self.values.dtype.kind)
+
+    @cached_property
+    def period(self) -> str | None:
+        """The frequency of a column of pandas Periods."""
+        if not any(kind.__name__ == "Period" for kind in self.types):
+            return None
+        found = {getattr(value, "freqstr", None) for value in self.values if spell(value)}
+        return found.pop() if len(found) == 1 else None
+
+    def starts(self) -> Floats:
+        """The days at which such periods start, NaN where one is missing."""
+        distinct, codes = _factorise(self.values.tolist())
+        starts = [each.start_time.asm8 if spell(each) else "NaT" for each in distinct]
+        return self.spread(as_numbers(np.array(starts, "datetime64[us]"))[codes], np.nan)
 
     def at(self, rows: NDArray[np.integer[Any]]) -> NDArray[Any]:
         """The values in some rows that are not missing, in the column's own dtype."""
@@ -120,7 +140,7 @@ class Cells:
     def present(self) -> NDArray[np.bool_]:
         """Whether each row has a value."""
         if self.quantity:
-            return self._spread(~np.isnan(as_numbers(self.values)), False)
+            return self.spread(~np.isnan(as_numbers(self.values)), False)
         return self.levels()[1] >= 0
 
     def levels(self) -> tuple[list[str], Codes]:
@@ -139,7 +159,7 @@ class Cells:
             texts = list(map(str, distinct.tolist()) if whole else map(spell, distinct))
         else:
             texts, codes = _spell_objects(self.values.tolist())
-        return [*texts, ""], self._spread(codes, len(texts))
+        return [*texts, ""], self.spread(codes, len(texts))
 
     def read(self, quantity: Quantity, advice: str, form: str | None = None) -> NDArray[Any]:
         """The cells as real numbers, NaN where missing. It may be the caller's own array.
@@ -150,27 +170,27 @@ class Cells:
             from lrl.tables import text
 
             return text.read(self, quantity, form, advice)
-        values = self._spread(as_numbers(self.values), np.nan)
+        values = self.spread(as_numbers(self.values), np.nan)
         self.refuse_any(np.isinf(values), _INFINITE)
         return values
 
     def refuse_infinity(self) -> None:
         """Refuse infinity among numbers that are read as levels."""
         if self.quantity == "number":
-            self.refuse_any(self._spread(np.isinf(as_numbers(self.values)), False), _INFINITE)
+            self.refuse_any(self.spread(np.isinf(as_numbers(self.values)), False), _INFINITE)
 
     def refuse_containers(self) -> None:
         """Refuse cells that are not single values, and so cannot be features."""
         if self.types & {complex, np.complex64, np.complex128}:
             found = np.array([np.iscomplexobj(value) for value in self.values])
-            self.refuse_any(self._spread(found, False), "is complex. Complex data not supported.")
+            self.refuse_any(self.spread(found, False), "is complex. Complex data not supported.")
         if kinds := self.types & {dict, list, set, np.ndarray}:
             found = np.array([type(value) in kinds for value in self.values])
             problem = (
                 "is not one value. Each cell of the argument must be a string, a date or a number: "
                 "split the column or drop it."
             )
-            raise CellTypeError(*self.error(int(self._spread(found, False).argmax()), problem).args)
+            raise CellTypeError(*self.error(int(self.spread(found, False).argmax()), problem).args)
 
     def refuse_any(self, bad: NDArray[np.bool_], problem: str) -> None:
         if bad.any():
@@ -192,7 +212,8 @@ class Cells:
         """The types of the cells of a column of objects."""
         return set(map(type, self.values)) if self.values.dtype == object else set()
 
-    def _spread(self, per_value: NDArray[Any], missing: float) -> NDArray[Any]:
+    def spread(self, per_value: NDArray[Any], missing: float) -> NDArray[Any]:
+        """Give each row the entry of its value."""
         return per_value if self.codes is None else np.append(per_value, missing)[self.codes]
 
 
@@ -226,6 +247,13 @@ def _factorise(items: list[Any]) -> tuple[list[Any], Codes]:
 
 def _positions(present: NDArray[np.bool_]) -> Codes | None:
     return None if present.all() else np.where(present, present.cumsum() - 1, -1)
+
+
+def from_days(days: Floats, kind: str) -> NDArray[Any]:
+    """The dates or the durations that `as_numbers` reads as these days."""
+    whole = np.floor(days)
+    lengths = whole.astype("m8[D]") + np.rint((days - whole) * 864e8).astype("m8[us]")
+    return np.asarray(lengths + np.datetime64("1970-01-01") if kind == "date" else lengths)
 
 
 def as_numbers(values: NDArray[Any]) -> NDArray[Any]:

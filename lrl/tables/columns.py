@@ -33,7 +33,7 @@ class Column:
         kind, counted = kind or ("category" if cells.categorical else None), weights > 0
         if cells.quantity and kind is None:
             return cls(name, cells.quantity if (cells.present() & counted).any() else "empty")
-        if kind and kind == cells.quantity:
+        if kind and (kind == cells.quantity or (kind == "date" and cells.period)):
             return cls(name, kind)
         from lrl.tables import text
 
@@ -71,6 +71,9 @@ class Column:
         quantity = self.kind if self.kind in QUANTITIES else cells.quantity
         if quantity is None:
             return np.broadcast_to(np.nan, len(cells))
+        # Weeks and years do not print as dates. A quarter is read as it prints, even a fiscal one.
+        if quantity == "date" and cells.period and not cells.period.startswith("Q"):
+            return cells.starts()
         advice = f"If the column holds labels, fit with types={{{self.name!r}: 'category'}}."
         return cells.read(quantity, advice, self.form)
 

@@ -50,11 +50,24 @@ _DURATION = re.compile(r"(?:(-?\d+) days?,? ?\+?)?(?:(\d+):([0-5]\d)(?::(\d\d(?:
 
 def parse_date(text: str, order: str) -> datetime | None:
     """The moment, in UTC if it has a zone. `order` settles a date such as 01/02/03."""
+    moment = parse_moment(text, order)
     try:
-        moment = datetime.fromisoformat(text) if ISO.fullmatch(text) else _written(text, order)
         return moment.astimezone(UTC).replace(tzinfo=None) if moment and moment.tzinfo else moment
     except (ValueError, OverflowError):
         return None
+
+
+def parse_moment(text: str, order: str) -> datetime | None:
+    """The moment as it is written, with any offset."""
+    try:
+        return datetime.fromisoformat(text) if ISO.fullmatch(text) else _written(text, order)
+    except (ValueError, OverflowError):
+        return None
+
+
+def says_utc(text: str) -> bool:
+    """Whether a moment is marked as UTC. An offset of 0 may also be a winter in London."""
+    return text.rstrip().lower().endswith(("z", "utc"))
 
 
 def _written(text: str, order: str) -> datetime | None:

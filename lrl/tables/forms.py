@@ -48,10 +48,11 @@ def as_written(cells: pl.Series) -> pl.Series:
 def canonical(cells: pl.Series) -> pl.Series:
     """Ids or levels as a model spells them, whichever format they came in: 7.0 is "7"."""
     cells = as_written(text(cells))
-    return cells if cells.str.contains(DIGITS).all() else _each(cells, spell, pl.String())
+    return cells if cells.str.contains(DIGITS).all() else each(cells, spell, pl.String())
 
 
-def _each(cells: pl.Series, parse: Callable[[str], Any], dtype: pl.DataType) -> pl.Series:
+def each(cells: pl.Series, parse: Callable[[str], Any], dtype: pl.DataType) -> pl.Series:
+    """The cells, with each distinct one parsed once."""
     cells = cells.cast(pl.String)
     distinct = cells.drop_nulls().unique()
     values = pl.Series(list(map(parse, distinct.to_list())), dtype=dtype)
@@ -81,15 +82,15 @@ def _booleans(cells: pl.Series) -> pl.Series:
 
 
 def _dates(cells: pl.Series, order: str) -> pl.Series:
-    return _each(cells, partial(parse_date, order=order), pl.Datetime("us"))
+    return each(cells, partial(parse_date, order=order), pl.Datetime("us"))
 
 
 def _periods(cells: pl.Series) -> pl.Series:
-    return _each(cells, parse_period, pl.Datetime("us"))
+    return each(cells, parse_period, pl.Datetime("us"))
 
 
 def _durations(cells: pl.Series, seconds: bool) -> pl.Series:
-    return _each(cells, partial(parse_duration, seconds=seconds), pl.Duration("us"))
+    return each(cells, partial(parse_duration, seconds=seconds), pl.Duration("us"))
 
 
 _DATE, _DURATION = "a date, written like the others", "a duration, written like the others"

@@ -4,7 +4,6 @@ import io
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -29,6 +28,14 @@ def test_a_stores_week_is_the_same_whichever_others_are_sampled(run, weeks):
         assert "--weeks" in run(f"sample {flags}", code=2).stderr
 
 
+def test_stores_differ_in_size_and_vary_in_proportion(weeks):
+    sales = pl.col("sales")
+    stores = weeks.group_by("store").agg(size=sales.mean(), spread=sales.std() / sales.mean())
+    assert weeks["sales"].min() > 0
+    assert stores["size"].min() < 100 < 10_000 < stores["size"].max()
+    assert stores["spread"].is_between(0.03, 0.5).all()
+
+
 def test_fit_and_update_give_the_python_model_however_dates_are_written(run, weeks):
     past, last = (
         weeks.filter(keep)
@@ -41,13 +48,12 @@ def test_fit_and_update_give_the_python_model_however_dates_are_written(run, wee
     assert (summary["time"], summary["drift"]) == ("date", pytest.approx(model.drift_))
     counts = json.loads(run("update out.lrl last.csv -o out.lrl --json").stdout)
     assert (counts["tasks_new"], counts["tasks_updated"]) == (0, 200)
-    assert_allclose(
-        lrl.load("out.lrl").predict(weeks), model.adapt(weeks, weeks["sales"]).predict(weeks)
-    )
+    whole = model.adapt(weeks, weeks["sales"])
+    assert_allclose(lrl.load("out.lrl").predict(last), whole.predict(last))
 
-    before = Path("out.lrl").read_bytes()
-    assert "'S0001' is late" in run("update out.lrl past.csv -o out.lrl", code=1).stderr
-    assert Path("out.lrl").read_bytes() == before
+    # Rows that come late hold up neither the batch nor their series.
+    past.tail(3).write_csv("late.csv")
+    assert json.loads(run("update out.lrl late.csv -o out.lrl --json").stdout)["tasks_updated"] == 1
     rows = "store,date,price,promotion,temperature\nS0201,2024-06-03,5,none,9\nS0201,,5,none,9\n"
     assert "time is missing" in run("predict out.lrl -", stdin=rows, code=1).stderr
 
@@ -68,7 +74,10 @@ def test_what_is_no_time_is_refused(run, weeks, flags, message):
 def test_evaluate_scores_forecasts(run, weeks):
     run(f"{FIT} weeks.csv --time date --feature price")
     found = json.loads(run("evaluate out.lrl weeks.csv --shots 0 --shots 4 --json").stdout)
-    assert (found["shots"], found["forecasts"]["horizons"]) == ([0, 4], [7, 14, 21, 28])
+    ahead = found["forecasts"]
+    assert (found["shots"], ahead["horizons"], ahead["unit"]) == ([0, 4], [1, 2, 3], "weeks")
+    assert (found["metric"], ahead["cuts"]) == ("MASE", ["2024-03-11", "2024-04-01", "2024-04-22"])
+    assert set(ahead["overall"]) == set(ahead["by_cut"]) == set(found["error"])
 
 
 def test_coefficients_with_intervals(run, model):

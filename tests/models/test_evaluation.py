@@ -118,25 +118,10 @@ def test_boosted_trees_win_on_a_curve_and_trees_are_advised():
     assert [sentence.split()[0] for sentence in found.advice] == ["trees=True"]
 
 
-def test_with_time_it_scores_first_rows_and_forecasts():
+def test_time_is_advised_where_levels_drift():
     table = panel(60, 30).sample(frac=1, random_state=0)
-    X, model = features(table), lrl.MetaRegressor("g", time="week")
-    found = lrl.evaluate(model, X, table["y"], shots=[0, 8])
-    plain = lrl.evaluate(lrl.MetaRegressor("g"), X, table["y"], shots=[8])
-    # Rows from all through a group's life tell more of its level than its first eight.
-    assert found.error["pooled"][1] > 1.1 * plain.error["pooled"][0]
-    assert plain.advice[-1].startswith("time='week'")
-
-    ahead, (past, future) = found.forecasts, (table[table["week"] < 25], table[table["week"] >= 25])
-    assert (ahead.horizons, ahead.n_tasks) == ((2, 3, 4, 5), 60)
-    errors = model.fit(features(past), past["y"]).predict(future) - future["y"]
-    expected = (errors**2).groupby(future["week"].clip(26)).mean() ** 0.5
-    assert ahead.error["shared"] == pytest.approx(expected.to_numpy(), rel=1e-3)
-    assert ahead.coverage.mean() == pytest.approx(0.9, abs=0.07)
-    assert "forecasts" in found.verdict
-    # Two weeks on, the latest value is off by two noises, the drift, and the slopes' differences.
-    assert ahead.error["latest"][0] == pytest.approx(np.sqrt(0.18 + 0.28 + 0.5), rel=0.2)
-    assert "up to 5" in str(found)
+    found = lrl.evaluate(lrl.MetaRegressor("g"), features(table), table["y"], shots=[8])
+    assert found.advice[-1].startswith("time='week'")
 
 
 def test_own_baselines_and_metrics():

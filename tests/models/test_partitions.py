@@ -9,6 +9,7 @@ import pytest
 import lrl
 from tests.models.mixed import draw
 from tests.models.panels import features, panel
+from tests.models.test_series import shops
 
 pytestmark = pytest.mark.slow
 
@@ -55,3 +56,13 @@ def test_a_cluster_follows_the_drift(client):
     there = model.fit_partitions(X, y, partitions=partitions, client=client).predict(X, True)
     assert model.drift_
     np.testing.assert_allclose(there, model.fit(X, y).predict(X, True), atol=0.02)
+
+
+def test_the_scale_suits_a_negative_target_that_the_sample_lacks(client):
+    X, y, size = shops()
+    y[-50], sample = -1.0, X["g"] % 4 == 0
+    partitions = [partial(tuple, (X[own], y[own], None)) for own in (sample, ~sample)]
+    model = lrl.MetaRegressor("g", time="t")
+    model.fit_partitions(X[sample], y[sample], partitions=partitions, client=client)
+    assert model.choice_.scale in ("relative", "root")
+    assert np.median(np.abs(model.predict(X) - y) / size) < 0.05

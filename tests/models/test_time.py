@@ -110,7 +110,7 @@ def test_a_date_gives_the_trees_its_calendar(tmp_path):
     table["week"] = days = pd.Timestamp("2024-01-01") + pd.to_timedelta(table["week"], "D")
     table["y"] += 2.0 * (days.dt.day_of_week == 5)
     past, future = table[days < "2024-04-15"], table[days >= "2024-04-15"]
-    lrl.save(model := fitted(past, trees=True), tmp_path / "model")
+    lrl.save(model := fitted(past, trees=True, season=[]), tmp_path / "model")
     errors = lrl.load(tmp_path / "model").predict(future) - future["y"]
     assert abs(errors[future["week"].dt.day_of_week == 5].mean()) < 0.3
     assert_allclose(errors, model.predict(future) - future["y"])
@@ -161,7 +161,8 @@ def test_updates_follow_a_level_that_all_groups_share(trees):
     assert rmse(np.array(errors), 0) < 1.15 * np.hypot(0.5, 2**0.5 * NOISE)
     assert np.mean(inside) > 0.8
     whole = first.adapt(features(table), table["y"])
-    assert_allclose(model.predict(table, True), whole.predict(table, True), atol=1e-5)
+    ahead = table.assign(week=table["week"] + 109)
+    assert_allclose(model.predict(ahead, True), whole.predict(ahead, True), atol=1e-5)
 
 
 def test_one_stray_date_leaves_the_other_groups_forecasts_as_wide():
@@ -179,7 +180,7 @@ def test_a_young_stream_finds_a_drift_after_an_update():
     model, table = lrl.MetaRegressor("g", time="week"), SMALL[SMALL["g"] > 1]
     first, second = SMALL[:3], SMALL[16:20]
     model = model.partial_fit(features(first), first["y"]).update(features(second), second["y"])
-    assert model.drift_ is None
+    assert model.n_tasks_ == 2
     model.partial_fit(features(table), table["y"])
     assert model.drift_["deviation"] > 0.5
     assert model.update(features(SMALL[20:21]), SMALL["y"][20:21]).n_tasks_ == 30

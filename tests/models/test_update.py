@@ -52,7 +52,8 @@ def test_row_by_row_is_adapt_on_the_whole_history(arguments):
     (X, y), weights = table(NEW), np.resize([1.0, 0.5, 2.0], len(NEW))
     model = lrl.MetaRegressor("g", **arguments).fit(*table(panel(80, 16, drift=3.0)))
     assert (model.drift_ is not None) == ("time" in arguments)
-    asked = pd.concat([X, X.assign(week=X["week"] + 3.5)])
+    # A past time keeps the level that it was given when its rows came.
+    asked = pd.concat([X.assign(week=X["week"].max() + ahead) for ahead in (0, 3.5)])
     found, expected = row_by_row(model, X, y, weights), model.adapt(X, y, weights)
     assert_allclose(found.predict(asked, True), expected.predict(asked, True), atol=1e-6)
     assert_allclose(found.coefficients(0.9), expected.coefficients(0.9), atol=1e-6)
@@ -95,14 +96,6 @@ def test_a_new_level_is_not_given_its_known_groups_own_effect():
     rows = X[:4].assign(item=99)
     updated = model.update(rows, model.predict(rows))
     assert updated.factor_effects("item")["(effect)"].iloc[-1] == pytest.approx(0, abs=1e-6)
-
-
-def test_a_late_row_is_refused_by_name():
-    dated = OLD.assign(week=pd.Timestamp("2024-01-01") + pd.to_timedelta(OLD["week"], "D"))
-    model = lrl.MetaRegressor("g", time="week").fit(features(dated), dated["y"])
-    assert model.update({"g": 7, "week": "2024-01-12", "x": 0}, 1).n_rows_ == len(OLD) + 1
-    with pytest.raises(lrl.InputError, match=r"'7' is late.*2024-01-11.*up to 2024-01-12.*adapt"):
-        model.update([{"g": g, "week": "2024-01-11", "x": 0} for g in (500, 7)], [1, 1])
 
 
 def test_weekly_updates_of_all_groups_let_go_of_the_old_state():

@@ -55,6 +55,12 @@ def test_a_known_groups_rows_go_on_counting(name):
     assert_allclose(model.update(more, [9.0]).predict(X), whole.predict(X), atol=1e-4)
 
 
+def test_a_late_row_is_refused_by_name_where_levels_drift():
+    X, y = MODELS["time"][0](3, 1)
+    with pytest.raises(lrl.InputError, match=r"'3' is late.*adapt"):
+        lrl.load(FOLDER / "time.lrl").update(X[:1], y[:1])
+
+
 def test_its_certificate_is_dropped_unless_it_was_of_the_b_in_use():
     assert lrl.load(FOLDER / "factors.lrl").certificate_ is None
 

@@ -11,6 +11,9 @@ RELEASED = json.loads(Path(__file__).with_name("interface.json").read_text())
 # docs/changelog.md gives the upgrade step for this field. The record's constructor changed with it.
 del RELEASED["python"]["Choice.calibration"]
 RELEASED["python"]["Choice"] = None
+# So it does for the default loss, which is now None, and may choose a scale.
+for estimator in ("MetaEstimator", "lrl.MetaRegressor"):
+    next(each for each in RELEASED["python"][estimator] if each[0] == "loss")[2] = "None"
 
 
 def accepts(now, released):

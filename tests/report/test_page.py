@@ -75,7 +75,7 @@ def test_forecasts_advice_and_own_names_are_shown_as_text(stores):
     found = lrl.evaluate(model, X, y, shots=[0, 4], baselines={"<b>$_$": DummyRegressor()})
     page = lrl.report.html(make_pipeline(model).fit(X, y), attrs.evolve(found, advice=("<i>",)))
     assert "of forecasts for 60 known tasks" in page
-    assert page.count("<th>&lt;b&gt;$_$</th>") == 2
+    assert page.count("<th>&lt;b&gt;$_$</th>") == 3
     assert '<p class="notice">&lt;i&gt;</p>' in page
 
 

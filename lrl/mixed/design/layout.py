@@ -77,6 +77,17 @@ class Layout:
     def only_intercept(self) -> "Layout":
         return attrs.evolve(self, varying=self.varying[-1:], is_dense=True)
 
+    def with_season(self, varies: NDArray[np.bool_]) -> "Layout":
+        """Return the layout with further features before the constant, of which these vary."""
+        d, count = self.d, len(varies)
+        basis: Matrix | None = self.basis
+        varying = np.r_[self.varying[:-1], d - 1 + np.flatnonzero(varies), d - 1 + count]
+        if basis is not None:
+            order = np.r_[: d - 1, d : d + count, d - 1]
+            basis = sparse.block_diag([basis, sparse.eye_array(count)], "csr")
+            basis = basis[order][:, order]
+        return Layout(varying, np.insert(self.blocks, [-1] * count, FEATURES), True, basis)
+
     def rebased(self, X: Matrix) -> Matrix:
         """Return encoded rows in the model's basis.
 

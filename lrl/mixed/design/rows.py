@@ -30,6 +30,8 @@ class Design:
         offsets: n×responses scores from the parts of the model that are held fixed.
         cells: For trees, each of the table's columns as a number or as its level's code.
         times: Each row's time, or 0 where the model has none.
+        dynamics: For rows in time order, each one's position and then how its group's level moves,
+            as `Dynamics.followed` gives them. It has no columns where rows are independent.
     """
 
     X: Matrix
@@ -43,6 +45,7 @@ class Design:
     offsets: Array = attrs.field()
     cells: NDArray[np.float32] = attrs.field()
     times: Array = attrs.field()
+    dynamics: Array = attrs.field()
 
     @copies.default
     def _once(self) -> Indices:
@@ -64,6 +67,10 @@ class Design:
     def _no_times(self) -> Array:
         return np.zeros(len(self.Y))
 
+    @dynamics.default
+    def _independent(self) -> Array:
+        return np.zeros((len(self.Y), 0))
+
     def __len__(self) -> int:
         return len(self.starts) - 1
 
@@ -80,6 +87,11 @@ class Design:
     def counts(self) -> Indices:
         """The number of observations in each group, counting `copies`."""
         return np.add.reduceat(self.copies, self.starts[:-1])
+
+    @property
+    def sums_of_sizes(self) -> Array:
+        """Each group's weighted sum of |y|."""
+        return np.add.reduceat(self.weights * np.abs(self.Y[:, 0]), self.starts[:-1])
 
     @property
     def owners(self) -> Indices:
@@ -146,7 +158,9 @@ class Design:
 
     def given(self, offsets: Array) -> "Design":
         """Return the problem of the task term alone, with all other parts as these offsets."""
-        kept = {name: getattr(self, name) for name in ("Y", "weights", "copies", "times")}
+        kept = {
+            name: getattr(self, name) for name in ("Y", "weights", "copies", "times", "dynamics")
+        }
         return Design(X=self.Z, starts=self.starts, offsets=self.offsets + offsets, **kept)
 
     def condensed(self) -> "Design":
@@ -155,7 +169,7 @@ class Design:
         A tall group becomes the d + 1 rows of a Cholesky factor, which share its total weight.
         """
         d = self.X.shape[1]
-        if is_sparse(self.X) or self.codes.size or self.sizes.max() <= d + 1:
+        if is_sparse(self.X) or self.codes.size or self.dynamics.size or self.sizes.max() <= d + 1:
             return self
         rows = np.sqrt(self.weights)[:, None] * np.hstack([self.X, self.Y - self.offsets])
         rows, starts = condense(rows, self.starts)
@@ -191,7 +205,16 @@ class Design:
         return [self.shard(response) for response in range(self.n_responses)]
 
 
-_PER_ROW: Sequence[str] = ("Y", "weights", "copies", "codes", "offsets", "cells", "times")
+_PER_ROW: Sequence[str] = (
+    "Y",
+    "weights",
+    "copies",
+    "codes",
+    "offsets",
+    "cells",
+    "times",
+    "dynamics",
+)
 
 
 def repeated_starts(starts: Indices, count: int) -> Indices:
@@ -215,6 +238,12 @@ def beside(X: Matrix, columns: Array) -> Matrix:
     if is_sparse(X):
         return sparse.hstack([X, sparse.csr_array(columns)], format="csr")
     return np.ascontiguousarray(np.concatenate([X, columns], axis=1))
+
+
+def with_columns(X: Matrix, columns: Array) -> Matrix:
+    """Return X with these columns just before its last, the constant."""
+    parts: list[Matrix] = [X[:, :-1], columns, X[:, -1:]]
+    return sparse.hstack(parts, format="csr") if is_sparse(X) else np.hstack(parts)
 
 
 def indicators(codes: Indices, levels: int) -> Matrix:

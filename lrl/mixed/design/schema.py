@@ -40,8 +40,8 @@ class Schema:
     grouping: Mask | bool = False
     changing: Mask | bool = False
 
-    def with_trees(self, curves: int, directions: int) -> "Schema":
-        """Return the schema with tree columns before the constant.
+    def widened(self, curves: int, directions: int = 0) -> "Schema":
+        """Return the schema with the trees' or the season's columns before the constant.
 
         A curve reads every column, so it stays shared where the user has said which may vary.
         """

@@ -21,7 +21,9 @@ from lrl.mixed.design.rows import Design
 from lrl.mixed.families import quadrature
 from lrl.mixed.gaussian.system import Marginals
 from lrl.mixed.gaussian.whitening import Whitening
-from lrl.mixed.time.drift import Drift, Filtering
+from lrl.mixed.time.drift import Drift
+from lrl.mixed.time.dynamics import Dynamics
+from lrl.mixed.time.filtering import Filtering
 from lrl.training.shard import Objective
 
 # Without a solver, a kink is rounded off over this distance on either side.
@@ -72,7 +74,8 @@ class Family:
         likelihood: It is a negative log-likelihood, so priors can maximise the marginal one.
         dispersed: It has a noise variance to estimate.
         constant_curvature: The curvature of a multiple of (a − y)², and otherwise 0.
-        drift: The process that each group's level follows in time, if there is one.
+        time: How each group moves in time, if the rows have one.
+        drift: Likewise, in a model that came from a file of format 2.
         at_mode: Whether groups are fitted at their modes, as in the paper.
         softmax_over: What a softmax normalises over: "classes", "options", or None without one.
     """
@@ -83,6 +86,7 @@ class Family:
     likelihood: bool
     dispersed: bool
     constant_curvature: float
+    time: Dynamics | None = None
     drift: Drift | None = None
     at_mode: bool = False
     classifies: ClassVar[bool] = False
@@ -99,9 +103,14 @@ class Family:
         return self.likelihood and not (self.quadratic or self.at_mode)
 
     @property
+    def moves(self) -> bool:
+        """Whether groups move in time, so that their rows must be taken in its order."""
+        return bool(self.time or self.drift)
+
+    @property
     def uses_solver(self) -> bool:
         """Whether the `DualSolver` fits its tasks. It cannot where rows are tied together."""
-        return (self.at_mode or not self.likelihood) and not (self.drift or self.has_sets)
+        return (self.at_mode or not self.likelihood) and not (self.moves or self.has_sets)
 
     @property
     def needs_loop(self) -> bool:
@@ -137,10 +146,9 @@ class Family:
 
     def whitening(self, rows: Design, sites: Sites) -> Whitening:
         information = (rows.weights * sites.curvature).ravel()
-        if not self.drift:
+        if not rows.dynamics.size:
             return Whitening(information)
-        times = np.tile(rows.times, rows.n_responses)
-        return Filtering.of(self.drift, information, times, rows.task_starts)
+        return Filtering.of(rows.dynamics, information, rows.task_starts)
 
     def own_sites(self, rows: Design) -> Sites:
         """Return those of a quadratic loss."""

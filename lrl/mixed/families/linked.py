@@ -70,20 +70,22 @@ class Linked(Family):
         noise: float,
         ceilings: Array | float = -np.inf,
     ) -> Array:
-        """Return the link of the target's mean.
-
-        Under a log link the normal's far tail would decide it, though no row has shown that tail.
-        So a score counts as at most its ceiling, which is that of the largest target seen.
-        """
-        from scipy.special import log_ndtr
-
+        """Return the link of the target's mean."""
         deviations = np.sqrt(noise * variances) + 1e-12
         if not self.has_log_link:
             spread = self.means(scores[..., None] + deviations[..., None] * _NODES)
             return self.link(spread @ _WEIGHTS / _WEIGHTS.sum())
-        room = np.clip(ceilings - scores, _REACH, _LARGEST_SCORE)
-        below = deviations**2 / 2 + log_ndtr(room / deviations - deviations)
-        return scores + np.logaddexp(below, room + log_ndtr(-room / deviations))
+        return log_mean(scores, deviations, ceilings)
+
+    def tamed(self, scores: Array, variances: Array, moves: Array, noise: float) -> Array:
+        """Return the variances that count in series' means, if they may move by these.
+
+        A series' present level is known at least as well as one row shows it.
+        """
+        if not self.has_log_link:
+            return variances
+        means = self.means(scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE))
+        return np.minimum(variances, self._variance(means) / means**2 + moves / noise)
 
     def variances(self, means: Array, score_variances: Array, noise: float) -> Array:
         """Return the targets' variances: the noise, plus what the scores' variances add."""
@@ -102,6 +104,9 @@ class Linked(Family):
         """Return the ends of central intervals. They include the mean, and are valid means."""
         least, most = self.means(np.array([-_LARGEST_SCORE, _LARGEST_SCORE]))
         tail = (1 - level) / 2
+        if self.has_log_link:
+            # With more variance, a gamma distribution piles up at 0, and its upper end falls again.
+            variances = np.minimum(variances, noise * self._variance(means) + means**2 / tail / 2)
         lower, upper = (self._quantiles(means, variances, p, noise) for p in (tail, 1 - tail))
         least = 0.0 if abs(least) < 1e-30 else least
         return np.clip(lower, least, means), np.clip(upper, means, most)
@@ -127,3 +132,19 @@ class Linked(Family):
         scales = np.maximum((variances + means**2) / means - centres, 1e-9 * centres)
         shares = np.maximum(1 - (1 - share) / present, 0.0)
         return scales * gammaincinv(centres / scales, shares)  # type: ignore[no-any-return]
+
+
+def log_mean(
+    scores: Array, deviations: Array | float, ceilings: Array | float, power: int = 1
+) -> Array:
+    """Return the log of the mean of exp(power × score), for normal scores.
+
+    Their far tail would decide it, though no row has shown that tail. So a score counts as at most
+    its ceiling, which is that of the largest target seen.
+    """
+    from scipy.special import log_ndtr
+
+    room = power * np.clip(ceilings - scores, _REACH, _LARGEST_SCORE)
+    deviations = np.maximum(power * deviations, 1e-12)
+    below = deviations**2 / 2 + log_ndtr(room / deviations - deviations)
+    return power * scores + np.logaddexp(below, room + log_ndtr(-room / deviations))

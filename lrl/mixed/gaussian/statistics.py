@@ -87,7 +87,7 @@ class SufficientStatistics(RaggedRows):
 
     @property
     def columns(self) -> Matrix:
-        """R, with RᵀR = Zᵀ·diag(weight·curvature)·Z where there is no drift."""
+        """R, with RᵀR = Zᵀ·diag(weight·curvature)·Z."""
         return self.rows[:, :-1]
 
     @property

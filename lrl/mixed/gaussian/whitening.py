@@ -12,7 +12,7 @@ from lrl.mixed.design.rows import scaled_rows
 
 @attrs.frozen(eq=False)
 class Whitening:
-    """That of independent rows. A subclass ties a group's rows together, as a drift does.
+    """That of independent rows. A subclass ties a group's rows together, as time does.
 
     Attributes:
         information: Each row's precision: its weight times its site's curvature.

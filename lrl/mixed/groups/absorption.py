@@ -48,6 +48,8 @@ def absorbed(
 
 def _shares(block: Block, prior: Prior) -> Array:
     """Return the share of a shift in all its rows' offsets that each group's fit undoes."""
+    if block.series:
+        return np.ones(len(block.totals))
     gains = []
     for statistics in block.statistics:
         R = statistics.columns

@@ -14,11 +14,13 @@ from lrl.mixed.families import Family
 from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.gaussian.statistics import SufficientStatistics
 from lrl.mixed.time.drift import Track
+from lrl.mixed.time.dynamics import Dynamics
+from lrl.mixed.time.series import Series
 
-# The columns of a block's totals: a group's number of observations, their total weight, and the
-# time of the latest.
-COUNT, WEIGHT, LATEST = range(3)
-NO_ROWS = (0.0, 0.0, -np.inf)
+# The columns of a block's totals: a group's number of observations, their total weight, the time of
+# the latest, and the weighted sum of |y| where a series' size is needed.
+COUNT, WEIGHT, LATEST, SIZE = range(4)
+NO_ROWS = (0.0, 0.0, -np.inf, 0.0)
 
 
 @attrs.frozen(eq=False)
@@ -31,13 +33,14 @@ class Block:
 
     Attributes:
         coef: responses × groups × columns of Z.
-        totals: groups × (COUNT, WEIGHT, LATEST).
+        totals: groups × (COUNT, WEIGHT, LATEST, SIZE).
         statistics: The sufficient statistics of each response, or none if they were not kept.
-        tracks: The Kalman filter's states for each response, or none if levels do not drift.
+        tracks: For each response, the states of any `Family.drift`.
         absorbed: How much of each shared coefficient each group's intercept absorbs. It is sparse.
         sums: groups × the features of any `GroupMeans`.
         pooled: What `stand_ins.pooled` returns, where the groups have stand-ins.
         unconverged: The number of tasks on which the solver did not reach its tolerance.
+        series: With time, what is kept for each response in place of statistics.
     """
 
     coef: Array
@@ -49,16 +52,27 @@ class Block:
     sums: Array | None = None
     pooled: Array | None = None
     unconverged: int = 0
+    series: tuple[Series, ...] = ()
 
     @classmethod
     def blank(cls, family: Family, prior: Prior, groups: int, is_dense: bool) -> "Block":
         """Return groups that have no rows: the prior's mean, with all of the prior's variance."""
         count, q = (means := np.atleast_2d(prior.mean)).shape
+        coef, totals = means[:, None].repeat(groups, 1), np.tile(NO_ROWS, (groups, 1))
+        if family.time:
+            series = Series.empty(groups, len(family.time.regimes), q)
+            return cls(coef, totals, (), series=(series,) * count)
         statistics = (SufficientStatistics.empty(groups, q, is_dense),) * count
         tracks = (Track.empty(groups, q),) * count if family.drift else ()
-        return cls(
-            means[:, None].repeat(groups, 1), np.tile(NO_ROWS, (groups, 1)), statistics, tracks
-        )
+        return cls(coef, totals, statistics, tracks)
+
+    def totals_after(self, rows: Design) -> Array:
+        firsts, totals = rows.starts[:-1], self.totals.copy()
+        totals[:, COUNT] += rows.counts
+        totals[:, WEIGHT] += np.add.reduceat(rows.weights, firsts)
+        totals[:, LATEST] = np.maximum(totals[:, LATEST], np.maximum.reduceat(rows.times, firsts))
+        totals[:, SIZE] += rows.sums_of_sizes if self.series else 0.0
+        return totals
 
     def after(
         self,
@@ -69,11 +83,7 @@ class Block:
         pooled: Array | None,
     ) -> "Block":
         """Return these groups after further rows, given the new parts of all their responses."""
-        firsts, totals = rows.starts[:-1], self.totals.copy()
-        totals[:, COUNT] += rows.counts
-        totals[:, WEIGHT] += np.add.reduceat(rows.weights, firsts)
-        totals[:, LATEST] = np.maximum(totals[:, LATEST], np.maximum.reduceat(rows.times, firsts))
-        tracks = track.split(len(coef)) if track else ()
+        totals, tracks = self.totals_after(rows), track.split(len(coef)) if track else ()
         return Block(coef, totals, statistics.split(len(coef)), tracks, pooled=pooled)
 
     @classmethod
@@ -96,6 +106,7 @@ class Block:
             _joined([block.sums for block in blocks], 0),
             _joined([block.pooled for block in blocks], 1),
             sum(block.unconverged for block in blocks),
+            tuple(map(Series.join, zip(*(block.series for block in blocks), strict=True))),
         )
 
     def take(
@@ -103,7 +114,7 @@ class Block:
     ) -> "Block":
         """Return the groups at these positions.
 
-        Each track keeps its states after the time `since`, and `before` states before those.
+        Each path keeps its rows after the position `since`, and `before` rows before those.
         """
         return Block(
             self.coef[:, groups],
@@ -114,7 +125,15 @@ class Block:
             None if self.absorbed is None else self.absorbed[groups],
             None if self.sums is None else self.sums[groups],
             None if self.pooled is None else self.pooled[:, groups],
+            series=tuple(response.recent(groups, since, before) for response in self.series),
         )
+
+    def rewound(self, time: Dynamics, until: Array) -> "Block":
+        """Return the series without their rows after these times, which new rows are to reach."""
+        totals, positions = self.totals.copy(), time.calendar.positions(until)
+        totals[:, LATEST] = np.minimum(totals[:, LATEST], until)
+        series = tuple(own.rewound(time, positions, self.coef.shape[2]) for own in self.series)
+        return attrs.evolve(self, totals=totals, series=series)
 
     def without_statistics(self) -> "Block":
         """Return a block that can still predict, but can give no intervals and take no updates."""
@@ -124,10 +143,6 @@ class Block:
     def without_rows(self) -> "Block":
         """Return the block as a model keeps it, with no training row in its statistics."""
         return attrs.evolve(self, statistics=tuple(own.without_rows() for own in self.statistics))
-
-    def starting_to_drift(self) -> "Block":
-        """Return groups that were solved without a drift, with an empty track for each."""
-        return attrs.evolve(self, tracks=(Track.empty(*self.coef.shape[1:]),) * len(self.coef))
 
     def absorbing(self, absorbed: Matrix, shared: Array) -> "Block":
         """Return the block as it is stored, given the shared coefficients of its solve."""
@@ -146,6 +161,11 @@ class Block:
         return {key: place for place, key in enumerate(self.keys)}
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it has kept what intervals and updates need."""
+        return bool(self.statistics or self.series)
+
+    @property
     def kind(self) -> tuple[int, bool, bool]:
         """Which optional parts it has. Only blocks of one kind can be joined."""
         return len(self.statistics), self.absorbed is None, self.pooled is None
@@ -157,11 +177,15 @@ class Block:
 
     @property
     def statistics_size(self) -> int:
-        return sum(int(response.rows.size) for response in (*self.statistics, *self.tracks))
+        in_time = sum(own.size for own in self.tracks) + sum(own.size for own in self.series)
+        return in_time + sum(int(response.rows.size) for response in self.statistics)
 
     def scores(self, family: Family, Z: Matrix, times: Array, starts: Indices) -> Array:
         """Return rows × responses scores. Group g has rows starts[g] to starts[g + 1]."""
         scores = [dots(Z, starts, coef) for coef in self.coef]
+        if time := family.time:
+            for own, series in zip(scores, self.series, strict=True):
+                own += series.scores(time, None, Z, time.calendar.positions(times), starts)[0]
         if family.drift:
             for own, track in zip(scores, self.tracks, strict=True):
                 own += track.levels(family.drift, times, starts)

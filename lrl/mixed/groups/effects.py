@@ -77,9 +77,6 @@ class Effects:
                 asked, places = np.array(pairs).T
                 yield block, asked, places
 
-    def starting_to_drift(self) -> "Effects":
-        return attrs.evolve(self, blocks=tuple(map(Block.starting_to_drift, self.blocks)))
-
     def has(self, keys: Sequence[str]) -> NDArray[np.bool_]:
         known = np.zeros(len(keys), bool)
         for _, asked, _ in self.find(keys):
@@ -88,7 +85,7 @@ class Effects:
 
     def totals(self, keys: Sequence[str]) -> Array:
         """Return `Block.totals` for these groups. An unknown one has no rows."""
-        totals = np.full((len(keys), 3), NO_ROWS)
+        totals = np.full((len(keys), len(NO_ROWS)), NO_ROWS)
         for block, asked, places in self.find(keys):
             totals[asked] = block.totals[places]
         return totals

@@ -32,7 +32,8 @@ def learned(
     `known` has the posteriors of the groups that have earlier rows, with their positions.
     """
     family, shared = predictor.family, predictor.shared
-    design = design.in_time_order() if family.drift else design
+    if time := family.time:
+        design = time.followed(design, time.typical(), shared.noise)
     tasks, A = _unexplained(predictor, design, known)
     if not len(columns := np.unique(A.indices[free[A.indices] & (A.data != 0)])):
         return shared
@@ -74,8 +75,12 @@ def _unexplained(
         Z, own = design.Z[rows], block.under(shared.coef)
         offsets[rows] = shared.scores(design.X[rows], design.codes[rows])
         offsets[rows] += own.scores(family, Z, design.times[rows], starts)
+        times = design.times[rows] if family.time else None
         left = [
-            v.random for v, _ in uncertainty.of_task_term(family, prior, block, Z, None, starts)
+            v.random
+            for v, _ in uncertainty.of_task_term(
+                family, prior, block, Z, times, starts, noise=shared.noise
+            )
         ]
         shares = np.mean(left, axis=0) / np.maximum(sizes[rows], 1e-300)
         features[rows] = scaled_rows(features[rows], np.sqrt(shares))

@@ -23,7 +23,7 @@ class Lookup:
     effects: Effects
 
     def own_scores(self, Z: Matrix, times: Array, keys: Sequence[str], owners: Indices) -> Array:
-        """Return the rows × responses scores of the task term and the drift."""
+        """Return the rows × responses scores of the task term, as it moves in any time."""
         family, shared = self.predictor.family, self.predictor.shared
         scores = np.empty((len(owners), len(shared.coef)))
         for block, rows, starts in self.rows(keys, owners, times, statistics=False):
@@ -34,7 +34,8 @@ class Lookup:
         self, keys: Sequence[str], owners: Indices, times: Array, statistics: bool
     ) -> Iterator[tuple[Block, Indices, Indices]]:
         """Yield each block of posteriors, the rows of its groups, and where each group's start."""
-        since = float(times.min()) if self.predictor.family.drift else 0.0
+        time = self.predictor.family.time
+        since = float((time.calendar.positions(times) if time else times).min(initial=np.inf))
         found = self.posteriors(keys, apart=False, statistics=statistics, since=since)
         if len(keys) == 1:
             for block, _ in found:

@@ -14,7 +14,8 @@ from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.gaussian.shared import Shared
 from lrl.mixed.groups.absorption import absorbed
 from lrl.mixed.groups.block import WEIGHT, Block
-from lrl.mixed.groups.solving import solve
+from lrl.mixed.groups.solving import ROUGH, solve
+from lrl.mixed.time.filtering import Filtering
 from lrl.training.passes import Passes
 
 
@@ -28,8 +29,19 @@ class Predictor:
     prior: Prior
 
     def task_term(self, design: Design) -> Design:
-        """Return new groups with the shared part as their offsets."""
-        return design.given(self.shared.offsets(self.layout, design))
+        """Return new groups with the shared part as their offsets, as the online learner sees them.
+
+        It knows nothing of time, so under a quadratic loss the rows of series are whitened first.
+        """
+        if not (self.family.time and self.family.quadratic):
+            return design.given(self.shared.offsets(self.layout, design))
+        rows = self.followed(design).given(self.shared.offsets(self.layout, design))
+        W, roots = (
+            Filtering.of(rows.dynamics, rows.weights, rows.starts),
+            np.sqrt(design.weights)[:, None],
+        )
+        Z, Y = W @ rows.Z / roots, W @ (rows.Y - rows.offsets) / roots
+        return Design(X=Z, Y=Y, weights=design.weights, starts=rows.starts, copies=rows.copies)
 
     def mean_scores(self, X: Matrix, codes: Indices) -> Array:
         """Return the rows × responses scores of a group that has no rows."""
@@ -37,6 +49,14 @@ class Predictor:
         scores: Array = self.shared.scores(X, codes) + self.layout.Z(X) @ mean.T
         means = self.layout.means
         return scores + self.shared.of_means(means.of_rows(X)) if means else scores
+
+    def followed(self, design: Design) -> Design:
+        """Return whole series as the Gaussian core fits them, each under its own regime."""
+        if not (time := self.family.time):
+            return design
+        records = np.concatenate([own.records for own in self.solved(design, tol=ROUGH).series])
+        regimes = time.typical(time.posterior(records))
+        return time.followed(time.sized(design), regimes, self.shared.noise)
 
     def solve_all(self, passes: Passes, budget: float, at_mean: bool = False) -> list[Block]:
         """Fit each group, or with `at_mean` give it the prior's mean.
@@ -61,7 +81,7 @@ class Predictor:
         given = partial(solve, family=family, prior=self.prior, noise=shared.noise, before=old)
         if not layout.has_shared(design):
             return given(design, tol=tol, at_mean=at_mean, near=near)
-        design = design.in_time_order() if family.drift else design
+        design = design.in_time_order() if family.moves else design
         tasks = design.given(shared.scores(design.X, design.codes))
         sums, shift = self._means(design, old)
 
@@ -106,6 +126,5 @@ def _statistics_sizes(chunk: Chunk) -> tuple[list[int]]:
 
 def _solved(chunk: Chunk, predictor: Predictor, budget: float, at_mean: bool) -> tuple[list[Block]]:
     block = predictor.solved(chunk.design, at_mean=at_mean, near=chunk.sites)
-    # A track has three numbers for each entry of Z.
-    size = _statistics_sizes(chunk)[0][0] * (4 if block.tracks else 1)
+    size = _statistics_sizes(chunk)[0][0]
     return ([block.without_rows() if size <= budget else block.without_statistics()],)

@@ -19,6 +19,7 @@ from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.gaussian.statistics import SufficientStatistics
 from lrl.mixed.gaussian.system import Marginals
 from lrl.mixed.groups.block import WEIGHT, Block
+from lrl.mixed.groups.following import Following
 from lrl.mixed.groups.stand_ins import StandIns, logits, pooled
 from lrl.mixed.time.drift import Track
 
@@ -43,10 +44,10 @@ def solve(
     """Return the posteriors of these groups, with their scores found to about `tol`.
 
     Args:
-        before: What earlier rows have left of them. None of the tasks' rows is before those.
+        before: What earlier rows have left of them.
         shift: responses × groups, to add to the prior's mean of each intercept.
         level_variances: rows × responses variances of the offsets. The rows are then in time order.
-        at_mean: Whether they stay at the prior's mean, and only a drift follows the rows.
+        at_mean: Whether they stay at the prior's mean.
         near: Sites of the same rows to start from.
     """
     is_new = before is None or not before.keys
@@ -54,8 +55,12 @@ def solve(
     shift = np.zeros(before.coef.shape[:2]) if shift is None else shift
     if family.uses_solver and is_new and not at_mean:
         return _at_modes(before, tasks, family, prior, shift, tol)
-    tasks = tasks.in_time_order() if family.drift else tasks
-    groups = Conditioning(before, tasks, family, None if at_mean else prior, shift, noise)
+    tasks = tasks.in_time_order() if family.moves else tasks
+    groups = (
+        Following(before, tasks, family, prior, shift, noise)
+        if family.time
+        else Conditioning(before, tasks, family, None if at_mean else prior, shift, noise)
+    )
     if family.quadratic:
         groups.condition(family.own_sites(tasks))
         return groups.block()
@@ -232,4 +237,6 @@ def pooled_coefficients(family: Family, design: Design) -> Array:
     """Return the responses × features of one model of all rows, with a ridge of 1."""
     rows, d = attrs.evolve(design, Z=design.X).merged(), design.X.shape[1]
     prior = Prior(Representation.identity(d).with_mean(rows.zero_mean), 1 / d)
-    return dense(solve(rows, attrs.evolve(family, drift=None, at_mode=True), prior).coef[:, 0])
+    return dense(
+        solve(rows, attrs.evolve(family, time=None, drift=None, at_mode=True), prior).coef[:, 0]
+    )

@@ -21,10 +21,10 @@ class ScoreVariance:
 
     Attributes:
         own: The part that is proportional to the group's own noise. It comes from the group's rows
-            and from its drift.
+            and from its moves in time.
         borrowed: The part that comes from the prior, the levels and the shared coefficients.
         random: All that the group and the levels add, over which a prediction is averaged.
-        drifting: The part of `own` that is the drift's.
+        drifting: The part of `own` that is `Family.drift`'s.
         squares: These three are the `Residuals` of the row's group.
     """
 
@@ -78,10 +78,12 @@ def of_scores(
     layout, shared, family = predictor.layout, predictor.shared, predictor.family
     levels = shared.level_variances(layout, X, codes, starts, block.absorbed)
     exact, found = None if family.classifies else shared.covariance, []
-    responses = of_task_term(family, predictor.prior, block, Z, times, starts, bool(exact))
+    responses = of_task_term(
+        family, predictor.prior, block, Z, times, starts, bool(exact), shared.noise
+    )
     for response, (variance, unexplained) in enumerate(responses):
         borrowed, own_levels = variance.borrowed, levels[:, response]
-        if exact:
+        if exact and not family.time:
             G = _sensitivities(predictor, block, X, unexplained, starts)
             G *= shared.blocks[exact.columns] < LEVELS
             borrowed = borrowed + np.einsum("ij,ij->i", G @ exact.conditional[response], G)
@@ -98,12 +100,22 @@ def of_task_term(
     times: Array | None,
     starts: Indices,
     explain: bool = False,
+    noise: float = 1.0,
 ) -> Iterator[tuple[ScoreVariance, Array | None]]:
     """Yield each response's variance from the task term, with `Leverage.unexplained`.
 
-    Without `times` the drift is left out.
+    Without `times` it is that of the coefficients alone. Only series need the `noise` variance.
     """
     sizes = starts[1:] - starts[:-1]
+    for series in block.series:
+        assert family.time
+        variances = (
+            series.variances(family.time, noise * prior.covariance, Z, times, starts) / noise
+        )
+        yield (
+            ScoreVariance(variances, 0 * variances, variances, *np.zeros((4, len(variances)))),
+            None,
+        )
     for response, statistics in enumerate(block.statistics):
         asked, drifting = Z, np.zeros(Z.shape[0])
         if family.drift and times is not None:
@@ -125,7 +137,9 @@ def of_coefficients(predictor: Predictor, block: Block, A: Array) -> list[ScoreV
     """Return each response's variance of A times the coefficients, for each group in turn."""
     groups, family, prior = block.coef.shape[1], predictor.family, predictor.prior
     X, starts, found = np.tile(A, (groups, 1)), len(A) * np.arange(groups + 1), []
-    responses = of_task_term(family, prior, block, predictor.layout.Z(X), None, starts, True)
+    responses = of_task_term(
+        family, prior, block, predictor.layout.Z(X), None, starts, True, predictor.shared.noise
+    )
     for response, (variance, unexplained) in enumerate(responses):
         G = _sensitivities(predictor, block, X, unexplained, starts)
         shared = _through_shared(predictor, response, G, X)

@@ -20,7 +20,6 @@ from lrl.mixed.design.rows import Design
 from lrl.mixed.families import Family
 from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.holdout import few_shots
-from lrl.mixed.time.drift import Filtering
 from lrl.training.online import Online, State
 from lrl.training.passes import Threads
 from lrl.training.shard import Shard
@@ -73,7 +72,7 @@ class Stream:
         `mean` is the model's current mean, at which a softmax's other classes are held fixed.
         """
         weight, n_responses = self.weight + groups.weights.sum(), groups.n_responses
-        groups = self.family.independent(_without_drift(groups, self.family), mean)
+        groups = self.family.independent(groups, mean)
         online = self.online(self.state.horizon if self.state else n_responses * len(groups))
         state = self.state or online.start(self.base.mean)
         order = np.random.default_rng([self.seed, state.tasks]).permutation(
@@ -94,7 +93,8 @@ class Stream:
         stream = self.feed(groups.take(np.sort(rest)), mean, threads) if len(rest) else self
         if stream.state and len(scorable := held[groups.counts[held] > 1]):
             episodes, blend = few_shots(groups, scorable, rng), stream._blender()
-            losses = [episodes.losses(self.family, blend(k), noise).sum() for k in _DISCOUNTS]
+            family = attrs.evolve(self.family, time=None, drift=None)
+            losses = [episodes.losses(family, blend(k), noise).sum() for k in _DISCOUNTS]
             stream = attrs.evolve(stream, costs=np.add(stream.costs, losses).tolist())
         stream = stream.feed(groups.take(np.sort(held)), mean, threads)
         return stream, stream._blender()(_DISCOUNTS[int(np.argmin(stream.costs))])
@@ -118,17 +118,6 @@ class Stream:
             return Prior(total.normalize(self.rank).with_mean(mean), self.base.strength)
 
         return blend
-
-
-def _without_drift(groups: Design, family: Family) -> Design:
-    """Return rows with the drift filtered out, if the loss is quadratic. Learners ignore time."""
-    if not (family.drift and family.quadratic):
-        return groups
-    rows = groups.in_time_order()
-    W = Filtering.of(family.drift, rows.weights, rows.times, rows.starts)
-    roots = np.sqrt(rows.weights)[:, None]
-    Z, Y = W @ rows.Z / roots, W @ (rows.Y - rows.offsets) / roots
-    return Design(X=Z, Y=Y, weights=rows.weights, starts=rows.starts, copies=rows.copies)
 
 
 def _shards(groups: Design, tasks: np.ndarray) -> list[Shard]:

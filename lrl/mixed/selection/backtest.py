@@ -1,4 +1,4 @@
-"""Refits without the latest rows and forecasts them, to calibrate the full fit's forecasts."""
+"""Holds out some rows of each group, which with time are its latest, to compare whole fits on."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -6,26 +6,27 @@ from typing import Self
 import attrs
 import numpy as np
 
+from lrl.core.arrays import Array
+from lrl.core.batch import ranges
 from lrl.mixed.design.rows import Design
-from lrl.mixed.families import Linked
+from lrl.mixed.design.schema import Mask
+from lrl.mixed.families import Family
 from lrl.mixed.gaussian.scales import Z_90
-from lrl.mixed.groups.block import LATEST
-from lrl.mixed.model import Model, Prediction, Query
-from lrl.mixed.selection import walk
-from lrl.mixed.time.forecasts import Forecasting, early_and_late, last_time
+from lrl.mixed.model import Model, Query
+from lrl.mixed.prediction import Prediction, predict
+from lrl.mixed.settings import Settings
+from lrl.mixed.time.calendar import Calendar
 from lrl.mixed.trees.columns import extended
+from lrl.training.passes import Threads
 
-# With fewer rows on either side of the cut, the errors say too little.
-_LEAST_ROWS = 20
-_MOST_SCORED = 2**16
-# The extra variances of a score that are tried for a classifier, and under a link.
-_LOGIT_VARIANCES = (0.0, 0.5, 1.0, 2.0, 4.0, 8.0)
-_LINKED_VARIANCES = (0.0, *(3.0**k for k in range(-8, 1)))
+_HELD_OUT, _FEW = 0.2, 5
+# With fewer rows on either side, the errors say too little.
+_LEAST_ROWS = 6
 
 
 @attrs.frozen(eq=False)
 class Backtest:
-    """The early rows to fit on, and the late rows of the same groups."""
+    """The rows to fit on, and the rows of the same groups to predict."""
 
     early_keys: list[str]
     early: Design
@@ -33,78 +34,64 @@ class Backtest:
     late: Design
 
     @classmethod
-    def of(cls, keys: Sequence[str], design: Design) -> Self | None:
-        if not (rows := early_and_late(design, design.times)):
-            return None
-        (early, late), owners = rows, design.owners
+    def of(cls, settings: Settings, keys: Sequence[str], design: Design) -> Self | None:
+        design, rng = design.in_time_order(), np.random.default_rng(settings.seed)
+        owners, is_late = design.owners, rng.random(len(design.Y)) < _HELD_OUT
+        if settings.calendar and design.sizes.max() > 1:
+            is_late = _latest(settings.calendar, design, settings.trees)
+        early, late = np.flatnonzero(~is_late), np.flatnonzero(is_late)
         if min(len(early), len(late)) < _LEAST_ROWS:
             return None
-        late = late[:: -(-len(late) // _MOST_SCORED)]
         early_keys, late_keys = ([keys[g] for g in np.unique(owners[r])] for r in (early, late))
         return cls(early_keys, design.subset(early), late_keys, design.subset(late))
 
-    def _predicted(self, model: Model, with_variances: bool) -> Prediction:
-        late = extended(self.late, model.trees)
+    def predicted(self, model: Model, threads: Threads) -> list[Prediction]:
+        """Return those of the late rows and, with time, the same from a few rows of each series."""
+        late, early, models = extended(self.late, model.trees), self.early, [model]
+        if model.calendar:
+            sizes = np.minimum(early.sizes, _FEW)
+            few = early.select(*ranges(early.starts[1:] - sizes, sizes))
+            models.append(model.adapted(self.early_keys, few, threads))
         query = Query(late.X, late.codes, late.times, self.late_keys, late.owners, late.offsets)
-        return model.predict(query, with_variances)
+        return [predict(own, query, model.predictor.family.smooth) for own in models]
 
-    def loss(self, model: Model) -> float:
-        """Return the loss of the forecasts of a model of the early rows."""
-        decisions, late = self._predicted(model, False).decisions, self.late
-        return float(late.weights @ model.predictor.family.losses(decisions, late.Y, late.sets))
+    def losses(self, family: Family, found: Sequence[list[Prediction]]) -> Array:
+        """Return each model's over the first one's, whose deviations are the unit of errors."""
+        late, plain = self.late, found[0][0]
+        deviations = np.sqrt(np.nan_to_num(plain.variances[:, 0], nan=1.0))
 
-    @property
-    def start(self) -> float:
-        return last_time(self.early)
+        def loss(own: Prediction) -> float:
+            if family.averages or family.classifies:
+                return float(late.weights @ family.losses(own.decisions, late.Y, late.sets))
+            return float(late.weights @ (np.abs(self._errors(own, plain)) / deviations))
 
-    def walk_rate(self, model: Model) -> float:
-        """Return the rate of the random walk that this model's errors share across groups."""
-        scores, horizons = self._predicted(model, False).decisions, self.late.times - self.start
-        return walk.walk_rate(model.predictor.family, self.late, scores, horizons)
+        losses = np.array([list(map(loss, own)) for own in found]) + 1e-300
+        return np.mean(losses / losses[0], axis=1)  # type: ignore[no-any-return]
 
-    def forecasting(self, model: Model, end: float) -> Forecasting:
-        """Return the variance to add to forecasts, judged by a model of the early rows.
-
-        `end` is the last time of the full fit, from which horizons will be measured.
-        """
-        family, late = model.predictor.family, self.late
-        if not family.smooth:
-            return Forecasting(end)
-        predicted = self._predicted(model, True)
-        scores, variances = predicted.decisions, predicted.variances
-        latest = model.effects.totals(self.late_keys)[late.owners, LATEST]
-        horizons = Forecasting(self.start).horizons(late.times, latest)
-        # At most three quarters is constant, so that an interval always grows with the horizon.
-        shapes = [Forecasting(end, c, (1 - c) / horizons.mean()) for c in (0, 0.25, 0.5, 0.75)]
-        errors = np.abs(scores - late.Y)[:, 0]
-
-        def covering(shape: Forecasting) -> list[float]:
-            lacking = ((errors / Z_90) ** 2 - variances[:, 0]) / shape.variances(horizons)
-            return [max(np.quantile(lacking, 0.9, weights=late.weights, method="inverted_cdf"), 0)]
-
-        def cost(found: Forecasting) -> float:
-            total = np.nan_to_num(variances) + found.variances(horizons)[:, None]
-            if family.classifies:
-                decisions = family.decisions(predicted.scores, total, late.sets, model.noise)
-                return float(late.weights @ family.losses(decisions, late.Y, late.sets))
-            if isinstance(family, Linked):
-                means = family.means(scores)
-                total = family.variances(means, total, model.noise)
-                return float(
-                    late.weights @ family.negative_log_likelihoods(late.Y, means, total)[:, 0]
-                )
-            # The interval score of Gneiting and Raftery (2007).
-            margins = Z_90 * np.sqrt(total[:, 0])
-            return float(late.weights @ (margins + 10 * np.maximum(errors - margins, 0)))
-
-        grid = (
-            _LOGIT_VARIANCES
-            if family.classifies
-            else _LINKED_VARIANCES * isinstance(family, Linked)
+    def surprise(self, family: Family, plain: Prediction, found: Prediction) -> float:
+        """Return the further variance with which `found` would have covered as well as `plain`."""
+        if family.averages or family.classifies or not family.smooth:
+            return 0.0
+        before, after = (
+            (self._errors(own, own) / Z_90) ** 2 - own.variances[:, 0] for own in (plain, found)
         )
-        found = (
-            Forecasting(end, float(size * shape.constant), float(size * shape.rate))
-            for shape in shapes
-            for size in grid or covering(shape)
-        )
-        return min(found, key=cost)
+        return max(float(np.quantile(after, min(float(np.mean(before <= 0)), 0.9))), 0.0)
+
+    def _errors(self, found: Prediction, sized: Prediction) -> Array:
+        return (self.late.Y[:, 0] - found.sizes * found.scores[:, 0]) / sized.sizes
+
+
+def _latest(calendar: Calendar, design: Design, is_long: bool) -> Mask:
+    """Return each series' last steps, which are under half of its rows.
+
+    They are at most a season and a half, unless the test `is_long`, to take in a calendar's events.
+    """
+    positions, firsts, lasts = (
+        calendar.positions(design.times),
+        design.starts[:-1],
+        design.starts[1:] - 1,
+    )
+    span = np.median((positions[lasts] - positions[firsts])[design.sizes > 1])
+    horizon = np.clip(_HELD_OUT * span, 1, np.inf if is_long else max(1.5 * calendar.lag, 12))
+    middles = positions[(firsts + lasts + 1) // 2 - (design.sizes == 2)]
+    return positions > np.maximum(positions[lasts] - horizon, middles)[design.owners]  # type: ignore[no-any-return]

@@ -18,12 +18,19 @@ from lrl.training.passes import Local, Threads
 _CHANCE = 1e-3
 
 
-def split(at: Estimate, schema: Schema, design: Design, threads: Threads) -> Estimate | None:
-    """Return `at` with the groups' means that score tests call for, a column at a time, if any."""
+def split(
+    at: Estimate, schema: Schema, design: Design, threads: Threads, seasonal: int = 0
+) -> Estimate | None:
+    """Return `at` with the groups' means that score tests call for, a column at a time, if any.
+
+    The last `seasonal` features before the constant are left whole.
+    """
     from scipy.special import chdtrc
 
     layout = at.layout
-    features = np.intersect1d(np.flatnonzero(layout.blocks == FEATURES), layout.exact)
+    features = np.intersect1d(
+        np.flatnonzero(layout.blocks[: -1 - seasonal] == FEATURES), layout.exact
+    )
     if at.family.has_sets or not (at.family.likelihood and 0 < len(features) <= FEW_COLUMNS):
         return None
     means = GroupMeans.fit(design, features)

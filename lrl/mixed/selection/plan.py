@@ -9,6 +9,7 @@ from lrl.mixed.design.rows import Design
 from lrl.mixed.design.schema import Schema
 from lrl.mixed.gaussian.priors import Covariance, Reshaping
 from lrl.mixed.gaussian.scales import GroupScales
+from lrl.mixed.groups.predictor import Predictor
 from lrl.mixed.loop import Estimate
 from lrl.mixed.settings import Settings
 from lrl.mixed.trees.columns import Trees
@@ -61,6 +62,12 @@ class Plan:
     def depth(self) -> int:
         """The position, from 1, of the last stage of trees that was kept, or 0 if none was."""
         return max((k for k, stage in enumerate(self.stages, 1) if stage.rounds), default=0)
+
+    @property
+    def predictor(self) -> Predictor:
+        """That of the estimate at which the loop starts."""
+        assert self.start
+        return Predictor(self.start.family, self.layout, self.start.shared, self.start.prior)
 
     def mean_ridge(self, weight: float) -> float:
         """Return γ for rows of this total weight."""

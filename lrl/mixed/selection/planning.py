@@ -15,7 +15,6 @@ from lrl.mixed.families import Family
 from lrl.mixed.gaussian.priors import AS_CERTIFIED, COMMON, LEAST, POOLED
 from lrl.mixed.loop import Estimate
 from lrl.mixed.selection import between, interactions
-from lrl.mixed.selection.drift import fit_drift, surrogate
 from lrl.mixed.selection.plan import Plan
 from lrl.mixed.selection.search import Search
 from lrl.mixed.settings import Settings
@@ -45,11 +44,12 @@ def plan(
     sample = holdout.sample(design, groups, rng)
     layout = screening.lay_out(schema, design, sample)
     sample = attrs.evolve(sample, X=(X := layout.rebased(sample.X)), Z=X)
-    if settings.timed:
-        settings = _with_drift(settings.drifting(None), layout, sample, threads)
     family = settings.family
-    if family.has_sets:
-        _check_width(layout, "compare within choice sets. Name fewer in varying=.")
+    if family.has_sets and (not layout.is_dense or len(layout.varying) > DENSE_LIMIT):
+        raise InputError(
+            f"The effects of {len(layout.varying) - 1:,} encoded features would differ by task, "
+            "which is too many to compare within choice sets. Name fewer in varying=."
+        )
     first = Plan(
         settings=settings, schema=schema, design=design, layout=layout, start=None, prior=POOLED
     )
@@ -59,7 +59,7 @@ def plan(
     by_likelihood, start = settings.refine and family.likelihood, None
     if by_likelihood or _fits_shared(family, layout, design):
         start = _first_fit(family, layout, sample, threads)
-    if start and schema.asked is None and not family.drift:
+    if start and schema.asked is None:
         wider = interactions.widened(schema, layout, design, start.layout.arranged(sample), start)
         if wider is not layout and _is_narrow(wider, sample):
             start = _first_fit(family, wider, sample, threads)
@@ -99,8 +99,6 @@ def with_split(plain: Plan, threads: Threads) -> Plan:
     sample = holdout.sample(plain.design, size[0], np.random.default_rng(settings.seed))
     if not between.split(start, plain.schema, holdout.thinned(start.layout.apply(sample)), threads):
         return plain
-    # The settings already hold any drift.
-    settings = attrs.evolve(settings, timed=False)
     found = plan(settings, plain.schema, plain.design, threads, size, splits=True)
     found = attrs.evolve(found, trees=plain.trees, folds=plain.folds, stages=plain.stages)
     return found if not plain.trees or found.cost < plain.cost else plain
@@ -114,14 +112,6 @@ def _fits_shared(family: Family, layout: Layout, design: Design) -> bool:
 def _at_modes(plan: Plan) -> Plan:
     family = attrs.evolve(plan.settings.family, at_mode=True)
     return attrs.evolve(plan, settings=attrs.evolve(plan.settings, family=family))
-
-
-def _check_width(layout: Layout, purpose: str) -> None:
-    if not layout.is_dense or len(layout.varying) > DENSE_LIMIT:
-        raise InputError(
-            f"The effects of {len(layout.varying) - 1:,} encoded features would differ by task, "
-            f"which is too many to {purpose}"
-        )
 
 
 def _affordable(settings: Settings, layout: Layout) -> Settings:
@@ -142,17 +132,8 @@ def _first_fit(
     layout = layout if _is_narrow(layout, sample) else layout.only_intercept()
     few = holdout.thinned(layout.arranged(sample))
     passes, rounds = Local(chunks(few), threads), holdout.affordable_rounds(few, least=3)
-    # Groups start as far apart as a group's rows are, in which a drift may dwarf the noise.
-    variance = 1 + (family.drift.variance if family.drift else 0.0)
-    at = loop.first_fit(passes, near or Estimate.blank(family, layout, few, variance), rounds)
+    at = loop.first_fit(passes, near or Estimate.blank(family, layout, few), rounds)
     return loop.with_own_parameters(passes, at, COMMON)
-
-
-def _with_drift(settings: Settings, layout: Layout, sample: Design, threads: Threads) -> Settings:
-    _check_width(layout, "follow through time. Name fewer in varying=, or leave out time=.")
-    at = _first_fit(surrogate(settings.family), layout, sample, threads)
-    few = holdout.thinned(at.layout.arranged(sample))
-    return settings.drifting(fit_drift(at, settings.family, few, threads))
 
 
 def _pooled(plan: Plan, sample: Design, threads: Threads) -> Plan:

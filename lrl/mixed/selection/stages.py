@@ -6,6 +6,7 @@ The first stage is a curve that all groups share. The second is the directions i
 import attrs
 import numpy as np
 
+from lrl.core.arrays import Indices
 from lrl.mixed import holdout
 from lrl.mixed.choice import Stage
 from lrl.mixed.design.layout import LEVELS
@@ -21,51 +22,51 @@ from lrl.training.passes import Threads
 
 # As shares of the held-out loss: what a stage must save, and what counts as no change.
 _LEAST_GAIN, _HARMLESS = 0.002, 0.005
+STAGES = (Stage("curve"), Stage("directions"))
 
 
-def plans(
-    settings: Settings, schema: Schema, design: Design, threads: Threads, most: int = 2
-) -> list[Plan]:
-    """Return the linear plan, and then each with more trees that predicts held-out groups better.
+def chosen(settings: Settings, schema: Schema, design: Design, threads: Threads) -> Plan:
+    """Return the plan with each stage of trees that predicts held-out groups better.
 
-    Only the first `most` stages are tried. Trees are grown and compared with no feature split.
+    Trees are grown and compared with no feature split.
     """
     best = planning.plan(settings, schema, design, threads, splits=not settings.trees)
     if not settings.trees:
-        return [best]
-    stages = [Stage("curve"), Stage("directions")]
-    kept = [best := attrs.evolve(best, stages=tuple(stages))]
-    assigned = assign_folds(design, np.random.default_rng(settings.seed))
-    seen = np.flatnonzero(assigned != UNSEEN)
-    sample, folds = design if len(seen) == len(assigned) else design.subset(seen), assigned[seen]
-    # Trees are grown with any overdispersion that the linear fit found, but without its drift.
-    family = attrs.evolve(best.settings.family, drift=None, at_mode=False)
-    grower = Grower(attrs.evolve(settings, family=family), schema, sample, folds, threads)
-    if folds.min() == folds.max() or not can_split(grower.inputs):
-        return kept
-    baseline = best if sample is design else planning.plan(settings, schema, sample, threads)
-    can_differ = len(sample) >= holdout.FOLDS and sample.sizes.max() > 1
-    can_differ &= schema.asked is None or schema.asked.any()
-    for k in range(min(1 + can_differ, most)):
+        return best
+    stages, assigned = list(STAGES), assign_folds(design, np.random.default_rng(settings.seed))
+    best = baseline = attrs.evolve(best, stages=STAGES)
+    # Trees are grown with any overdispersion that the linear fit found.
+    family = attrs.evolve(best.settings.family, at_mode=False)
+    grower, count = grower_of(
+        attrs.evolve(settings, family=family), schema, design, assigned, threads
+    )
+    sample, folds = grower.design, grower.folds
+    if count and sample is not design:
+        baseline = planning.plan(settings, schema, sample, threads)
+    for k in range(count):
         if not (grown := grower.directions(best.trees) if k else grower.curve()):
             continue
         trees = grown.trees
-        wider = schema.with_trees(sample.n_responses, trees.width - sample.n_responses)
+        wider = schema.widened(sample.n_responses, trees.width - sample.n_responses)
         rows = trees.extended(sample, folds)
         found = planning.plan(settings, wider, rows, threads, baseline.tuning_size)
         if (gain := _gain(baseline, found, grown, sample, best.trees is None)) > 0:
             stages[k] = Stage(stages[k].name, grown.rounds, gain)
             best = baseline = attrs.evolve(found, trees=trees, folds=assigned, stages=tuple(stages))
-            kept.append(best)
-    return kept
+    return planning.with_split(best, threads)
 
 
-def chosen(
-    settings: Settings, schema: Schema, design: Design, threads: Threads, most: int = 2
-) -> Plan:
-    """Return the last of `plans`, with features split where that is called for."""
-    found = plans(settings, schema, design, threads, most)[-1]
-    return planning.with_split(found, threads) if settings.trees else found
+def grower_of(
+    settings: Settings, schema: Schema, design: Design, assigned: Indices, threads: Threads
+) -> tuple[Grower, int]:
+    """Return that of the rows which have a fold, and how many stages they allow."""
+    seen = np.flatnonzero(assigned != UNSEEN)
+    sample, folds = design if len(seen) == len(assigned) else design.subset(seen), assigned[seen]
+    grower = Grower(settings, schema, sample, folds, threads)
+    if folds.min() == folds.max() or not can_split(grower.inputs):
+        return grower, 0
+    can_differ = len(sample) >= holdout.FOLDS and sample.sizes.max() > 1
+    return grower, 1 + bool(can_differ and (schema.asked is None or schema.asked.any()))
 
 
 def _gain(before: Plan, after: Plan, grown: Grown, design: Design, is_first: bool) -> float:

@@ -1,4 +1,4 @@
-"""Time: a level that drifts in each group, and what its forecasts still lack in variance.
+"""Time: each series has a level, a damped slope, a swing and a season, all of which move.
 
-`drift` is the place to start reading.
+`dynamics` is the place to start reading. `drift` serves only models from files of format 2.
 """

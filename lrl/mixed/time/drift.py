@@ -1,25 +1,26 @@
-"""A mean-reverting level for each group, and the Kalman filter that follows it.
+"""How the groups of a model that came from a file of format 2 move in time.
 
-The filter knows only the drift, and runs on each column of the rows as if that were the target. Its
-innovations are independent rows, to which all that holds without time applies (de Jong, 1991).
-Variances are in units of the noise's.
+All have one mean-reverting level, and its Kalman filter runs on each column of the rows as if that
+were the target (de Jong, 1991). No fit makes such a model, and these rules must never change.
+
+A state is a level, its slope and a walk for each filtered column, then their common 3×3 covariance,
+and then the time. A row sees the sum of the level and the walk. Variances are over the noise's.
 """
 
-from functools import cached_property
 from typing import Self
 
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array, Indices, Matrix
-from lrl.core.batch import dots, ranges
-from lrl.mixed.gaussian.ragged import RaggedRows
-from lrl.mixed.gaussian.whitening import Whitening
-from lrl.mixed.time import kernels
-from lrl.mixed.time.kernels import COVARIANCE, LEVEL, SLOPE, TIME, WALK, Process
+from lrl.core.arrays import Array, Indices
+from lrl.core.batch import dots
+from lrl.core.kernels import copy, kernel, tight
+from lrl.mixed.time.timeline import Timeline
 
-# An interpolated target has no noise, which would leave the drift's variance without a unit.
-LEAST_NOISE = 1e-6
+# Counted from a state's end: the last filtered column's entries, the covariance's first, the time.
+LEVEL, SLOPE, WALK, COVARIANCE, TIME = -13, -12, -11, -10, -1
+# A drift's variance, timescale and smoothness, and its walk's rate and start.
+Process = tuple[float, float, float, float, float]
 
 
 @attrs.frozen
@@ -46,8 +47,30 @@ class Drift:
         return self.variance, self.timescale, self.smoothness, self.rate, self.start
 
 
+@attrs.frozen
+class Forecasting:
+    """The variance that backtested forecasts had beyond the model's, as from common shocks.
+
+    Attributes:
+        end: The last time of the training rows.
+        constant: It is added at any horizon.
+        rate: It is added for each unit of the horizon.
+    """
+
+    end: float
+    constant: float = 0.0
+    rate: float = 0.0
+
+    def horizons(self, times: Array, latest: Array) -> Array:
+        """Return how far each row lies past the fit, and past its own group's `latest` row."""
+        return np.maximum(times - np.maximum(latest, self.end), 0.0)
+
+    def variances(self, horizons: Array) -> Array:
+        return (horizons > 0) * self.constant + self.rate * horizons
+
+
 @attrs.frozen(eq=False)
-class Track(RaggedRows):
+class Track(Timeline):
     """The filter's state at each of a task's distinct times, in order.
 
     The filtered columns are Z's and then the residuals', whose state is the drift that goes with
@@ -65,14 +88,12 @@ class Track(RaggedRows):
     def levels(self, drift: Drift, times: Array, starts: Indices) -> Array:
         """Return the smoothed drift at `times`, of which task t has starts[t] to starts[t + 1]."""
         states = _plain(self.rows[:, LEVEL:])
-        states = kernels.smoothed(states, self.starts, _plain(times), starts, drift.process)
+        states = smoothed(states, self.starts, _plain(times), starts, drift.process)
         return states[:, LEVEL] + states[:, WALK]
 
     def level_variances(self, drift: Drift, times: Array, starts: Indices) -> tuple[Array, Array]:
         """Return minus the derivatives of `levels` in the coefficients, and their variances."""
-        states = kernels.smoothed(
-            _plain(self.rows), self.starts, _plain(times), starts, drift.process
-        )
+        states = smoothed(_plain(self.rows), self.starts, _plain(times), starts, drift.process)
         variances = states[:, COVARIANCE + np.array([0, 2, 6, 8])].sum(axis=1)
         return states[:, :LEVEL:3] + states[:, 2:LEVEL:3], np.maximum(variances, 0.0)
 
@@ -82,10 +103,10 @@ class Track(RaggedRows):
         """Filter further rows [Z | residual]. Return them whitened, and the extended track."""
         last, known = _unobserved(len(starts) - 1, self.rows.shape[1]), self.sizes > 0
         last[known] = self.rows[self.starts[1:][known] - 1]
-        found = kernels.filtered(last, M, information, _plain(times), starts, drift.process)
-        states, errors, steps = found
+        found = filtered(last, M, information, _plain(times), starts, drift.process)
+        states, errors, growth = found
         track = self.followed_by(type(self)(states, starts))[0]
-        return np.sqrt(information / steps[:, -1])[:, None] * errors, track._distinct()
+        return np.sqrt(information / growth)[:, None] * errors, track.distinct()
 
     def moved(self, change: Array) -> Self:
         """Return the track adjusted for this change of the tasks' coefficients."""
@@ -93,61 +114,6 @@ class Track(RaggedRows):
         for column in (LEVEL, SLOPE, WALK):
             rows[:, column] -= dots(rows[:, column - LEVEL : LEVEL : 3], self.starts, change)
         return type(self)(rows, self.starts)
-
-    def recent(self, tasks: Indices, since: float, before: int) -> Self:
-        """Return these tasks' states after the time `since`, and `before` states before those."""
-        firsts, ends = self.starts[tasks], self.starts[tasks + 1]
-        later = kernels.first_later(self.rows, firsts, ends, since)
-        firsts = np.maximum(firsts, later - before)
-        rows, starts = ranges(firsts, ends - firsts)
-        return type(self)(self.rows[rows], starts)
-
-    def _distinct(self) -> Self:
-        """Return the track with only the last state at each time."""
-        times, kept = self.rows[:, TIME], np.ones(len(self.rows), bool)
-        kept[:-1] = times[1:] != times[:-1]
-        kept[self.starts[1:] - 1] = True
-        if kept.all():
-            return self
-        return type(self)(self.rows[kept], np.append(0, kept.cumsum())[self.starts])
-
-
-@attrs.frozen(eq=False)
-class Filtering(Whitening):
-    """The lower triangular W of drifting rows in time order, which gives the filter's innovations.
-
-    It is for the rows of a fit, and so leaves out any walk, which starts after them.
-
-    Attributes:
-        steps: The transitions and gains that `kernels.filtered` returned.
-    """
-
-    steps: Array
-
-    @classmethod
-    def of(cls, drift: Drift, information: Array, times: Array, starts: Indices) -> Self:
-        before, none = _unobserved(len(starts) - 1, -COVARIANCE), np.zeros((len(times), 0))
-        process = attrs.evolve(drift, rate=0.0).process
-        steps = kernels.filtered(before, none, information, _plain(times), starts, process)[2]
-        return cls(information, steps)
-
-    @cached_property
-    def scales(self) -> Array:
-        return np.sqrt(self.information / self.steps[:, -1])
-
-    @property
-    def diagonal(self) -> Array:
-        return kernels.precisions(self.steps, self.scales**2)
-
-    @property
-    def log_determinant(self) -> float:
-        return float(np.log(self.steps[:, -1]).sum())
-
-    def __matmul__(self, M: Matrix) -> Matrix:
-        return self.scales[:, None] * kernels.innovations(self.steps, _plain(M))
-
-    def transposed_times(self, U: Array) -> Array:
-        return kernels.innovations_transposed(self.steps, _plain(self.scales[:, None] * U))
 
 
 def _unobserved(tasks: int, width: int) -> Array:
@@ -160,3 +126,113 @@ def _unobserved(tasks: int, width: int) -> Array:
 def _plain(M: Array) -> Array:
     # One memory layout means one compiled version of each kernel.
     return np.ascontiguousarray(M, np.float64)
+
+
+@tight
+def _advance(state: Array, time: float, process: Process) -> tuple[float, float]:
+    """Move a state on to `time`, and return a and b of the level's step [[a, b], [0, a]]."""
+    variance, timescale, smoothness, rate, start = process
+    gap, link = min((time - state[TIME]) / timescale, 300.0), np.sqrt(smoothness)
+    a = np.exp(-gap)
+    b, P = a * link * gap, state[COVARIANCE:TIME]
+    for j in range(0, len(state) + COVARIANCE, 3):
+        state[j], state[j + 1] = a * state[j] + b * state[j + 1], a * state[j + 1]
+    # The covariance decays towards the stationary one.
+    p, c, s = P[0] - variance, P[1] - link * variance, P[4] - 2 * variance
+    P[0] = max(variance + a * a * p + 2 * a * b * c + b * b * s, 0.0)
+    P[1] = P[3] = link * variance + a * (a * c + b * s)
+    P[4] = 2 * variance + a * a * s
+    P[2] = P[6] = a * P[2] + b * P[5]
+    P[5] = P[7] = a * P[5]
+    P[8] += rate * max(time - max(state[TIME], start), 0.0)
+    state[TIME] = time
+    return a, b
+
+
+@kernel
+def filtered(
+    before: Array, M: Array, information: Array, times: Array, starts: Indices, process: Process
+) -> tuple[Array, Array, Array]:
+    """Filter the columns of M from each task's state `before`.
+
+    Return the state after each row, the row's prediction errors, and the factor by which the drift
+    widens the row's variance.
+    """
+    states, errors = np.empty((len(M), before.shape[1])), np.empty_like(M)
+    growth, gains, seen = np.empty(len(M)), np.empty(3), np.empty(3)
+    for t in range(len(starts) - 1):
+        for i in range(starts[t], starts[t + 1]):
+            copy(states[i - 1] if i > starts[t] else before[t], states[i])
+            _advance(states[i], times[i], process)
+            growth[i] = _observe(states[i], M[i], information[i], errors[i], gains, seen)
+    return states, errors, growth
+
+
+@tight
+def _observe(
+    state: Array, row: Array, information: float, errors: Array, gains: Array, seen: Array
+) -> float:
+    """Update a state by a row, fill in `errors` and `gains`, and return the variance's factor."""
+    P = state[COVARIANCE:TIME]
+    for k in range(3):
+        seen[k] = P[k] + P[6 + k]
+    growth = 1 + information * max(seen[0] + seen[2], 0.0)
+    for j in range(len(row)):
+        errors[j] = row[j] - state[3 * j] - state[3 * j + 2]
+    for k in range(3):
+        gains[k] = information * seen[k] / growth
+        for j in range(len(row)):
+            state[3 * j + k] += gains[k] * errors[j]
+        for j in range(3):
+            P[3 * k + j] -= gains[k] * seen[j]
+    return float(growth)
+
+
+@tight
+def _look_back(state: Array, later: Array, process: Process, ahead: Array, J: Array) -> None:
+    """Correct a filtered state by the next smoothed one (Rauch, Tung and Striebel, 1965).
+
+    `ahead` and the 3×6 J are work space.
+    """
+    copy(state, ahead)
+    a, b = _advance(ahead, later[TIME], process)
+    P, Q, R = state[COVARIANCE:TIME], ahead[COVARIANCE:TIME], later[COVARIANCE:TIME]
+    for k in range(3):
+        J[0, k], J[1, k], J[2, k] = Q[k], Q[3 + k], Q[6 + k]
+        J[0, 3 + k], J[1, 3 + k], J[2, 3 + k] = a * P[k] + b * P[3 + k], a * P[3 + k], P[6 + k]
+    # Elimination leaves the gain's transpose on the right. A part with no variance gets none.
+    for p in range(3):
+        scale = 1 / J[p, p] if J[p, p] > 1e-14 * Q[4 * p] and Q[4 * p] > 1e-200 else 0.0
+        for k in range(6):
+            J[p, k] *= scale
+        for i in range(3):
+            factor = J[i, p] * (i != p)
+            for k in range(6):
+                J[i, k] -= factor * J[p, k]
+    for k in range(3):
+        for i in range(3):
+            for j in range(0, len(state) + COVARIANCE, 3):
+                state[j + k] += J[i, 3 + k] * (later[j + i] - ahead[j + i])
+            for j in range(3):
+                for m in range(3):
+                    P[3 * k + m] += J[i, 3 + k] * (R[3 * i + j] - Q[3 * i + j]) * J[j, 3 + m]
+
+
+@kernel
+def smoothed(states: Array, own: Indices, times: Array, asked: Indices, process: Process) -> Array:
+    """Return the state at each of `times`, given all the filtered states of its task."""
+    out, spare = np.zeros((len(times), states.shape[1])), np.empty(states.shape[1])
+    J = np.empty((3, 6))
+    for t in range(len(own) - 1):
+        forward = states[own[t] : own[t + 1]]
+        backward, known = forward.copy(), forward[:, TIME].copy()
+        for k in range(len(known) - 2, -1, -1):
+            _look_back(backward[k], backward[k + 1], process, spare, J)
+        for i in range(asked[t], asked[t + 1]):
+            out[i, TIME], k = -np.inf, np.searchsorted(known, times[i], side="right")
+            if k:
+                copy(forward[k - 1], out[i])
+            _advance(out[i], times[i], process)
+            if k < len(known):
+                _look_back(out[i], backward[k], process, spare, J)
+    return out

@@ -2,10 +2,9 @@
 
 import attrs
 import numpy as np
-from scipy import sparse
 
-from lrl.core.arrays import Array, Indices, Matrix, is_sparse
-from lrl.mixed.design.rows import Design
+from lrl.core.arrays import Array, Indices, Matrix
+from lrl.mixed.design.rows import Design, with_columns
 from lrl.mixed.trees.folds import UNSEEN
 from lrl.mixed.trees.forest import Forest, Inputs
 from lrl.mixed.trees.inputs import Coding
@@ -15,18 +14,22 @@ from lrl.mixed.trees.inputs import Coding
 class Trees:
     """The columns are X·linear + (the forests' mean)·mixing.
 
-    They are a curve for each response and then any directions, and go just before the constant.
+    They are a curve for each response and then any directions and periods. They go just before
+    the constant.
 
     Attributes:
         forests: One for each fold.
         linear: encoded features × columns.
         mixing: the forests' outputs × columns.
+        recent: If the last columns are those of periods, some of the latest times that those have
+            seen. A row whose last cell, its time, is later than all gets the mean over them.
     """
 
     coding: Coding
     forests: tuple[Forest, ...]
     linear: Array
     mixing: Array
+    recent: tuple[float, ...] = ()
 
     @property
     def width(self) -> int:
@@ -36,13 +39,22 @@ class Trees:
         self, X: Matrix, cells: Inputs, codes: Indices, folds: Indices | int = UNSEEN
     ) -> Array:
         """Return the columns. A row that has a fold gets the values of that fold's forest alone."""
-        inputs, outputs = self.coding.inputs(cells, codes), len(self.mixing)
-        own, sums = np.broadcast_to(folds, len(inputs)), np.zeros((len(inputs), outputs))
-        for fold, forest in enumerate(self.forests):
-            rows = (own == fold) | (own == UNSEEN)
-            sums[rows] += forest.predict(inputs[rows], outputs)
-        sums[own == UNSEEN] /= len(self.forests)
+        inputs, own = self.coding.inputs(cells, codes), np.broadcast_to(folds, len(cells))
+        is_new = cells[:, -1] > max(self.recent) if self.recent else np.zeros(len(cells), bool)
+        sums = np.zeros((len(cells), len(self.mixing)))
+        sums[~is_new], new = self._sums(inputs[~is_new], own[~is_new]), inputs[is_new]
+        for time in self.recent if len(new) else ():
+            new[:, cells.shape[1] - 1] = time
+            sums[is_new] += self._sums(new, own[is_new]) / len(self.recent)
         return X @ self.linear + sums @ self.mixing  # type: ignore[no-any-return]
+
+    def _sums(self, inputs: Inputs, folds: Indices) -> Array:
+        sums = np.zeros((len(inputs), len(self.mixing)))
+        for fold, forest in enumerate(self.forests):
+            rows = (folds == fold) | (folds == UNSEEN)
+            sums[rows] += forest.predict(inputs[rows], len(self.mixing))
+        sums[folds == UNSEEN] /= len(self.forests)
+        return sums
 
     def extended(self, design: Design, folds: Indices | int = UNSEEN) -> Design:
         """Return a design of encoded rows with the columns among its features."""
@@ -61,8 +73,3 @@ class Trees:
 
 def extended(design: Design, trees: Trees | None, folds: Indices | int = UNSEEN) -> Design:
     return trees.extended(design, folds) if trees else design
-
-
-def with_columns(X: Matrix, columns: Array) -> Matrix:
-    parts: list[Matrix] = [X[:, :-1], columns, X[:, -1:]]
-    return sparse.hstack(parts, format="csr") if is_sparse(X) else np.hstack(parts)

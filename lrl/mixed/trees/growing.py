@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+import scipy.linalg
 
 from lrl.core.arrays import Array, Indices
 from lrl.mixed import loop
@@ -58,6 +59,7 @@ class Grower:
         self.folds, self.threads, self.coding = folds, threads, Coding.of(schema, design)
         self.held = [folds == k for k in range(folds.max() + 1)]
         self.inputs = self.coding.inputs(design.cells, design.codes)
+        self.inputs[:, list(settings.hidden)] = 0.0
         self.observations = design.n_responses * int(design.copies.sum())
         # Under a link, Newton's step towards a target far above its mean is much too long.
         self.limits = {"max_delta_step": 1.0} if isinstance(settings.family, Linked) else {}
@@ -128,7 +130,7 @@ class Grower:
     def directions(self, curve: Trees | None) -> Grown | None:
         """Boost the strongest directions of the groups' covariance, and the curve beside them."""
         design, n_responses = extended(self.design, curve, self.folds), self.design.n_responses
-        schema = self.schema.with_trees(n_responses, 0) if curve else self.schema
+        schema = self.schema.widened(n_responses, 0) if curve else self.schema
         forms = (DIAGONAL, Covariance(Structure.FULL, 2.0))
         at = self._fit(_narrowed(self._layout(schema, design), schema), design, forms)
         Phi = at.layout.Z(design.X) @ at.prior.root
@@ -152,6 +154,33 @@ class Grower:
         linear = np.hstack([_mean(at), M])
         trees = Trees(self.coding, boosted.forests, linear, np.eye(linear.shape[1]))
         trees = _composed(curve, trees) if curve else trees
+        return Grown(trees.standardised(self.design, self.folds), boosted.rounds, boosted.gain)
+
+    def periods(self, before: Trees, recent: tuple[float, ...]) -> Grown | None:
+        """Boost what holds only at some past times, such as a week's run on one brand.
+
+        The design's last cell is the time.
+        """
+        design, count = extended(self.design, before, self.folds), self.design.n_responses
+        schema = self.schema.widened(count, before.width - count)
+        at = self._fit(self._layout(schema, design).only_intercept(), design, ())
+        fixed, start = _fixed(at, design, at.prior.root), 0 * design.Y.T
+        owns = (
+            _fixed(at, extended(self.design, before, k), at.prior.root)
+            for k in range(len(self.held))
+        )
+        trainers = [
+            Trainer(self.held[k], [self._booster(k, count)], own, start)
+            for k, own in enumerate(owns)
+        ]
+        state = fixed, start, at.shared.noise, self.observations
+        if not (boosted := self._run(Boosting(trainers, self.inputs, *state))):
+            return None
+        pairs = zip(before.forests, boosted.forests, strict=True)
+        forests = tuple(Forest.join(pair, [0, len(before.mixing)]) for pair in pairs)
+        linear = np.pad(before.linear, [(0, 0), (0, count)])
+        mixing = scipy.linalg.block_diag(before.mixing, np.eye(count))
+        trees = Trees(before.coding, forests, linear, mixing, recent)
         return Grown(trees.standardised(self.design, self.folds), boosted.rounds, boosted.gain)
 
     def _run(self, boosting: Boosting) -> Boosted | None:

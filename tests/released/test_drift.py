@@ -1,19 +1,18 @@
-"""The Kalman filter and smoother against a dense Gaussian process."""
+"""The drift of models from files of format 2, against a dense Gaussian process."""
 
 import attrs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import minimize
-from scipy.special import expit
 
 from lrl.mixed.design.rows import Design
 from lrl.mixed.families import family_of
 from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.groups import uncertainty
 from lrl.mixed.groups.solving import solve
-from lrl.mixed.time.drift import Drift, Filtering
+from lrl.mixed.time.drift import Drift
 from lrl.registry.lookup import resolve_pair
+from tests.mixed.test_kalman import logistic_mode
 
 STARTS = np.cumsum([0, 1, 2, 7, 30])
 OWNERS = np.repeat(np.arange(4), np.diff(STARTS))
@@ -41,19 +40,6 @@ def problem(loss, drift):
     )
     family = attrs.evolve(family_of(*resolve_pair(loss, None)), drift=drift)
     return design, family, Prior.from_root(rng.normal(size=(3, 3)), rng.normal(size=3))
-
-
-@pytest.mark.parametrize("drift", DRIFTS)
-def test_whitening_inverts_the_covariance(drift):
-    rows = problem("squared", drift)[0].in_time_order()
-    V = (OWNERS[:, None] == OWNERS) * covariance(drift, rows.times, rows.times)
-    V += np.diag(1 / rows.weights)
-    whitening = Filtering.of(drift, rows.weights, rows.times, STARTS)
-    W = whitening @ np.eye(len(V))
-    assert_allclose(W @ V @ W.T, np.eye(len(V)), atol=1e-8)
-    assert_allclose(whitening.transposed_times(np.eye(len(V))), W.T, atol=1e-12)
-    assert_allclose(whitening.diagonal, np.diag(np.linalg.inv(V)), atol=1e-8)
-    assert whitening.log_determinant == pytest.approx(np.linalg.slogdet(V * rows.weights)[1])
 
 
 @pytest.mark.parametrize("drift", DRIFTS + WALKS)
@@ -85,14 +71,5 @@ def test_the_logistic_scores_are_the_mode_of_the_dense_posterior(drift):
     block = solve(design, attrs.evolve(family, at_mode=True), prior, tol=1e-7)
     found = design.offsets + block.scores(family, design.Z, design.times, STARTS)
     K = design.Z @ prior.covariance @ design.Z.T + covariance(drift, design.times, design.times)
-    values, vectors = np.linalg.eigh(K * (OWNERS[:, None] == OWNERS))
-    L, y = vectors * np.sqrt(values.clip(0)), design.Y[:, 0]
-    start = design.offsets[:, 0] + design.Z @ prior.mean
-
-    def objective(u):
-        margins = y * (start + L @ u)
-        slopes = -design.weights * y * expit(-margins)
-        return design.weights @ np.logaddexp(0, -margins) + u @ u / 2, L.T @ slopes + u
-
-    mode = minimize(objective, np.zeros(len(y)), jac=True, tol=1e-9).x
-    assert_allclose(found[:, 0], start + L @ mode, atol=1e-5)
+    expected = logistic_mode(design, prior, K * (OWNERS[:, None] == OWNERS))
+    assert_allclose(found[:, 0], expected, atol=1e-5)
