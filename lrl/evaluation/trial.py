@@ -13,6 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
 from lrl.evaluation.splits import Sample, Split
+from lrl.fitted import predicting
 from lrl.models.base import MetaEstimator
 from lrl.tables import frames, targets
 from lrl.tables.frames import Table
@@ -112,8 +113,8 @@ class Trial:
         for support in self.split.supports.values():
             adapted = model.adapt(*self.labelled(support)) if len(support.rows) else model
             if self.data.classes is None and model._smooth:
-                ends = np.column_stack(adapted.predict_interval(self.query, 0.9))
-                yield Predictions(adapted.predict(self.query), ends)
+                found = adapted._predicted(predicting.numbers, self.query, True)
+                yield Predictions(found.means, np.column_stack(found.ends(0.9)))
             else:
                 yield self._predicted(adapted, self.query, model._smooth, "the estimator")
 
