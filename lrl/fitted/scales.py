@@ -43,7 +43,7 @@ def rescaled(
     kinds, y = _possible(settings, min(design.Y.min(), least), design.Y.max()), design.Y[:, 0]
     targets = [old.on(kind, y, design.weights, is_asked=is_asked) for kind in kinds]
     # Where no rows can be held out, series of very different sizes must still not share a noise.
-    sizes = design.sums_of_sizes / np.add.reduceat(design.weights, design.starts[:-1])
+    sizes = design.mean_sizes
     best = -1 if settings.calendar and sizes.max() > 10 * sizes.min() else 0
     groups, linear = (
         holdout.whole_groups(design, _ROWS, settings.seed),

@@ -25,14 +25,17 @@ def launched(reader: Reader, design: Design, is_whole: Mask | bool = True) -> De
     target = reader.target
     if isinstance(target, Labels) or not (reader.clock and reader.clock.is_local):
         return design
-    with np.errstate(divide="ignore"):
-        zero = target.standardised(np.zeros(1)) if isinstance(target, Numbers) else 0.0
-    if not np.any(zero == design.Y):
+
+    def zeros_of(rows: Design) -> Mask:
+        y = rows.Y[:, 0]
+        return np.asarray(target.are_zero(y) if isinstance(target, Numbers) else y == 0)
+
+    if not zeros_of(design).any():
         return design
     from scipy.special import gammaln
 
     design = design.in_time_order()
-    firsts, n, is_zero = design.starts[:-1], design.sizes, design.Y[:, 0] == zero
+    firsts, n, is_zero = design.starts[:-1], design.sizes, zeros_of(design)
     places = np.arange(len(is_zero)) - firsts[design.owners]
     run = np.minimum.reduceat(np.where(is_zero, n[design.owners], places), firsts)
     zeros = np.add.reduceat(1 * is_zero, firsts)

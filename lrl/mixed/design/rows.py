@@ -94,6 +94,11 @@ class Design:
         return np.add.reduceat(self.weights * np.abs(self.Y[:, 0]), self.starts[:-1])
 
     @property
+    def mean_sizes(self) -> Array:
+        """Each group's weighted mean of |y|."""
+        return self.sums_of_sizes / np.add.reduceat(self.weights, self.starts[:-1])
+
+    @property
     def owners(self) -> Indices:
         """Each row's group."""
         return np.repeat(np.arange(len(self)), self.sizes)

@@ -94,10 +94,6 @@ class Linked(Family):
         relative = np.expm1(np.minimum(score_variances, 30.0))
         return noise * self._variance(means) + slopes**2 * relative
 
-    def negative_log_likelihoods(self, y: Array, means: Array, variances: Array) -> Array:
-        """Return minus the log density of each target, up to a constant."""
-        return (np.log(variances) + (y - means) ** 2 / variances) / 2
-
     def interval(
         self, means: Array, variances: Array, level: float, noise: float
     ) -> tuple[Array, Array]:

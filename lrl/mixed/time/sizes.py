@@ -31,7 +31,7 @@ class Sizes:
     @classmethod
     def of(cls, design: Design, features: Indices) -> Self:
         """Fit the ridge regression that best predicts each series from the others."""
-        sizes = design.sums_of_sizes / np.add.reduceat(design.weights, design.starts[:-1])
+        sizes = design.mean_sizes
         if len(live := np.flatnonzero(sizes)) < 2:
             size = float(sizes.max()) or 1.0
             return cls(size, size, features[:0], np.log([size]), 0.0)
