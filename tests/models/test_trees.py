@@ -347,3 +347,16 @@ def test_what_trees_cannot_take_is_refused():
         lrl.MetaRegressor(trees=True).fit(sparse.eye_array(140_000, 2000), np.arange(140_000) % 7)
     with pytest.raises(lrl.InputError, match="51 classes"):
         lrl.MetaClassifier("g", trees=True).fit(TRAIN.X, np.arange(len(TRAIN.y)) % 51)
+
+
+def test_trees_grow_on_curvatures_that_span_many_orders_of_magnitude():
+    from lrl.mixed.trees.booster import Booster, binned
+
+    rng = np.random.default_rng(0)
+    inputs = rng.integers(0, 200, (1000, 3)).astype(np.float32)
+    curvature = 10 ** rng.uniform(-6, 12, (3, 1000))
+    (data,) = binned(inputs, np.zeros(0, int), [np.arange(1000)])
+    booster, steps = Booster(data, 3, 0, extra_trees=True), 1.0 * (inputs[:, 0] > 100)
+    for _ in range(40):
+        booster.grow(curvature * (booster.sums - steps), curvature)
+    assert np.average((booster.sums - steps) ** 2, weights=curvature) < 0.01

@@ -9,14 +9,14 @@ from lrl.core.arrays import Array, Indices
 from lrl.core.errors import ComponentError
 from lrl.mixed.trees.forest import LEAVES, SLOTS, Forest, Inputs
 
-_LEAF_ROWS = 10
+_LEAF_ROWS, _LEAST_CURVATURE = 10, "min_sum_hessian_in_leaf"
 _PARAMETERS = {
     "objective": "none",
     "num_leaves": LEAVES,
     "min_data_in_leaf": _LEAF_ROWS,
     "min_data_per_group": 2 * _LEAF_ROWS,
     "min_data_in_bin": 1,
-    "min_sum_hessian_in_leaf": 1e-6,
+    _LEAST_CURVATURE: 1e-6,
     "lambda_l2": 3.0,
     "feature_pre_filter": False,
     # Threads take a fold each, so the result does not depend on their number.
@@ -71,8 +71,10 @@ class Booster:
 
     def grow(self, gradient: Array, curvature: Array) -> None:
         """Add a round of trees, given derivatives in the shape of `sums`."""
-        # LightGBM counts a leaf's rows by their curvature, and fails if it takes rounding for rows.
-        curvature = np.maximum(curvature, 1e-9 * curvature.max())
+        # LightGBM only estimates a leaf's rows, and fails on an empty one that it takes for full.
+        # The curvature of such a leaf is what rounding leaves of a sum.
+        if (rounding := 1e-13 * curvature.sum()) > self.model.params[_LEAST_CURVATURE]:
+            self.model.reset_parameter({_LEAST_CURVATURE: 10 * float(rounding), "verbosity": -1})
 
         def derivatives(sums: Array, _: Any) -> tuple[Array, Array]:
             return gradient.T.reshape(sums.shape), curvature.T.reshape(sums.shape)
