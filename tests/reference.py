@@ -9,12 +9,14 @@ from scipy.special import xlogy
 
 import lrl
 
-LOSSES = ["hinge", "logistic", "poisson", "squared"]
+LOSSES = ["binomial", "hinge", "logistic", "ordinal", "poisson", "squared"]
 SOLVERS = ["sdca", "cvxpy", "newton"]
 LEARNERS = ["ofw", "mmw", "ogd", "ofw-paper", "mmw-paper"]
 ORACLES = ["dense", "lanczos"]
 PAIRS = [(loss, s) for loss in LOSSES for s in SOLVERS if (loss, s) != ("hinge", "newton")]
 LABELS = {
+    "binomial": (0.0, 0.25, 1.0),
+    "ordinal": (-1.0, 1.0),
     "hinge": (-1.0, 1.0),
     "logistic": (-1.0, 1.0),
     "poisson": (0.0, 1.0, 4.0),
@@ -22,6 +24,8 @@ LABELS = {
 }
 
 _FORMS = {
+    "binomial": lambda a, y: cp.logistic(a) - cp.multiply(y, a) + xlogy(y, y) + xlogy(1 - y, 1 - y),
+    "ordinal": lambda a, y: cp.logistic(-cp.multiply(y, a)),
     "hinge": lambda a, y: cp.pos(1 - cp.multiply(y, a)),
     "logistic": lambda a, y: cp.logistic(-cp.multiply(y, a)),
     "poisson": lambda a, y: cp.exp(a) - cp.multiply(y, a) + xlogy(y, y) - y,
@@ -31,10 +35,12 @@ _FORMS = {
 
 def planted(loss, count, rows=8, d=6, seed=0):
     """Tasks with two shared directions, and from half of `rows` to all of them."""
-    classify = loss not in ("squared", "poisson")
+    classify = loss not in ("squared", "poisson", "binomial")
     tasks = lrl.datasets.Planted(d, 2).tasks(count, rows, classify=classify, seed=seed)
     if loss == "poisson":
         tasks = [lrl.Task(task.X, np.floor(np.exp(task.y.clip(max=3)))) for task in tasks]
+    if loss == "binomial":
+        tasks = [lrl.Task(task.X, np.rint(2 + 2 * np.tanh(task.y)) / 4) for task in tasks]
     sizes = np.random.default_rng(seed).integers(max(rows // 2, 1), rows + 1, count)
     return [lrl.Task(task.X[:m], task.y[:m]) for task, m in zip(tasks, sizes, strict=True)]
 

@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lrl.cli.options import AsRows, Interval, ModelFile, TableOutput, table_separator
+from lrl.cli.options import (
+    AsRows,
+    Interval,
+    ModelFile,
+    Quantiles,
+    TableOutput,
+    TotalBy,
+    level,
+    table_separator,
+)
 from lrl.cli.terminal import check_output, count, emit, emit_json, say
 
 if TYPE_CHECKING:
@@ -20,6 +29,8 @@ def forecast(
     ],
     output: TableOutput = None,
     interval: Interval = None,
+    quantiles: Quantiles = None,
+    total_by: TotalBy = None,
     as_json: AsRows = False,
 ) -> None:
     """Write the next periods of every task, from a model that was fitted with --time."""
@@ -27,6 +38,7 @@ def forecast(
 
     from lrl.core.errors import InputError
     from lrl.files import writing
+    from lrl.files.header import fold
     from lrl.fitted import forecasting
     from lrl.storage.formats import load_fitted
     from lrl.training.passes import threads
@@ -35,12 +47,16 @@ def forecast(
     separator = table_separator(output)
     check_output(output, [str(model_file)])
     fitted = load_fitted(model_file)[0]
-    if interval and fitted.model.predictor.family.classifies:
-        raise InputError("The model predicts classes, which have no interval. Drop --interval.")
     fitted = attrs.evolve(fitted, reader=attrs.evolve(fitted.reader, backend="polars"))
+    family, reader = fitted.model.predictor.family, fitted.reader
+    if interval and family.classifies and not total_by:
+        raise InputError("The model predicts classes, which have no interval. Drop --interval.")
+    names = {"none": ""} | {fold(str(name)): str(name) for name in reader.encoder.inputs}
+    by = total_by and list(filter(None, (names.get(fold(name), name) for name in total_by)))
+    asked = level(interval, quantiles, total_by, family.smooth), quantiles or (), by
     with threads(1):
-        table = forecasting.forecast(fitted, "the model", periods, interval)
-    time = table.columns[len(fitted.reader.task)]
+        table = forecasting.forecast(fitted, "the model", periods, *asked)
+    time = reader.clock and f"{'x' * (not reader.encoder.named)}{reader.clock.column.name}"
     # Classes may be dates too.
     table = table.with_columns(
         _written(c) for c in table if c.name == time or c.dtype.is_temporal()
@@ -52,7 +68,7 @@ def forecast(
     if output:
         say(f"Wrote {count(table.height, 'row')} to {output}.")
     if output and as_json:
-        emit_json({"rows": table.height, "tasks": table.height // periods, "output": str(output)})
+        emit_json({"rows": table.height, "tasks": fitted.effects.count, "output": str(output)})
 
 
 def _written(times: "pl.Series") -> "pl.Series":

@@ -20,6 +20,9 @@ from lrl.files.options import MISSING, Reading
 from lrl.files.table import read_table
 from lrl.fitted.model import Fitted
 from lrl.fitted.targets import MOST_CLASSES
+from lrl.losses.ordinal import Ordinal
+from lrl.mixed.families import Shares, family_of
+from lrl.registry.lookup import resolve_pair
 from lrl.tables.columns import Column
 from lrl.tables.ids import split_key, task_columns
 from lrl.tables.spelling import spell
@@ -51,6 +54,16 @@ def for_new_model(
         raise typer.BadParameter(problem, param_hint="--choice-set")
     if roles.exposure and not hasattr(parameters.get("loss"), "inverse_link"):
         raise typer.BadParameter("it needs --loss poisson.", param_hint="--exposure")
+    is_binomial = (
+        "loss" in parameters
+        and not classify
+        and parameters["loss"] != LOGNORMAL
+        and isinstance(family_of(*resolve_pair(parameters["loss"], None)), Shares)
+    )
+    if roles.trials and (roles.exposure or not is_binomial):
+        raise typer.BadParameter(
+            "it needs --loss binomial, and no --exposure.", param_hint="--trials"
+        )
     if roles.weights and not roles.weight:
         raise typer.BadParameter("name their column with --weight COLUMN.", param_hint="--weights")
     parameters["weights"] = roles.weights and roles.weights.value
@@ -65,17 +78,21 @@ def for_new_model(
             factors=roles.factor or (),
             choice_set=roles.choice_set or (),
             exposure=roles.exposure,
+            trials=roles.trials,
             features=[*roles.feature, *filter(None, [roles.time])] if roles.feature else (),
             drop=roles.drop or (),
             types=types,
         ).surveyed(meter.rows("checking", table.n_rows))
-        data = data.with_classes(bool(roles.choice_set) or classify, MOST_CLASSES)
-        _check_numbers(data, parameters.get("loss"))
+        is_ordinal = isinstance(parameters.get("loss"), Ordinal)
+        data = data.with_classes(bool(roles.choice_set) or classify, MOST_CLASSES, is_ordinal)
+        _check_numbers(data, None if is_binomial else parameters.get("loss"))
         assert data.target is not None
         estimator = lrl.MetaClassifier if data.target.n_levels else lrl.MetaRegressor
         estimator = lrl.MetaChoice if roles.choice_set else estimator
         parameters |= {"varying": _varying(data, roles), "time": _time(data, roles)}
         data = data.with_time(parameters["time"]) if roles.time else data
+        if method.keep_outliers and estimator is lrl.MetaRegressor:
+            parameters["keep_outliers"] = True
         yield estimator(**arguments(data), **parameters), data
 
 
@@ -85,7 +102,10 @@ def arguments(data: Dataset) -> dict[str, Any]:
     def names(fields: Sequence[Field]) -> str | list[str]:
         return fields[0].name if len(fields) == 1 else [field.name for field in fields]
 
-    given = {"choice_set": data.choice_set and names(data.choice_set), "exposure": data.exposure}
+    given = {
+        "choice_set": data.choice_set and names(data.choice_set),
+        data.exposure_role: data.exposure,
+    }
     return {name: columns for name, columns in given.items() if columns} | {
         "task": names(data.tasks),
         "factors": list(map(names, data.factors)) or None,
@@ -96,18 +116,22 @@ def arguments(data: Dataset) -> dict[str, Any]:
 def _check_numbers(data: Dataset, loss: Any) -> None:
     """Refuse an impossible exposure or target here, where its place in the file is known."""
     if data.exposure:
-        field = next((field for field in data.features if field.name == data.exposure), None)
+        field, role = (
+            next((f for f in data.features if f.name == data.exposure), None),
+            data.exposure_role,
+        )
         if field is None or field.kind not in ("number", "duration"):
             raise InputError(
-                f"The exposure {data.exposure!r} holds no numbers or durations. Name one that does."
+                f"The {role} {data.exposure!r} holds no numbers or durations. Name one that does."
             )
-        data.refuse_gaps(field, "the exposure is missing. Fill it in, or delete the row.")
-        data.refuse_numbers(field, lambda x: x >= 0, "the exposure is negative. Correct it.")
+        title = "the exposure" if role == "exposure" else "the number of trials"
+        data.refuse_gaps(field, f"{title} is missing. Fill it in, or delete the row.")
+        data.refuse_numbers(field, lambda x: x >= 0, f"{title} is negative. Correct it.")
     if not (data.target and data.target.kind == "number"):
         return
     if loss == LOGNORMAL:
-        problem = f"a {loss} target must be above 0. Correct it, or choose another --loss."
-        data.refuse_numbers(data.target, lambda y: y > 0, problem)
+        problem = f"a {loss} target cannot be negative. Correct it, or choose another --loss."
+        data.refuse_numbers(data.target, lambda y: y >= 0, problem)
     elif callable(getattr(loss, "accepts", None)):
         problem = f"it is no possible target of {loss!r}. Correct it, or choose another --loss."
         data.refuse_numbers(data.target, loss.accepts, problem)
@@ -225,6 +249,7 @@ def for_fitted_model(
             factors=groupings,
             choice_set=sets,
             exposure=exposure,
+            exposure_role="trials" if reader.has_trials else "exposure",
         )
         if roles is not None:
             classes = getattr(reader.target, "classes", None)
@@ -242,7 +267,8 @@ def for_fitted_model(
         for own in data.features:
             if clock and own.name == str(clock.column.name):
                 data.refuse_gaps(own, _NO_TIME)
-        _check_numbers(data, loss if loss == LOGNORMAL else getattr(reader.target, "loss", None))
+        loss = loss if loss == LOGNORMAL else getattr(reader.target, "loss", None)
+        _check_numbers(data, None if reader.has_trials else loss)
         data = data.with_time(time) if time else data
         _tell_gaps([own for own in data.features if own.name != exposure])
         yield data
@@ -263,7 +289,7 @@ def _vocabulary(fitted: Fitted) -> Callable[[str, str], bool]:
 
     @functools.cache
     def known(name: str) -> set[str] | None:
-        groupings = [(reader.task, [k for b in fitted.model.effects.blocks for k in b.keys])]
+        groupings = [(reader.task, [k for b in fitted.effects.blocks for k in b.keys])]
         groupings += [
             (own, reader.levels.keys_of(k)) for k, own in enumerate(reader.levels.columns)
         ]

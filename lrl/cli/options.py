@@ -59,6 +59,37 @@ Interval = Annotated[
 ]
 
 
+def _check_levels(levels: list[float] | None) -> list[float]:
+    for level in levels or ():
+        check_level(level)
+    return levels or []
+
+
+Quantiles = Annotated[
+    list[float] | None,
+    typer.Option(
+        "--quantile",
+        metavar="LEVEL",
+        callback=_check_levels,
+        help="Add a quantile, such as 0.95. Repeatable.",
+    ),
+]
+TotalBy = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMN",
+        help="Write the total for each value; or none, for one in all. Repeatable.",
+    ),
+]
+
+
+def level(
+    interval: float | None, quantiles: object, total_by: object, is_smooth: bool
+) -> float | None:
+    """The level of the intervals. Totals have one unless something else is asked for."""
+    return interval or (0.9 if total_by and is_smooth and not quantiles else None)
+
+
 def option(panel: str, name: str, metavar: str | None, text: str, **more: Any) -> Any:
     """An option under a heading of the help."""
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, **more)
@@ -151,6 +182,9 @@ class Roles:
     exposure: Annotated[
         str | None, option("Columns", "--exposure", "COLUMN", "What a count's mean grows with.")
     ] = None
+    trials: Annotated[
+        str | None, option("Columns", "--trials", "COLUMN", "What the target counts successes of.")
+    ] = None
     choice_set: Annotated[
         list[str] | None,
         option("Columns", "--choice-set", "COLUMN", "Rows are its options. Repeatable."),
@@ -221,6 +255,9 @@ class Method:
     loss: Annotated[
         str | None, _component("loss", "lognormal, or a name that `lrl plugins` lists.")
     ] = None
+    keep_outliers: Annotated[
+        bool, option("Model", "--keep-outliers", None, "Count gross errors in the target too.")
+    ] = False
     solver: Annotated[str | None, _component("solver", "Solves each task.")] = None
     learner: Annotated[str | None, _component("learner", "Learns online, with --stream.")] = None
     oracle: Annotated[str | None, _component("oracle", "Finds the learner's eigenvectors.")] = None

@@ -10,8 +10,11 @@ from lrl.cli.options import (
     FileOptions,
     Interval,
     ModelFile,
+    Quantiles,
     TableOutput,
     Tables,
+    TotalBy,
+    level,
     table_separator,
 )
 from lrl.cli.terminal import check_output, count, emit, emit_json, metered, say
@@ -26,9 +29,11 @@ def predict(
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
     interval: Interval = None,
+    quantiles: Quantiles = None,
+    total_by: TotalBy = None,
     as_json: AsRows = False,
 ) -> None:
-    """Write the table's rows, in their order, with a column of predictions."""
+    """Write the table's rows, in their order, with a column of predictions; or their totals."""
     from lrl.cli.inputs import for_fitted_model
     from lrl.cli.predictions import Predictions
     from lrl.files import writing
@@ -39,14 +44,24 @@ def predict(
     check_output(output, [str(model_file), *tables])
     # No estimator is built, since importing scikit-learn takes longer than all the rest.
     fitted, notes = load_fitted(model_file)
-    predictions = Predictions(fitted, probabilities, interval)
+    predictions = Predictions(
+        fitted,
+        probabilities,
+        level(interval, quantiles, total_by, fitted.model.predictor.family.smooth),
+        quantiles or (),
+        total_by,
+    )
     # A bar would be drawn over rows that go to the same terminal.
     with (
         metered(visible=bool(output) or not sys.stdout.isatty()) as meter,
         for_fitted_model(fitted, notes, tables, None, file, meter) as data,
     ):
-        names = predictions.header(data.table.names)
-        frames = predictions.frames(data, meter.rows("predicting", data.table.n_rows))
+        if total_by:
+            names, found = predictions.totals(data)
+            frames = iter([found])
+        else:
+            names = predictions.header(data.table.names)
+            frames = predictions.frames(data, meter.rows("predicting", data.table.n_rows))
         if as_json and not output:
             emit(writing.as_json(names, frames))
         else:

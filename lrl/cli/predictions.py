@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 import polars as pl
 
 from lrl.cli.terminal import say
@@ -12,10 +13,10 @@ from lrl.core.errors import InputError
 from lrl.files.dataset import Dataset
 from lrl.files.header import fold
 from lrl.files.sources import ROW
-from lrl.fitted import predicting
+from lrl.fitted import predicting, totals
 from lrl.fitted.model import Fitted
 from lrl.fitted.targets import Labels
-from lrl.tables.forms import as_written
+from lrl.tables.forms import as_written, canonical
 from lrl.tables.frames import Table as Features
 from lrl.tables.frames import as_table
 from lrl.tables.spelling import spell
@@ -29,6 +30,8 @@ class Predictions:
     fitted: Fitted
     probabilities: bool
     interval: float | None
+    quantiles: Sequence[float] = ()
+    total_by: Sequence[str] | None = None
     n_unknown: int = 0
 
     def __attrs_post_init__(self) -> None:
@@ -36,14 +39,54 @@ class Predictions:
         classifies, smooth = family.classifies, family.smooth
         if self.probabilities and not classifies:
             raise InputError("The model predicts numbers, so use --interval, not --probabilities.")
-        if self.interval and classifies:
+        if self.probabilities and self.total_by:
+            raise InputError("Totals have no probabilities. Drop --probabilities or --total-by.")
+        if self.interval and classifies and not self.total_by:
             raise InputError("The model predicts classes, so use --probabilities, not --interval.")
-        if (self.probabilities or self.interval) and not smooth:
+        if (self.probabilities or self.interval or self.quantiles) and not smooth:
             raise InputError("The model's loss gives no uncertainty. Fit with the default --loss.")
+
+    @property
+    def _shares(self) -> dict[str, float]:
+        return predicting.columns(self.interval, self.quantiles)
+
+    def totals(self, data: Dataset) -> tuple[list[str], pl.DataFrame]:
+        """The header and the rows of the totals, with their keys as they were first written."""
+        table, given = data.table, self.total_by or ()
+        is_whole = list(map(fold, given)) == ["none"] and "none" not in map(fold, table.names)
+        by = [] if is_whole else [str(p) for p in dict.fromkeys(map(table.find, given))]
+        chunks = [(data.typed(chunk), chunk.select(ROW, *by)) for chunk in table.chunks()]
+        typed, written = (pl.concat(own) for own in zip(*chunks, strict=True))
+        X = data.split(typed)[0]
+        # A column that the model reads is compared by its values, and any other by its text.
+        read = {str(field.position): field.name for field in data.features}
+        keys = [X[read[p]] if p in read else canonical(written[p]) for p in by]
+        owners = np.zeros(X.height, np.int64)
+        if by:
+            rows = pl.DataFrame(
+                [key.alias(p) for key, p in zip(keys, by, strict=True)]
+            ).with_row_index()
+            owners = rows.select(pl.col("index").first().over(by)).to_series().to_numpy()
+        name = "_" * max(map(len, X.columns)) + "total"
+        with table.numbering(typed[ROW]), threads(1):
+            found = totals.totals(
+                self.fitted,
+                as_table(X.with_columns(pl.Series(name, owners))),
+                "the model",
+                name,
+                self.interval,
+                self.quantiles,
+            )
+        self.n_unknown = int((~self.fitted.knows(as_table(X), "the model")).sum())
+        firsts = written.drop(ROW)[found[name]] if by else pl.DataFrame()
+        added = [column.alias(f"new{k}") for k, column in enumerate(found.drop(name))]
+        return self.header([table.names[int(p)] for p in by]), pl.DataFrame(
+            [*map(as_written, firsts), *added]
+        )
 
     def header(self, names: Sequence[str]) -> list[str]:
         """The input's names and then ours, which are numbered if the input has one of them."""
-        ours = ["prediction", *(["prediction_lower", "prediction_upper"] if self.interval else [])]
+        ours = ["prediction", *(f"prediction_{name}" for name in self._shares)]
         if self.probabilities and isinstance(target := self.fitted.reader.target, Labels):
             ours += [f"probability_{spell(label)}" for label in target.classes]
         taken, added, number = set(map(fold, names)), ours, 1
@@ -77,10 +120,13 @@ class Predictions:
 
     def _columns(self, X: Features) -> list[Any]:
         fitted = self.fitted
-        if fitted.model.predictor.family.classifies:
-            labels = (decisions := predicting.decisions(fitted, X, "the model")).labels()
-            numeric = labels.dtype.kind in "biu"
-            written = labels if numeric else list(map(functools.cache(spell), labels))
-            return [written, *(decisions.probabilities().T if self.probabilities else ())]
-        found = predicting.numbers(fitted, X, "the model", self.interval is not None)
-        return [found.means, *(() if self.interval is None else found.ends(self.interval))]
+        shares = list(self._shares.values())
+        if not isinstance(target := fitted.reader.target, Labels):
+            found = predicting.distribution(fitted, X, "the model", bool(shares))
+            return [found.means, *map(found.quantiles, shares)]
+        decisions = predicting.decisions(fitted, X, "the model")
+        places = predicting.quantiles(fitted, X, "the model", shares).T if shares else ()
+        labels = [decisions.labels(), *(target.classes[own.astype(np.int64)] for own in places)]
+        numeric, spelled = target.classes.dtype.kind in "biu", functools.cache(spell)
+        written = labels if numeric else [list(map(spelled, own)) for own in labels]
+        return [*written, *(decisions.probabilities().T if self.probabilities else ())]

@@ -22,11 +22,18 @@ def summary(
 
     found = load(model_file).summary(interval)
     if as_json:
-        tables = ("effects", "deviations", "correlations")
-        records = {name: _records(getattr(found, name)) for name in tables}
-        emit_json(records | {"log_likelihood": found.log_likelihood})
+        emit_json(_plain(found))
     else:
         emit(f"{inert(line)}\n" for line in str(found).splitlines())
+
+
+def _plain(found: Any) -> dict[str, Any]:
+    tables = ("effects", "deviations", "correlations", "outliers")
+    records = {name: _records(getattr(found, name)) for name in tables}
+    return records | {
+        "log_likelihood": found.log_likelihood,
+        "zeros": found.zeros and _plain(found.zeros),
+    }
 
 
 def _records(table: Any) -> list[dict[str, Any]]:

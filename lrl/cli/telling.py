@@ -26,7 +26,7 @@ def columns(data: Dataset, time: object) -> list[dict[str, Any]]:
     for field in data.id_fields:
         role = "choice set" if field in data.choice_set else "factor"
         described[field.position] = {"name": field.name, "role": role}
-    roles = {data.exposure: "exposure", time: "time"}
+    roles = {data.exposure: data.exposure_role, time: "time"}
     features = [(field, roles.get(field.name, "feature")) for field in data.features]
     others = [(data.target, "target"), (data.weight, "weight")]
     for used, role in [*features, *others]:
@@ -85,6 +85,8 @@ def result(model: Model, data: Dataset) -> dict[str, Any]:
         "factor_deviations": model.factor_deviations_,
         "time": model.time,
         "scale": model.choice_.scale,
+        "two_parts": model.choice_.two_parts,
+        "outliers": len(model._fitted.outliers.rows),
         "seasons": list(model.choice_.seasons),
         "drift": model.drift_,
         "certificate": bounds and attrs.asdict(bounds) | {"gap": bounds.gap},
@@ -121,6 +123,8 @@ def show_result(summary: dict[str, Any]) -> None:
         say(
             f"The effects of the factor {quote(name)} have a standard deviation of {deviation:.3g}."
         )
+    if summary["two_parts"]:
+        say("One model says whether the target is above 0, and another how large it is then.")
     if name := SCALES[summary["scale"]]:
         say(f"Effects add to the {name}. Predictions are in the target's own units.")
     if summary["time"]:

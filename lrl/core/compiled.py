@@ -48,15 +48,22 @@ def address(loss: Loss) -> int:
     # A float field that was given the value 2 must not get integer arithmetic, in which 2**-1 is 0.
     declared = {field.name: field.type for field in getattr(loss, "__attrs_attrs__", ())}
     parameters: Parameters = tuple(
-        (name, "i8" if declared.get(name) in (int, "int") else "f8", value)
+        (name, "i8" if declared.get(name) in (int, "int") else _kind(value), value)
         for name in reads.names
-        if isinstance(value := getattr(loss, name, None), Real)
+        if _kind(value := getattr(loss, name, None))
     )
     key = reads.fingerprint, parameters
     with _LOCK:
         if key not in _TABLES:
             _TABLES[key] = _table(loss, methods, parameters)
         return int(_TABLES[key].ctypes.data)
+
+
+def _kind(value: Any) -> str:
+    """Return the NumPy type of a number or of a tuple of numbers, and "" for anything else."""
+    if isinstance(value, tuple) and value and all(isinstance(own, Real) for own in value):
+        return f"({len(value)},)f8"
+    return "f8" if isinstance(value, Real) else ""
 
 
 def _function(loss: Loss, name: str) -> Any:
@@ -122,7 +129,7 @@ def _explain(error: Exception, loss: Loss, name: str) -> str:
             )
         return (
             f"It reads self.{field}, a {type(getattr(loss, field)).__name__}, but compiled code "
-            "sees only the numbers in self. Give each number an attribute of its own."
+            "sees only the numbers in self. Make it a number, or a tuple of numbers."
         )
     report = re.sub(r"\x1b\[[\d;]*m", "", str(error))
     if returned := re.search(r"No conversion from (.*) to .* for '\$\d*return_value", report):

@@ -8,7 +8,7 @@ took a jitted function would be compiled again in every process.) The integer is
 table of 8-byte words, which `compiled.address` builds and never frees:
 
     words 0 to 5   the address of each method's C function, in the order of METHODS
-    words 6 on     the loss's numeric attributes, as a NumPy record of float64 and int64
+    words 6 on     the loss's numbers and tuples of them, as a NumPy record of float64 and int64
 
 Each C function takes a pointer to that record, which is its `self`, and then its floats. So
 `value(loss, (a, y))` in a kernel is what C would write as

@@ -10,7 +10,7 @@ class Loss(Protocol):
     """A convex function ℓ(a, y) of a prediction a, as scalar mathematics.
 
     The methods are plain Python on floats, and lrl compiles them. They may use `math`, the
-    numeric attributes of `self` and functions of their module, but not each other.
+    numbers and tuples of numbers in `self` and plain functions, but not each other.
     """
 
     @property

@@ -12,11 +12,11 @@ from lrl.core.representation import Representation
 from lrl.evaluation import boosting
 from lrl.evaluation.splits import HELD_OUT, Sample
 from lrl.evaluation.trial import Predictions, Trial
-from lrl.fitted.reading import EncodedRows
+from lrl.fitted.rows import EncodedRows
 from lrl.mixed import holdout
 from lrl.mixed.design.kernels import order_within
 from lrl.mixed.design.rows import Design
-from lrl.mixed.families import Family, Labels, Linked
+from lrl.mixed.families import Family, Labels, Linked, Ranks
 from lrl.mixed.families.labels import by_class
 from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.groups.solving import pooled_coefficients
@@ -55,6 +55,7 @@ class Baselines:
         self.offsets = np.zeros((len(self.owners), self.train.design.n_responses))
         self.offsets += self.reader.offsets(trial.query)
         self.sets = self.reader.sets(trial.query).owners if self.reader.choice_set else self.owners
+        self.trials = self.reader.exposures(trial.query) if self.reader.has_trials else 1.0
         self.given = list(self._own_rows())
 
     def _rows(self, sample: Sample, centred: bool = True) -> EncodedRows:
@@ -80,6 +81,8 @@ class Baselines:
             query = attrs.evolve(query, copies=1 * (np.diff(self.sets[order], prepend=-1) != 0))
         for shots, own in self.given:
             decisions = blank + self._prior_mean[:, -1]
+            if isinstance(family, Ranks):
+                decisions = family.decisions(0 * blank, 0 * blank, self.sets, 1.0)
             if own is not None:
                 practice, mean = (
                     self._practice(shots),
@@ -96,7 +99,7 @@ class Baselines:
         """The responses × features of a task that has no rows: for labels, the classes' shares."""
         train = self.train.design
         mean = np.zeros((train.n_responses, train.X.shape[1]))
-        if self.family.classifies and self.family.smooth:
+        if self.family.classifies and self.family.smooth and not isinstance(self.family, Ranks):
             shares = np.average(train.Y > 0, axis=0, weights=train.weights).clip(1e-6, 1 - 1e-6)
             mean[:, -1] = np.log(shares if self.family.is_tied else shares / (1 - shares))
         return mean
@@ -116,7 +119,7 @@ class Baselines:
     def _from_scores(self, scores: Array) -> Predictions:
         family, target = self.family, self.reader.target
         if isinstance(family, Linked):
-            return Predictions(family.means(scores[:, 0]))
+            return Predictions(self.trials * family.means(scores[:, 0]))
         if not isinstance(family, Labels):
             return Predictions(target.center + target.scale * scores[:, 0])
         if family.smooth:
@@ -170,7 +173,10 @@ class Baselines:
                 values = boosting.probabilities(values)
                 yield Predictions(self.trial.data.within_sets(self.trial.split.query.rows, values))
             elif isinstance(family, Linked) and not self._boosts_counts:
-                yield Predictions(np.clip(values, train.Y.min(), train.Y.max()))
+                # A deviance refuses a share of 0 or 1.
+                margin = 1e-3 * self.reader.has_trials * np.ptp(train.Y)
+                values = np.clip(values, train.Y.min() + margin, train.Y.max() - margin)
+                yield Predictions(self.trials * values)
             else:
                 yield self._from_scores(self.offsets + values[:, None])
 
@@ -184,7 +190,10 @@ class Baselines:
         """Return trees whose rounds are chosen on a fifth of the tasks or, of few, their rows."""
         labels, counts = train.Y[:, 0], self._boosts_counts
         settings: dict[str, Any] = {"objective": "poisson"} if counts else {}
-        if self.family.classifies:
+        if isinstance(self.family, Ranks):
+            labels, count = (labels + 1) // 2, len(self.family.thresholds)
+            settings = boosting.for_classes(count + (count > 1))
+        elif self.family.classifies:
             labels = by_class(train.Y).argmax(axis=1)
             settings = boosting.for_classes(train.n_responses)
         units = train.owners if len(train) >= 20 else np.arange(len(labels))

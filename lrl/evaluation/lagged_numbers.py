@@ -99,4 +99,5 @@ class LaggedNumbers(Lagged):
             # A deviance refuses a prediction of 0.
             least += 1e-6 * seen[seen > 0].min(initial=1.0)
             most = np.inf if family.has_log_link else seen.max()
+            most -= 1e-6 * self.reader.has_trials
         return Predictions(rates.clip(least, most) * self.query.exposures)

@@ -17,7 +17,7 @@ from lrl.evaluation.splits import Sample, Split, Splitter
 from lrl.evaluation.timeline import Timeline
 from lrl.evaluation.trial import Data, Trial, parts
 from lrl.fitted.reading import Reader
-from lrl.fitted.targets import Labels
+from lrl.fitted.targets import Labels, Ordered
 from lrl.models.base import MetaEstimator
 from lrl.tables import frames, targets
 from lrl.tables.ids import split_key
@@ -70,6 +70,8 @@ def evaluate(
     table, model = data.prepared(steps, np.flatnonzero(data.weights)), clone(model)
     reader, rows = model._first_rows(table, data.y, data.weights)
     data = attrs.evolve(data, sets=reader.sets(table).owners) if reader.choice_set else data
+    if reader.has_trials:
+        data = attrs.evolve(data, trials=reader.exposures(table, data.weights > 0))
     measure = Metric(data, model._settings(reader).family, metric)
     own = _checked(baselines, metric, measure)
     splitter, timeline = Splitter(rows, data.weights), None
@@ -147,7 +149,15 @@ def _data(model: MetaEstimator, X: Any, y: Any, sample_weight: Any) -> Data:
     table = frames.as_table(X)
     frames.check_alignment(table, y=y, sample_weight=sample_weight)
     n, weights = table.shape[0], targets.row_weights(sample_weight, table.shape[0])
-    if isinstance(target := model._target(y, weights, None), Labels):
+    if isinstance(target := model._target(y, weights, None), Ordered):
+        # The folds get arrays, which have no order but that of their values.
+        ranks, classes = (target.encode(y, n)[:, 0] + 1) / 2, target.classes
+        is_whole = classes.dtype.kind in "biuf" and not (classes % 1).any()
+        is_sorted = is_whole and (classes[1:] > classes[:-1]).all()
+        classes = classes if is_sorted else np.arange(len(classes))
+        weights = targets.labelled_weights(weights, ranks >= 0)
+        return Data(table, classes[np.nan_to_num(ranks).astype(np.int64)], weights, classes)
+    if isinstance(target, Labels):
         codes = targets.labels(y, n, target.classes)[1]
         weights = targets.labelled_weights(weights, codes >= 0)
         return Data(table, target.classes[codes], weights, target.classes)

@@ -133,8 +133,9 @@ class Metric:
 
     def _losses(self, query: Sample, values: Array) -> Any:
         if isinstance(self.family, Linked):
-            scores, y = self.family.link(values), self.data.y[query.rows]
-            return 2 * self.family.losses(scores[:, None], y[:, None], NO_SETS)
+            n = 1.0 if self.data.trials is None else self.data.trials[query.rows]
+            scores, y = self.family.link(values / n), self.data.y[query.rows] / n
+            return 2 * n * self.family.losses(scores[:, None], y[:, None], NO_SETS)
         if self.data.classes is None:
             return (values - self.data.y[query.rows]) ** 2
         codes = self._codes(query)

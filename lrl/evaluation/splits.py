@@ -8,7 +8,7 @@ import numpy as np
 
 from lrl.core.arrays import Array, Indices, whole
 from lrl.core.errors import InputError
-from lrl.fitted.reading import EncodedRows
+from lrl.fitted.rows import EncodedRows
 from lrl.mixed import holdout
 from lrl.mixed.design.rows import Design
 from lrl.mixed.holdout import FOLDS, MOST_ROWS

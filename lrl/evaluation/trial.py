@@ -34,7 +34,8 @@ class Predictions:
 class Data:
     """The user's table. y holds numbers or classes, and anything where the weight is 0.
 
-    `sets` has each row's choice set, where rows are options.
+    `sets` has each row's choice set, where rows are options. `trials` has its trials, where y
+    counts successes.
     """
 
     table: Table
@@ -42,6 +43,7 @@ class Data:
     weights: Array
     classes: np.ndarray | None
     sets: Indices | None = None
+    trials: Array | None = None
 
     def within_sets(self, rows: Indices, probabilities: Array) -> Array:
         """Return these rows' probabilities, scaled so that a choice set's options have 1 in all."""
@@ -113,7 +115,7 @@ class Trial:
         for support in self.split.supports.values():
             adapted = model.adapt(*self.labelled(support)) if len(support.rows) else model
             if self.data.classes is None and model._smooth:
-                found = adapted._predicted(predicting.numbers, self.query, True)
+                found = adapted._predicted(predicting.distribution, self.query)
                 yield Predictions(found.means, np.column_stack(found.ends(0.9)))
             else:
                 yield self._predicted(adapted, self.query, model._smooth, "the estimator")

@@ -46,6 +46,7 @@ class Dataset:
     factors: list[tuple[Field, ...]] = attrs.Factory(list)  # each factor's columns
     choice_set: list[Field] = attrs.Factory(list)
     exposure: str | None = None  # the name of the one among the features that is the exposure
+    exposure_role: str = "exposure"  # or "trials", which are read in the same way
 
     @classmethod
     def choose(
@@ -58,6 +59,7 @@ class Dataset:
         factors: Sequence[str] = (),
         choice_set: Sequence[str] = (),
         exposure: str | None = None,
+        trials: str | None = None,
         features: Sequence[str] = (),
         drop: Sequence[str] = (),
         types: Mapping[str, str] | None = None,
@@ -66,7 +68,8 @@ class Dataset:
         kinds = table.kinds | {table.find(name): kind for name, kind in (types or {}).items()}
         roles: dict[int, str] = {}
         asked = {"task": tasks, "target": [target], "weight": [weight] if weight else []}
-        asked |= {"choice-set": choice_set, "exposure": [exposure] if exposure else []}
+        of_exposure, exposure = ("trials", trials) if trials else ("exposure", exposure)
+        asked |= {"choice-set": choice_set, of_exposure: [exposure] if exposure else []}
         groupings = [_combination(table, factor) for factor in factors]
         given = {
             role: list(map(table.find, names))
@@ -92,7 +95,7 @@ class Dataset:
         ignored = {
             p: role.replace("drop", "dropped") for p, role in roles.items() if role not in used
         }
-        weights, exposures = having("weight", "number"), having("exposure")
+        weights, exposures = having("weight", "number"), having(of_exposure)
         return cls(
             table,
             having("task"),
@@ -103,6 +106,7 @@ class Dataset:
             [tuple(Field(table.names[p], p) for p in columns) for columns in groupings],
             having("choice-set"),
             exposures[0].name if exposures else None,
+            of_exposure,
         )
 
     def surveyed(self, progress: Callable[[int], None] = lambda rows: None) -> "Dataset":
@@ -135,7 +139,7 @@ class Dataset:
         features = [times.with_clock(self.table, f) if f.name == name else f for f in self.features]
         return attrs.evolve(self, features=features)
 
-    def with_classes(self, classify: bool | None, most: int) -> "Dataset":
+    def with_classes(self, classify: bool | None, most: int, ordered: bool = False) -> "Dataset":
         """Settle whether the target holds classes, which it then counts in `n_levels`.
 
         Unless told, text does, and so does a column with just two whole numbers. More than `most`
@@ -162,13 +166,13 @@ class Dataset:
                 if len(values) > (most if classify else 2):
                     break
             whole = all(value % 1 == 0 for value in values)
-            if classify and not whole:
+            if classify and not (whole or ordered):
                 raise InputError(
                     f"The target {name} has fractions, which are seldom classes. If they are, "
                     "give it the --type category."
                 )
             if classify or (whole and len(values) == 2):
-                target = attrs.evolve(target, n_levels=len(values))
+                target = attrs.evolve(target, n_levels=len(values), is_whole=whole)
         if target.n_levels == 1:
             raise InputError(f"The target {name} has only one class. Give rows of two or more.")
         if target.n_levels > most:
@@ -204,7 +208,7 @@ class Dataset:
         columns = {ROW: chunk[ROW]} | {f"x{i}": cells for i, cells in enumerate(inputs)}
         if self.target:
             y = self.target.read(chunk, missing)
-            columns[TARGET] = y.cast(pl.Int64) if self.target.n_levels and y.dtype.is_float() else y
+            columns[TARGET] = y.cast(pl.Int64) if self.target.is_whole and y.dtype.is_float() else y
             if classes := self.target.known:
                 problem = f"the model knows only the classes {listing(classes)}. Correct the cell."
                 self.table.refuse_any(

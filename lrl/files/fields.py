@@ -38,6 +38,7 @@ class Field:
     n_missing: int = 0
     n_levels: int = 0
     is_target: bool = False
+    is_whole: bool = False  # a target whose classes are whole numbers
     n_unseen: int = 0  # the cells that are none of the `known` levels
 
     def cells(self, chunk: pl.DataFrame, missing: Sequence[str], *, point: bool) -> pl.Series:

@@ -6,9 +6,9 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from lrl.core.arrays import Array, whole
+from lrl.core.arrays import whole
 from lrl.core.errors import ComponentError, InputError, RowError
-from lrl.fitted import notices, predicting, results
+from lrl.fitted import notices, predicting, results, totals
 from lrl.fitted.descriptions import CHANGED, as_cells
 from lrl.fitted.model import Fitted
 from lrl.fitted.reading import Reader
@@ -17,6 +17,7 @@ from lrl.mixed.groups.block import LATEST
 from lrl.mixed.groups.strays import Strays
 from lrl.tables import future
 from lrl.tables.frames import Name, Table, as_table, listing, make_frame
+from lrl.tables.ids import task_columns
 from lrl.tables.spelling import spell
 
 MOST_ROWS, MOST_PERIODS = 20_000_000, 100_000
@@ -25,8 +26,51 @@ _CHUNK_ROWS = 2**18
 _REMEDY = "Make a table of the future rows, and give it to predict (lrl predict)."
 
 
-def forecast(fitted: Fitted, owner: str, periods: int, interval: float | None = None) -> Any:
-    """Return a frame of each known group's next rows, sorted by group and time."""
+def forecast(
+    fitted: Fitted,
+    owner: str,
+    periods: int,
+    interval: float | None = None,
+    quantiles: Sequence[float] = (),
+    total_by: Name | Sequence[Name] | None = None,
+) -> Any:
+    """Return a frame of each known group's next rows, sorted by group and time, or their totals."""
+    reader, shares = fitted.reader, predicting.columns(interval, quantiles)
+    keys, rows = _future(fitted, periods := _checked(fitted, periods, bool(shares)))
+    assert reader.clock
+    try:
+        if total_by is not None:
+            return totals.totals(
+                fitted, as_table(rows), owner, _known(reader, total_by), interval, quantiles
+            )
+        parts, first, size = [], 0, periods * max(_CHUNK_ROWS // periods, 1)
+        for first in range(0, len(rows), size):
+            parts.append(_predicted(fitted, as_table(rows[first : first + size]), owner, shares))
+    except RowError as error:
+        task = reader.title(keys[(error.row + (first if total_by is None else 0)) // periods])
+        raise InputError(f"In the forecast of {task}, {error.problem}") from None
+    prefix = "" if reader.encoder.named else "x"
+    known = [
+        (f"{prefix}{n}", rows[str(n)].to_native()) for n in (*reader.task, reader.clock.column.name)
+    ]
+    found = [(name, np.concatenate([part[name] for part in parts])) for name in parts[0]]
+    return results.frame(reader, known + found)
+
+
+def _known(reader: Reader, by: Name | Sequence[Name]) -> list[Name]:
+    """Return the columns to total by, which must be among those that a forecast has."""
+    assert reader.clock
+    known = [*reader.task, reader.clock.column.name, *(c.name for c in reader.descriptions.columns)]
+    if lacking := [name for name in task_columns(by) if str(name) not in map(str, known)]:
+        raise InputError(
+            f"A forecast has no {listing(lacking)} to total by, only {listing(known)}. Fit with it "
+            "among the columns, or give the future rows to predict_totals (lrl predict --total-by)."
+        )
+    return list(map(str, task_columns(by)))
+
+
+def _future(fitted: Fitted, periods: int) -> tuple[list[str], Any]:
+    """Return the known groups' keys, and a frame of their next rows."""
     reader, clock, calendar = fitted.reader, fitted.reader.clock, fitted.model.calendar
     if clock is None:
         raise InputError(
@@ -43,14 +87,17 @@ def forecast(fitted: Fitted, owner: str, periods: int, interval: float | None = 
             "All rows of the fit had one time, so the model does not know how long a period is. "
             "Fit it on rows of several times, or give the future rows to predict (lrl predict)."
         )
-    periods = _checked(fitted, periods, interval)
-    blocks = fitted.model.effects.current()
+    blocks = fitted.effects.current()
     keys = [key for block in blocks for key in block.keys]
     order, ids = results.sorted_ids(reader, reader.task, keys, 1)
     keys, latest = [keys[k] for k in order], np.concatenate([b.totals[:, LATEST] for b in blocks])
-    strays = Strays.of_all(fitted.model.effects, calendar)
+    strays = Strays.of_all(fitted.effects, calendar)
     fitted.warn_of(strays, "Its forecast starts with those of most others")
     latest = np.where([key in strays.times for key in keys], strays.present, latest[order])
+    if waiting := fitted.outliers.waiting:
+        # A period whose row was set aside is over all the same.
+        seen = [max((row.time for row in waiting.get(key, ())), default=-np.inf) for key in keys]
+        latest = np.maximum(latest, seen)
     notices.of_outgrown_calendar(fitted, latest)
     given = {name: values for name, (_, values) in zip(reader.task, ids, strict=True)}
     given |= _descriptions(reader, keys)
@@ -64,37 +111,23 @@ def forecast(fitted: Fitted, owner: str, periods: int, interval: float | None = 
     columns = {str(name): given.get(name, blank) for name in reader.encoder.inputs}
     groups = nw.from_native(make_frame(columns, reader.backend), eager_only=True)
     rows = nw.maybe_reset_index(groups[np.arange(len(keys)).repeat(periods), :])
-    rows = rows.with_columns(times.alias(str(clock.column.name)))
-
-    parts, size = [], periods * max(_CHUNK_ROWS // periods, 1)
-    for first in range(0, len(rows), size):
-        try:
-            parts.append(_predicted(fitted, as_table(rows[first : first + size]), owner, interval))
-        except RowError as error:
-            task = reader.title(keys[(first + error.row) // periods])
-            raise InputError(f"In the forecast of {task}, {error.problem}") from None
-    prefix = "" if reader.encoder.named else "x"
-    known = [(f"{prefix}{n}", rows[str(n)].to_native()) for n in (*reader.task, clock.column.name)]
-    found = [(name, np.concatenate([part[name] for part in parts])) for name in parts[0]]
-    return results.frame(reader, known + found)
+    return keys, rows.with_columns(times.alias(str(clock.column.name)))
 
 
 def _series(native: Any) -> Any:
     return nw.from_native(native, series_only=True)
 
 
-def _checked(fitted: Fitted, periods: int, interval: float | None) -> int:
-    periods, groups = whole(periods, "periods"), fitted.model.effects.count
+def _checked(fitted: Fitted, periods: int, has_shares: bool) -> int:
+    periods, groups = whole(periods, "periods"), fitted.effects.count
     if periods > MOST_PERIODS or periods * groups > MOST_ROWS:
         raise InputError(
             f"{periods:,} periods for each task make {periods * groups:,} rows. The limits are "
             f"{MOST_PERIODS:,} periods and {MOST_ROWS:,} rows. Ask for fewer periods, or give "
             "predict the rows that you need."
         )
-    if interval is not None:
-        predicting.check_level(interval)
-        if not fitted.model.predictor.family.smooth:
-            raise ComponentError("An interval needs a smooth loss. Fit with the default loss.")
+    if has_shares and not fitted.model.predictor.family.smooth:
+        raise ComponentError("An interval needs a smooth loss. Fit with the default loss.")
     return periods
 
 
@@ -115,12 +148,17 @@ def _descriptions(reader: Reader, keys: Sequence[str]) -> dict[Name, Any]:
     return {column.name: as_cells(column, values) for column, values in found.items()}
 
 
-def _predicted(fitted: Fitted, rows: Table, owner: str, interval: float | None) -> dict[str, Array]:
+def _predicted(fitted: Fitted, rows: Table, owner: str, shares: dict[str, float]) -> dict[str, Any]:
     if not isinstance(target := fitted.reader.target, Labels):
-        found = predicting.numbers(fitted, rows, owner, interval is not None)
-        ends = () if interval is None else found.ends(interval)
-        return dict(zip(("prediction", "lower", "upper"), (found.means, *ends), strict=False))
+        found = predicting.distribution(fitted, rows, owner, bool(shares))
+        return {"prediction": found.means} | {
+            name: found.quantiles(s) for name, s in shares.items()
+        }
     decisions = predicting.decisions(fitted, rows, owner)
     chances = decisions.probabilities().T if fitted.model.predictor.family.smooth else ()
     names = (f"probability_{spell(label)}" for label in target.classes)
-    return {"prediction": decisions.labels(), **dict(zip(names, chances, strict=False))}
+    places = predicting.quantiles(fitted, rows, owner, list(shares.values())).T if shares else ()
+    ranked = {
+        name: target.classes[own.astype(np.int64)] for name, own in zip(shares, places, strict=True)
+    }
+    return {"prediction": decisions.labels(), **ranked, **dict(zip(names, chances, strict=False))}

@@ -10,10 +10,10 @@ from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, dense, is_sparse
 from lrl.fitted.gaps import missing_cells
-from lrl.fitted.model import Fitted
+from lrl.fitted.reading import Reader
 from lrl.mixed.design.rows import with_columns
 from lrl.mixed.families.linked import Linked
-from lrl.mixed.model import Query
+from lrl.mixed.model import Model, Query
 from lrl.mixed.trees.forest import Inputs
 from lrl.tables.encoder import Encoder
 from lrl.tables.frames import Table
@@ -35,62 +35,29 @@ class Moves:
     missing: NDArray[np.bool_]
     changes: Array
 
-    def mixture(
-        self, family: Linked, scores: Array, variances: Array, noise: float, shares: Array
-    ) -> "Mixture":
-        """Return the distribution of these rows' targets, given all rows' scores and variances.
+    def keeping_means(self, family: Linked, scores: Array, shares: Array) -> "Moves":
+        """Return the moves under a link, given all rows' scores.
 
         Where a share of a column was missing in training, the fitted intercept already holds that
         share of what averaging adds to the score. `shares` has it for each column.
         """
-        scores, variances = scores[self.rows], variances[self.rows]
-        drawn = scores + np.sort(self.changes, axis=0)
-        added = family.link(family.means(drawn).mean(axis=0)) - scores
-        drawn -= added * (self.missing @ shares) / self.missing.sum(axis=1)
-        means = family.means(drawn)
-        return Mixture(self.rows, means, family.variances(means, variances, noise))
+        scores = scores[self.rows]
+        added = family.link(family.means(scores + self.changes).mean(axis=0)) - scores
+        held = (self.missing @ shares) / self.missing.sum(axis=1)
+        return attrs.evolve(self, changes=self.changes - added * held)
 
 
-@attrs.frozen(eq=False)
-class Mixture:
-    """For each of `rows`, equally likely components with these means and variances.
-
-    Both are draws × rows, in rising order of the mean.
-    """
-
-    rows: Indices
-    means: Array
-    variances: Array
-
-    def moments(self, part: slice = slice(None)) -> tuple[Array, Array]:
-        """Return the mean and the variance of the mixture of these components."""
-        means = self.means[part]
-        return means.mean(axis=0), self.variances[part].mean(axis=0) + means.var(axis=0)
-
-    def interval(self, family: Linked, level: float, noise: float) -> tuple[Array, Array]:
-        """Return the ends of central intervals.
-
-        Two moments miss a tail that comes from one level of a category. But the mixture's 5th
-        percentile is at most the 20th of its lowest quarter, and so on, so the widest end is used.
-        """
-        lower, upper = family.interval(*self.moments(), level, noise)
-        for count in (_DRAWS // 4, _DRAWS // 8):
-            if (own := 1 - (1 - level) * _DRAWS / count) > 0:
-                low, high = self.moments(slice(count)), self.moments(slice(-count, None))
-                lower = np.minimum(lower, family.interval(*low, own, noise)[0])
-                upper = np.maximum(upper, family.interval(*high, own, noise)[1])
-        return lower, upper
-
-
-def moves(fitted: Fitted, table: Table, owner: str, query: Query, scores: Array) -> Moves | None:
+def moves(
+    reader: Reader, model: Model, table: Table, owner: str, query: Query, scores: Array
+) -> Moves | None:
     """Return those of a table, or None if no cell is missing. `query` is the table, encoded."""
-    encoder, trees, changes = fitted.reader.encoder, fitted.model.trees, []
+    encoder, trees, changes = reader.encoder, model.trees, []
     # A missing cell is encoded as 0, so most tables need no second look.
     if encoder.fill is not None or (not is_sparse(query.X) and query.X.all()):
         return None
     if isinstance(table, sparse.csr_array):
         table = table.toarray()
-    cells = fitted.reader.cells(table, owner)
+    cells = reader.cells(table, owner)
     missing = missing_cells(encoder, cells)
     if not len(rows := np.flatnonzero(missing.any(axis=1))):
         return None
@@ -106,7 +73,7 @@ def moves(fitted: Fitted, table: Table, owner: str, query: Query, scores: Array)
         if trees:
             np.copyto(cells[:, : len(values)], values, where=missing)
             filled = with_columns(filled, trees.columns(filled, cells, asked.codes))
-        moved = fitted.model.scores(attrs.evolve(asked, X=filled))[:, 0]
+        moved = model.scores(attrs.evolve(asked, X=filled))[:, 0]
         changes.append(moved - scores)
     return Moves(rows, missing, np.array(changes))
 

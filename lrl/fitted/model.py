@@ -1,6 +1,7 @@
 """What `fit` learned, as an immutable value: the table's encoding and the mixed model."""
 
 import warnings
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
@@ -8,20 +9,18 @@ from numpy.typing import NDArray
 
 from lrl.core.arrays import Indices, Matrix
 from lrl.core.errors import LrlWarning
-from lrl.fitted.reading import EncodedRows, Reader
-from lrl.fitted.targets import Labels, Numbers, Unscaled
-from lrl.fitted.zeros import as_fitted, launched
-from lrl.mixed.design.layout import DESCRIPTORS
-from lrl.mixed.design.rows import Design, with_columns
-from lrl.mixed.design.screening import changes_within_groups
+from lrl.fitted.outliers.record import Outliers
+from lrl.fitted.reading import Reader
+from lrl.fitted.rows import EncodedRows
+from lrl.fitted.targets import Labels, Unscaled
+from lrl.mixed.design.rows import with_columns
 from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.groups.block import COUNT
+from lrl.mixed.groups.effects import Effects
 from lrl.mixed.groups.strays import Strays
 from lrl.mixed.model import Model, Query
-from lrl.mixed.trees.columns import extended
-from lrl.tables.frames import Name, Table, listing
+from lrl.tables.frames import Table
 from lrl.tables.spelling import spell
-from lrl.training.passes import Threads
 
 # A stream or a cluster may bring more rows than memory holds, so the sufficient statistics that are
 # kept for them stop at 256 MiB.
@@ -38,6 +37,8 @@ class Fitted:
     Attributes:
         young: Whether it is a stream that is still so short that it is tuned again as it grows.
         early: All the rows of such a stream. They are never saved, so a loaded one has none.
+        presence: With two parts, the model of whether a target is above 0. `model` then has seen
+            only those that are.
     """
 
     reader: Reader
@@ -46,6 +47,8 @@ class Fitted:
     skipped: int
     young: bool = False
     early: EncodedRows | None = None
+    presence: Model | None = None
+    outliers: Outliers = attrs.Factory(Outliers)
 
     @property
     def prior(self) -> Prior:
@@ -53,43 +56,34 @@ class Fitted:
         predictor = self.model.predictor
         return predictor.prior.encoded(predictor.layout, predictor.shared.coef)
 
-    def adapted(self, reader: Reader, rows: EncodedRows, threads: Threads) -> "Fitted":
-        """Return the fit that also knows the tasks of `rows`, which `reader` has read."""
-        if not rows.keys:
-            return self.after(reader, self.model, rows)
-        others = attrs.evolve(self, early=self.early and self.early.without(set(rows.keys)))
-        return others.after(
-            reader, self.model.adapted(rows.keys, as_fitted(reader, rows.design), threads), rows
-        )
+    @property
+    def models(self) -> list[Model]:
+        """Those of its parts. The last has seen every group."""
+        return [self.model, self.presence] if self.presence else [self.model]
 
-    def updated(self, reader: Reader, rows: EncodedRows) -> "Fitted":
-        """Return the fit in which `rows` are added to their tasks' earlier ones."""
-        if not rows.keys:
-            return self.after(reader, self.model, rows)
-        model = self._without_strays(rows)
-        update = model.updated if reader.task else model.updated_as_mean
-        return self.after(reader, update(rows.keys, self._design(rows)), rows)
+    def with_models(self, models: Sequence[Model]) -> "Fitted":
+        return attrs.evolve(self, model=models[0], presence=models[1] if models[1:] else None)
 
-    def streamed(self, reader: Reader, rows: EncodedRows, threads: Threads) -> "Fitted":
-        """Like `updated`, and what all tasks share learns from the rows too."""
-        if not (reader.task and rows.keys):
-            return self.updated(reader, rows)
-        if changing := self._changing_descriptors(rows):
-            message = (
-                f"{listing(changing)} did not change within any task of the first fit, so all "
-                "tasks share the effect. In these rows it does. If its effect may differ by task, "
-                "name it in varying=, and fit again."
-            )
-            warnings.warn(message, LrlWarning, stacklevel=5)
-        model = self._without_strays(rows)
-        model = model.streamed(rows.keys, self._design(rows), threads, STATISTICS_BUDGET)
-        return self.after(reader, model, rows)
+    @property
+    def effects(self) -> Effects:
+        """Those of all known groups."""
+        return (self.presence or self.model).effects
 
-    def _without_strays(self, rows: EncodedRows) -> Model:
-        model, strays = self.model.without_strays(rows.keys, rows.design)
-        remedy = "If the time was right, give adapt the task's whole history"
-        self.warn_of(strays, f"It goes on from the rows before that. {remedy}")
-        return model
+    @property
+    def zeros(self) -> "Fitted | None":
+        """With two parts, the classifier of whether a target is above 0."""
+        if not self.presence:
+            return None
+        reader = attrs.evolve(self.reader, target=Labels(np.array([False, True])), presence=None)
+        return Fitted(reader, self.presence, self.rows, self.skipped)
+
+    def knowing_levels(self, table: Table) -> "Fitted":
+        """Return the fit in which the table's new levels are told apart, each with the prior."""
+        if not (count := len(self.reader.levels.columns)):
+            return self
+        reader = self.reader.knowing_levels(table)
+        models = [model.knowing(reader.levels.owners, count) for model in self.models]
+        return attrs.evolve(self, reader=reader).with_models(models)
 
     def warn_of(self, strays: Strays, outcome: str) -> None:
         if strays.times and (clock := self.reader.clock):
@@ -101,35 +95,19 @@ class Fitted:
             )
             warnings.warn(message, LrlWarning, stacklevel=5)
 
-    def _design(self, rows: EncodedRows) -> Design:
-        """Like `as_fitted`, for rows that add to any earlier ones of their groups."""
-        target, is_known = self.reader.target, self.model.effects.has(rows.keys)
-        design = launched(self.reader, rows.design, ~is_known)
-        if not (isinstance(target, Numbers) and target.lifts(design)):
-            return design
-        X, owners = extended(design, self.model.trees).X, design.owners
-        expected = self.model.scores(Query(X, design.codes, design.times, rows.keys, owners))
-        return target.lifted(design, np.where(is_known[owners, None], expected, np.inf))
-
-    def _changing_descriptors(self, rows: EncodedRows) -> list[Name]:
-        described = self.model.predictor.layout.blocks[: self.reader.encoder.width] == DESCRIPTORS
-        described[-1] = False
-        if self.early or self.reader.varying is not None or not described.any():
-            return []
-        schema, columns = self.reader.schema(), self.reader.encoder.columns
-        changing = described & changes_within_groups(rows.design, schema)
-        return [columns[k].name for k in np.unique(schema.sources[changing])]
-
-    def after(self, reader: Reader, model: Model, rows: EncodedRows) -> "Fitted":
-        """Return the fit with this reader and model, and with `rows` added to what it has seen."""
+    def after(
+        self, reader: Reader, rows: EncodedRows, models: Sequence[Model], outliers: Outliers
+    ) -> "Fitted":
+        """Return the fit with these parts, and with `rows` added to what it has seen."""
         used, skipped = self.rows + len(rows.design.Y), self.skipped + rows.skipped
         is_small = self.early and self.early.design.entries + rows.design.entries < _SETTLED_ENTRIES
         early = self.early.followed_by(rows) if self.early and is_small else None
-        return Fitted(reader, model, used, skipped, self.young, early)
+        presence = models[1] if models[1:] else None
+        return Fitted(reader, models[0], used, skipped, self.young, early, presence, outliers)
 
     def aged(self) -> "Fitted":
         """Return the fit of a stream that has just been tuned, which may be for the last time."""
-        counts = np.concatenate([block.totals[:, COUNT] for block in self.model.effects.current()])
+        counts = np.concatenate([block.totals[:, COUNT] for block in self.effects.current()])
         entries = self.early.design.entries if self.early else self.rows * self.reader.encoder.width
         is_few = np.sum(counts > 1) < _SETTLED_GROUPS or self.model.calendar
         young = bool(is_few and entries < _SETTLED_ENTRIES)
@@ -176,4 +154,4 @@ class Fitted:
         """Return, for each row, whether its group has coefficients of its own."""
         self.reader.encoder.match(table, owner)
         keys, owners = self.reader.tasks(table)
-        return self.model.effects.has(keys)[owners]
+        return self.effects.has(keys)[owners]

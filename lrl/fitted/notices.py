@@ -1,14 +1,16 @@
 """Warnings and errors for rows that are valid, but probably not what the user meant."""
 
 import warnings
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from lrl.core.arrays import Array
-from lrl.core.errors import InputError, LrlWarning, TotalsWarning
+from lrl.core.errors import InputError, LrlWarning, RowWarning, TotalsWarning
 from lrl.fitted.model import Fitted
-from lrl.fitted.reading import EncodedRows, Reader
+from lrl.fitted.reading import Reader
+from lrl.fitted.rows import EncodedRows
 from lrl.fitted.targets import Labels
 from lrl.mixed.design.screening import same_within_sets
 from lrl.mixed.families import Counts, Family
@@ -83,6 +85,28 @@ def _of_chosen_label(other: Any, chosen: Any) -> None:
         warnings.warn(message, LrlWarning, stacklevel=5)
 
 
+def of_outliers(old: Fitted | None, new: Fitted) -> None:
+    """Give a notice of the rows that have just been set aside."""
+    before = old.outliers.rows if old else ()
+    if new.outliers.rows is before:
+        return
+    counts, found = Counter((row.key, row.row, row.target) for row in before), []
+    for row in new.outliers.rows:
+        counts[row.key, row.row, row.target] -= 1
+        found += [row] * (counts[row.key, row.row, row.target] < 0)
+    if found:
+        first, more = min(found, key=lambda row: row.row), len(found) - 1
+        others = f", as {'were' if more > 1 else 'was'} {more:,} more" * bool(more)
+        rest = (
+            f" lies so far from all that is like it that it was set aside{others}. outliers_ lists "
+            "such rows, as does `lrl summary`. If they are right, fit with keep_outliers=True "
+            "(--keep-outliers)."
+        )
+        warnings.warn(
+            RowWarning(f"The target {first.target:.12g} in ", first.row, rest), stacklevel=4
+        )
+
+
 def of_idle_components(estimator: Any) -> None:
     """Give a notice of the online components that were chosen, since `fit` does not use them."""
     kinds = [
@@ -97,7 +121,7 @@ def of_idle_components(estimator: Any) -> None:
 
 def of_replaced_rows(fitted: Fitted, rows: EncodedRows) -> None:
     """Give a notice if a group would end up with fewer rows than it had."""
-    had, counts = fitted.model.effects.totals(rows.keys)[:, COUNT], rows.design.counts
+    had, counts = fitted.effects.totals(rows.keys)[:, COUNT], rows.design.counts
     if len(fewer := np.flatnonzero(counts < had)):
         first, others = fewer[0], len(fewer) - 1
         more = f", and {others:,} other task{'s have' if others > 1 else ' has'} fewer too"
@@ -133,9 +157,11 @@ def of_outgrown_calendar(fitted: Fitted, times: Array) -> None:
 
 def check_update(fitted: Fitted, rows: EncodedRows) -> None:
     """Refuse rows of a group that kept no statistics, and late ones for a model of format 2."""
-    reader, effects, design = fitted.reader, fitted.model.effects, rows.design
+    reader, effects, design = fitted.reader, fitted.effects, rows.design
     remedy = "Give that task's whole history to adapt"
-    for block, asked, _ in effects.find(rows.keys):
+    for block, asked, _ in (
+        found for own in fitted.models for found in own.effects.find(rows.keys)
+    ):
         if not block.is_whole:
             cause = (
                 "it came from a stream or a cluster after the 256 MiB kept for that were full"

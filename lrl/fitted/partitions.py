@@ -1,6 +1,6 @@
 """A fit whose groups are read, and stay, on the workers of a Dask cluster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,11 +8,14 @@ import attrs
 import numpy as np
 
 from lrl.core.errors import InputError
-from lrl.fitted.fitting import prepared
+from lrl.fitted import parts
+from lrl.fitted.fitting import prepared, screened, with_calendar
 from lrl.fitted.model import STATISTICS_BUDGET, Fitted
-from lrl.fitted.reading import EncodedRows, Reader
-from lrl.fitted.targets import Numbers, Unscaled
-from lrl.fitted.zeros import as_fitted
+from lrl.fitted.outliers.record import Outlier
+from lrl.fitted.reading import Reader
+from lrl.fitted.recoding import recoded
+from lrl.fitted.rows import EncodedRows
+from lrl.fitted.targets import Labels, Numbers, Unscaled
 from lrl.mixed.design.chunks import Chunk
 from lrl.mixed.design.schema import Mask
 from lrl.mixed.design.screening import changes_within_groups
@@ -36,10 +39,13 @@ def fit_on_cluster(
     threads: Threads,
 ) -> Fitted:
     """Plan on the sample, and train on `partitions`."""
-    found = run_each(client, [partial(_contents, reader, partition) for partition in partitions])
+    asked = attrs.evolve(with_calendar(settings, reader, sample), progress=None)
+    found = run_each(client, [partial(_contents, asked, reader, each) for each in partitions])
     least, largest = min(c.extremes[0] for c in found), max(c.extremes[1] for c in found)
-    settings, reader, sample = prepared(settings, reader, sample, threads, least)
-    keys, levels = _task_keys(found, len(reader.task)), reader.levels
+    first = reader
+    settings, reader, sample, outliers = prepared(settings, reader, sample, threads, least)
+    _refuse_split_tasks(found, len(reader.task))
+    levels = reader.levels
     for factor in range(len(levels.columns)):
         new = set().union(*(contents.levels[factor] for contents in found if contents.levels))
         levels = levels.extended(factor, sorted(new))
@@ -47,24 +53,36 @@ def fit_on_cluster(
         target = target.reaching(least, largest)
     elif isinstance(target, Unscaled):
         target = attrs.evolve(target, largest_rate=max(largest, target.largest_rate))
-    reader = attrs.evolve(reader, levels=levels, target=target)
-    design = attrs.evolve(as_fitted(reader, sample.design), factors=levels.owners)
-
-    def held(view: View) -> Any:
-        return cluster(client, [partial(_chunks, reader, view, each) for each in partitions])
-
-    changing = np.any([contents.changing for contents in found if contents.keys], axis=0)
-    schema = attrs.evolve(reader.schema(), changing=changing)
-    model = fit(
-        settings, schema, sample.keys, design, GroupSource(keys, held, STATISTICS_BUDGET), threads
+    reader, first = (
+        attrs.evolve(reader, levels=levels, target=target),
+        attrs.evolve(first, levels=levels),
     )
+    changing = np.any([contents.changing for contents in found if contents.keys], axis=0)
+    schema, models = attrs.evolve(reader.schema(), changing=changing), []
+    for part, own in enumerate(parts.settings_of(reader, settings)):
+
+        def held(view: View, part: int = part) -> Any:
+            return cluster(
+                client,
+                [partial(_chunks, asked, first, reader, part, view, each) for each in partitions],
+            )
+
+        only_sizes = reader.presence and part == parts.SIZES
+        keys = [key for c in found for key in c.keys if not (only_sizes and key in c.empty)]
+        rows, source = (
+            parts.rows_of(part, reader, sample),
+            GroupSource(keys, held, STATISTICS_BUDGET),
+        )
+        design = attrs.evolve(rows.design, factors=levels.owners)
+        models.append(fit(own, schema, rows.keys, design, source, threads))
     values = {key: own for contents in found for key, own in contents.described.items()}
     reader = attrs.evolve(reader, descriptions=attrs.evolve(reader.descriptions, values=values))
-    return Fitted(reader, model, sum(c.rows for c in found), sum(c.skipped for c in found))
+    outliers = attrs.evolve(outliers, rows=tuple(row for c in found for row in c.outliers))
+    counts = sum(c.rows for c in found), sum(c.skipped for c in found)
+    return Fitted(reader, models[0], *counts, outliers=outliers).with_models(models)
 
 
-def _task_keys(found: Sequence["_Contents"], columns: int) -> list[str]:
-    """Return the tasks of all partitions, and refuse one that is in two."""
+def _refuse_split_tasks(found: Sequence["_Contents"], columns: int) -> None:
     homes: dict[str, int] = {}
     for number, contents in enumerate(found):
         for key in contents.keys:
@@ -74,7 +92,6 @@ def _task_keys(found: Sequence["_Contents"], columns: int) -> list[str]:
                     f"The task {task} has rows in partitions {homes[key]} and {number}. "
                     "Partition the rows by task."
                 )
-    return list(homes)
 
 
 @attrs.frozen
@@ -82,7 +99,7 @@ class _Contents:
     """A partition's tasks, each factor's levels, its counts of rows, and `Schema.changing`.
 
     `extremes` are its least and its largest target, or rate. `described` has the values of its
-    tasks' `Descriptions`.
+    tasks' `Descriptions`, and `empty` the tasks whose targets are all 0.
     """
 
     keys: Sequence[str] = ()
@@ -92,6 +109,8 @@ class _Contents:
     changing: Mask | bool = False
     extremes: Sequence[float] = (np.inf, -np.inf)
     described: dict[str, Any] = attrs.Factory(dict)
+    empty: Collection[str] = ()
+    outliers: Sequence[Outlier] = ()
 
 
 def _read(reader: Reader, partition: PartitionLoader) -> tuple[Reader, EncodedRows] | None:
@@ -101,7 +120,7 @@ def _read(reader: Reader, partition: PartitionLoader) -> tuple[Reader, EncodedRo
     return reader.rows(as_table(X), y, sample_weight, "the model", replacing=True)
 
 
-def _contents(reader: Reader, partition: PartitionLoader) -> _Contents:
+def _contents(settings: Settings, reader: Reader, partition: PartitionLoader) -> _Contents:
     blank = attrs.evolve(reader, levels=type(reader.levels)(reader.levels.columns))
     if not (read := _read(blank, partition)):
         return _Contents()
@@ -112,16 +131,36 @@ def _contents(reader: Reader, partition: PartitionLoader) -> _Contents:
     changing = changes_within_groups(rows.design, reader.schema())
     values = read[0].descriptions.values
     described = {key: values[key] for key in rows.keys} if values else {}
-    counts = len(rows.design.Y), rows.skipped
-    target = read[0].target
-    rate = target.largest_rate if isinstance(target, Unscaled) else 0.0
-    extremes = target.extremes(rows.design).tolist() if isinstance(target, Numbers) else (0.0, rate)
-    return _Contents(rows.keys, keys, *counts, changing, extremes, described)
+    counts, target = (len(rows.design.Y), rows.skipped), reader.target
+    # Each partition's gross errors are found among its own rows.
+    rows, outliers = screened(settings, reader, rows)
+    extremes, empty = [0.0, 0.0], set()
+    if not isinstance(target, Labels):
+        design = rows.design
+        is_numbers = isinstance(target, Numbers)
+        y = target.values(design.Y[:, 0]) if is_numbers else target.levels(design.Y, design.offsets)
+        extremes, empty = (
+            [y.min(), y.max() * (not reader.has_trials)],
+            set(rows.keys) - set(rows.subset(y != 0).keys),
+        )
+    return _Contents(rows.keys, keys, *counts, changing, extremes, described, empty, outliers.rows)
 
 
-def _chunks(reader: Reader, view: View, partition: PartitionLoader) -> list[Chunk]:
-    if not (read := _read(reader, partition)) or not read[1].keys:
+def _chunks(
+    settings: Settings,
+    first: Reader,
+    reader: Reader,
+    part: int,
+    view: View,
+    partition: PartitionLoader,
+) -> list[Chunk]:
+    """Read a partition as `_contents` did with the `first` reader, and return one part's rows."""
+    if not (read := _read(first, partition)) or not read[1].keys:
         return []
-    if read[0].levels is not reader.levels:
+    if read[0].levels is not first.levels:
         raise InputError("A partition gave other rows when read again. Make it give the same.")
-    return view.chunks(read[1].keys, as_fitted(reader, read[1].design))
+    rows = screened(settings, first, read[1])[0]
+    rows = parts.rows_of(
+        part, reader, attrs.evolve(rows, design=recoded(rows.design, first, reader))
+    )
+    return view.chunks(rows.keys, rows.design) if rows.keys else []

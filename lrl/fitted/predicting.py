@@ -1,108 +1,127 @@
 """The predictions of a `Fitted`, in the target's own units. It needs no scikit-learn."""
 
 import warnings
+from collections.abc import Sequence
 from numbers import Real
+from typing import Any
 
 import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices
 from lrl.core.errors import ComponentError, InputError, LrlWarning, RowError
-from lrl.fitted import missing
+from lrl.fitted import distributions, missing
+from lrl.fitted.distributions import Distribution, Posterior, Ranked, TwoParts
 from lrl.fitted.model import Fitted
 from lrl.fitted.targets import Labels, Numbers, Unscaled
 from lrl.mixed import families
 from lrl.mixed.design.schema import Mask
 from lrl.mixed.families import Linked
-from lrl.mixed.model import Query
-from lrl.mixed.prediction import Prediction, predict
-from lrl.tables.frames import Table
+from lrl.mixed.model import Model, Query
+from lrl.tables.cells import Cells
+from lrl.tables.frames import Table, listing
 
 # A mean under a log link gets a notice if it is over this multiple of every training target.
 _FAR_ABOVE = 10
-_AS_IT_IS = Numbers(0.0, 1.0)
+MOST_QUANTILES = 1000
 
 
-@attrs.frozen(eq=False)
-class NumericPredictions:
-    """A regressor's predictions, and the targets' standard deviations if they were asked for.
+def distribution(
+    fitted: Fitted, table: Table, owner: str, is_whole: bool = True, values: Array | None = None
+) -> Distribution:
+    """Return that of a table's targets. Unless it `is_whole`, only its means may be used.
 
-    Attributes:
-        found: The posterior that they came from.
-        mixture: Under a link, the distribution of the rows that have missing cells.
+    A classifier's classes count as these `values`, or else as their places.
     """
-
-    fitted: Fitted
-    means: Array
-    deviations: Array
-    found: Prediction
-    mixture: missing.Mixture | None = None
-
-    def ends(self, level: float) -> tuple[Array, Array]:
-        """Return the lower and the upper ends of central intervals."""
-        means, deviations, model = self.means, self.deviations, self.fitted.model
-        if not isinstance(family := model.predictor.family, Linked):
-            target = self.fitted.reader.target
-            lower, upper = (target if isinstance(target, Numbers) else _AS_IT_IS).ends(
-                self.found, level
-            )
-            return lower, upper
-        ends, rows = np.zeros((2, len(means))), deviations > 0
-        ends[:, rows] = family.interval(means[rows], deviations[rows] ** 2, level, model.noise)
-        if self.mixture:
-            ends[:, self.mixture.rows] = self.mixture.interval(family, level, model.noise)
-        lower, upper = np.where(rows, ends, means)
-        return lower, upper
-
-
-def numbers(fitted: Fitted, table: Table, owner: str, with_variances: bool) -> NumericPredictions:
-    """Return a regressor's predictions, and optionally the targets' standard deviations."""
-    model, target, family = fitted.model, fitted.reader.target, fitted.model.predictor.family
-    if with_variances and not family.smooth:
-        raise ComponentError("return_std needs a smooth loss. Fit with loss='squared'.")
-    query = fitted.query(table, owner)
-    # On a curved scale the mean depends on the variance.
-    is_curved = isinstance(target, Numbers) and target.kind in ("root", "log")
-    found = _predicted(fitted, query, with_variances or is_curved)
-    scores, variances = found.scores[:, 0], found.variances[:, 0]
-    if with_variances:
-        for row in np.flatnonzero(np.isnan(variances))[:1]:
-            problem = (
-                "the task has no interval: it came from a stream or a cluster after the 256 MiB "
-                "kept for intervals were full. Adapt the model to that task's rows first."
-            )
-            raise RowError(int(row), None, problem)
-    if not isinstance(family, Linked):
-        more = np.zeros((len(scores), 1))
-        if (with_variances or is_curved) and (
-            moves := missing.moves(fitted, table, owner, query, scores)
-        ):
-            more[moves.rows, 0] = np.mean(moves.changes**2, axis=0)
-        whole, tamed = (
-            np.where(np.isnan(v), model.noise, v) + more for v in (found.variances, found.tamed)
+    model, reader, family = fitted.model, fitted.reader, fitted.model.predictor.family
+    if is_whole and not family.smooth:
+        name = "logistic" if family.classifies else "squared"
+        raise ComponentError(
+            "return_std needs a smooth loss, as do intervals, quantiles and draws. "
+            f"Fit with loss={name!r}."
         )
-        found = attrs.evolve(found, variances=whole, tamed=tamed)
-        with np.errstate(over="ignore", invalid="ignore"):
-            means, deviations = (target if isinstance(target, Numbers) else _AS_IT_IS).moments(
-                found
+    target, query = reader.target, fitted.query(table, owner)
+    if isinstance(target, Labels):
+        if target.n_responses > 1 or reader.choice_set:
+            raise ComponentError(
+                "Quantiles, draws and totals need two classes, or classes that have an order. "
+                "Use predict_proba, or if they have one, fit with loss='ordinal'."
             )
-        _refuse_far(~np.isfinite(means))
-        return NumericPredictions(fitted, means, deviations, found)
-    assert isinstance(target, Unscaled)
+        return Ranked(
+            _posterior(model, query, is_whole, is_whole),
+            np.arange(len(target.classes), dtype=float) if values is None else values,
+        )
+    needs_variances = (
+        is_whole or family.averages or (isinstance(target, Numbers) and target.is_curved)
+    )
+    posterior, exposures = (
+        _posterior(model, query, needs_variances, is_whole),
+        reader.exposures(table),
+    )
     with np.errstate(over="ignore", invalid="ignore"):
-        moves, averaged = missing.moves(fitted, table, owner, query, scores), found.decisions[:, 0]
-        means, mixture = family.means(averaged), None
-        totals = family.variances(means, variances, model.noise)
-        if moves:
-            mixture = moves.mixture(family, averaged, variances, model.noise, target.missing_shares)
-            means[mixture.rows], totals[mixture.rows] = mixture.moments()
-    _refuse_far(~np.isfinite(means) | (with_variances & ~np.isfinite(totals)))
-    exposures = fitted.reader.exposures(table)
-    means, deviations = means * (exposures > 0), np.sqrt(totals) * (exposures > 0)
-    is_far = means > _FAR_ABOVE * target.largest_rate * exposures
-    if is_far.any() and target.largest_rate and family.has_log_link:
-        _warn_far(target.largest_rate, fitted.reader.exposure is not None)
-    return NumericPredictions(fitted, means, deviations, found, mixture)
+        moves = (
+            missing.moves(reader, model, table, owner, query, posterior.found.scores[:, 0])
+            if needs_variances
+            else None
+        )
+        found = distributions.of_numbers(
+            target, posterior, moves, exposures.clip(1) if reader.has_trials else None
+        )
+        _refuse_far(~np.isfinite(found.means))
+    if reader.presence and (zeros := fitted.zeros):
+        query = attrs.evolve(
+            zeros.query(table, owner), offsets=reader.presence.offsets(query.offsets)
+        )
+        found = TwoParts(
+            found, Ranked(_posterior(zeros.model, query, True, is_whole), np.arange(2.0))
+        )
+    if not exposures.all():
+        found = TwoParts(found, np.sign(exposures))
+    has_log_link = isinstance(family, Linked) and family.has_log_link
+    largest = target.largest_rate if has_log_link and isinstance(target, Unscaled) else 0.0
+    if largest and np.any(found.means > _FAR_ABOVE * largest * exposures):
+        _warn_far(largest, reader.exposure is not None)
+    return found
+
+
+def quantiles(fitted: Fitted, table: Table, owner: str, shares: Sequence[float]) -> Array:
+    """Return rows × shares. A classifier's are the places of their classes."""
+    checked, found = checked_shares(shares), distribution(fitted, table, owner)
+    return np.column_stack([found.quantiles(share) for share in checked])
+
+
+def checked_shares(shares: Any) -> list[float]:
+    given = list(shares) if np.iterable(shares) and not isinstance(shares, str) else [shares]
+    if not 0 < len(given) <= MOST_QUANTILES or not all(map(_is_share, given)):
+        raise InputError(
+            f"The quantiles are {listing(given) or 'none'}. Pass up to {MOST_QUANTILES:,} numbers "
+            "between 0 and 1, such as [0.05, 0.5, 0.95]."
+        )
+    return list(map(float, given))
+
+
+def columns(interval: float | None, shares: Sequence[float] = ()) -> dict[str, float]:
+    """Return the names of the columns that follow "prediction" in a table, with their shares."""
+    found = {}
+    if interval is not None:
+        check_level(interval)
+        found = {"lower": (1 - interval) / 2, "upper": (1 + interval) / 2}
+    asked = checked_shares(shares) if np.size(shares) else ()
+    return found | {f"quantile_{share:.12g}": share for share in asked}
+
+
+def class_values(fitted: Fitted) -> Array | None:
+    """Return what a classifier's classes count for in a total. Two words count as 0 and 1."""
+    if not isinstance(target := fitted.reader.target, Labels):
+        return None
+    if Cells("y", target.classes).quantity == "number":
+        return target.classes.astype(np.float64)
+    if len(target.classes) > 2:
+        raise InputError(
+            f"The classes {listing(target.classes.tolist())} are no numbers, and have no total. "
+            "Fit on numbers, or count the classes in the draws of sample_y."
+        )
+    return np.arange(2.0)
 
 
 def _warn_far(largest: float, has_exposure: bool) -> None:
@@ -111,14 +130,17 @@ def _warn_far(largest: float, has_exposure: bool) -> None:
     message = (
         f"Some predictions are over {_FAR_ABOVE} times the largest target that the model was "
         f"given, which is {largest:.4g}{unit}. Under a log link a linear effect grows "
-        "exponentially. Look for features or times far outside the training range, and give a "
-        "feature with a long tail as its logarithm."
+        "exponentially. Look for features or times far outside the training range."
     )
     warnings.warn(message, LrlWarning, stacklevel=5)
 
 
+def _is_share(value: object) -> bool:
+    return isinstance(value, Real) and 0 < float(value) < 1
+
+
 def check_level(interval: float) -> None:
-    if not isinstance(interval, Real) or not 0 < float(interval) < 1:
+    if not _is_share(interval):
         raise InputError(f"interval is {interval!r}. Pass a level between 0 and 1, such as 0.9.")
 
 
@@ -138,9 +160,7 @@ class Decisions:
             order, best = np.lexsort([-scores[:, 0], self.sets]), np.zeros(len(scores), np.int64)
             best[order] = np.diff(self.sets[order], prepend=-1) > 0
         else:
-            best = (
-                (scores[:, 0] > 0).astype(int) if target.n_responses == 1 else scores.argmax(axis=1)
-            )
+            best = (scores[:, 0] > 0).astype(int) if scores.shape[1] == 1 else scores.argmax(axis=1)
         return target.classes[best]
 
     def probabilities(self) -> Array:
@@ -155,21 +175,30 @@ class Decisions:
 def decisions(fitted: Fitted, table: Table, owner: str) -> Decisions:
     query = fitted.query(table, owner)
     if not fitted.reader.choice_set:
-        return Decisions(fitted, _predicted(fitted, query, False).decisions, query.sets)
+        return Decisions(fitted, _posterior(fitted.model, query).found.decisions, query.sets)
     order = query.sets.argsort(kind="stable")
     rows = {name: getattr(query, name)[order] for name in ("X", "codes", "times", "owners", "sets")}
-    found = _predicted(fitted, attrs.evolve(query, **rows), False, order.argsort())
+    found = _posterior(fitted.model, attrs.evolve(query, **rows), places=order.argsort()).found
     return Decisions(fitted, found.decisions[order.argsort()], query.sets)
 
 
-def _predicted(
-    fitted: Fitted, query: Query, with_variances: bool, places: Indices | slice = slice(None)
-) -> Prediction:
+def _posterior(
+    model: Model,
+    query: Query,
+    with_variances: bool = False,
+    are_needed: bool = False,
+    places: Indices | slice = slice(None),
+) -> Posterior:
     """Predict a query, in which the table's rows are at these places."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        found = predict(fitted.model, query, with_variances)
+    found = (posterior := Posterior.of(model, query, with_variances)).found
     _refuse_far((~np.isfinite(found.decisions) | np.isinf(found.variances))[places])
-    return found
+    for row in np.flatnonzero(np.isnan(found.variances[:, 0]))[:1] if are_needed else ():
+        problem = (
+            "the task has no interval: it came from a stream or a cluster after the 256 MiB "
+            "kept for intervals were full. Adapt the model to that task's rows first."
+        )
+        raise RowError(int(row), None, problem)
+    return posterior
 
 
 def _refuse_far(far: Mask) -> None:

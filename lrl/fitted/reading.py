@@ -1,7 +1,7 @@
 """Encodes X and y for a fitted model, the same way at every call and on every worker."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -9,11 +9,13 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array, Indices, Matrix
-from lrl.core.errors import InputError, LrlWarning
+from lrl.core.errors import InputError, LrlWarning, RowError
 from lrl.fitted.descriptions import Descriptions
 from lrl.fitted.gaps import missing_shares
+from lrl.fitted.rows import EncodedRows
 from lrl.fitted.sets import Sets, centred_within, filled_within, likeness, numbers, scaled_within
 from lrl.fitted.targets import Labels, Target, Unscaled
+from lrl.fitted.zeros import Presence
 from lrl.mixed.design.ordering import sorted_design
 from lrl.mixed.design.rows import Design
 from lrl.mixed.design.schema import Mask, Schema
@@ -32,34 +34,6 @@ MOST_TREE_COLUMNS, MOST_TREE_CLASSES = 2000, 50
 
 
 @attrs.frozen(eq=False)
-class EncodedRows:
-    """A labelled table, encoded: its groups with their keys, and how many rows had no target.
-
-    `positions` has each row's position in the table. It is None if they come from several tables.
-    """
-
-    keys: list[str]
-    design: Design
-    skipped: int = 0
-    positions: Indices | None = None
-
-    def without(self, keys: Collection[str]) -> "EncodedRows":
-        """Return the rows of all other groups."""
-        kept = np.flatnonzero([key not in keys for key in self.keys])
-        return EncodedRows([self.keys[k] for k in kept], self.design.take(kept))
-
-    def followed_by(self, later: "EncodedRows") -> "EncodedRows":
-        """Return the groups of both. Those of the same key become one."""
-        if not later.keys:
-            return self
-        places = {key: k for k, key in enumerate(dict.fromkeys(self.keys + later.keys))}
-        design = self.design.followed_by(later.design)
-        owners = np.repeat([places[key] for key in self.keys + later.keys], design.sizes)
-        starts = np.append(0, np.bincount(owners).cumsum())
-        return EncodedRows(list(places), design.select(owners.argsort(kind="stable"), starts))
-
-
-@attrs.frozen(eq=False)
 class Reader:
     """The roles of a table's columns, and the encoders of its features and its target.
 
@@ -71,11 +45,13 @@ class Reader:
         for_trees: Whether rows are also read as trees need them.
         clock: The column that holds the time, if one does.
         choice_set: The columns that name a row's choice set within its task, if it has one.
-        exposure: The column that a row's mean is proportional to, if there is one.
+        exposure: The column that a row's mean is proportional to, if there is one. For a target
+            that `has_trials`, it holds those.
         exposure_is_duration: Whether that column holds durations, which are read as days.
         likeness: For choices, what `sets.likeness` found.
         first_levels: Each category whose type orders its levels, with the first that occurs.
         descriptions: With a clock, what each group's future rows hold beside their time.
+        presence: It is there if zeros have a part of their own.
     """
 
     task: tuple[Name, ...]
@@ -96,22 +72,26 @@ class Reader:
     likeness: tuple[float, ...] = ()
     first_levels: tuple[tuple[Name, str], ...] = ()
     descriptions: Descriptions = attrs.Factory(Descriptions)
+    presence: Presence | None = None
 
     @classmethod
     def fit(cls, table: Table, y: Any, weights: Array, target: Target, roles: Any) -> Self:
         """Settle the encoding. `roles` has an estimator's arguments."""
         task = tuple(frames.locate(table, ids.task_columns(roles.task)))
         levels = Levels.of(table, roles.factors, task)
+        of_exposure = "trials" if getattr(target, "has_trials", False) else "exposure"
         choice_set, exposure = (
             tuple(frames.locate(table, ids.task_columns(getattr(roles, role, None))))
-            for role in ("choice_set", "exposure")
+            for role in ("choice_set", of_exposure)
         )
         grouping = list(dict.fromkeys(sum(levels.columns, task + choice_set)))
         if len(exposure) > 1 or set(exposure) & set(grouping):
             raise InputError(
-                f"exposure is {roles.exposure!r}. Name one column that has no other role."
+                f"{of_exposure} is {getattr(roles, of_exposure)!r}. "
+                "Name one column that has no other role."
             )
-        counted = weights * ~np.isnan(target.encode(y, len(weights))[:, 0])
+        values = target.encode(y, len(weights))[:, 0]
+        counted = weights * ~np.isnan(values)
         own = levels.with_own_effects(table, task + choice_set)
         types: Any = dict.fromkeys(own, "category") | declared_kinds(table, roles.types or {})
         types = _dated_periods(table, roles.time) | types
@@ -129,7 +109,9 @@ class Reader:
                     "feature. For an effect of each task and level, give a factor of both columns."
                 )
             if set(varying) & set(exposure):
-                raise InputError("varying names the exposure, which is no feature. Leave it out.")
+                raise InputError(
+                    f"varying names the {of_exposure}, which is no feature. Leave it out."
+                )
         whole = tuple(name for name in grouping if frames.cells(table, name).quantity == "number")
         name = targets.target_name(y)
         backend = frames.backend(table)
@@ -147,7 +129,11 @@ class Reader:
         if isinstance(target, Unscaled):
             shares = missing_shares(encoder, table, counted)
             reader = attrs.evolve(reader, target=attrs.evolve(target, missing_shares=shares))
-        return reader._exposed(table, exposure[0], counted) if exposure else reader
+        return (
+            reader._exposed(table, exposure[0], np.nan_to_num(values), counted)
+            if exposure
+            else reader
+        )
 
     def _within_sets(self, table: Table, weights: Array) -> Self:
         """Return the reader that fills in and scales numbers by how they vary within sets."""
@@ -168,14 +154,35 @@ class Reader:
             return X
         return filled_within(self.encoder, X, holes, self.sets(table).owners, self.likeness)
 
-    def _exposed(self, table: Table, exposure: Name, weights: Array) -> Self:
+    def _exposed(self, table: Table, exposure: Name, y: Array, weights: Array) -> Self:
         """Return the reader with this exposure, and with the target's center for one unit of it."""
         is_duration = exposures.is_duration(self._cells(table, exposure), exposure, weights)
         reader = attrs.evolve(self, exposure=exposure, exposure_is_duration=is_duration)
         total = weights @ reader.exposures(table, weights > 0)
         assert isinstance(self.target, Unscaled)
-        center = self.target.center - (np.log(total / weights.sum()) if total else 0.0)
-        return attrs.evolve(reader, target=attrs.evolve(self.target, center=float(center)))
+        return (
+            attrs.evolve(reader, target=self.target.centred(float(weights @ y / total)))
+            if total
+            else reader
+        )
+
+    @property
+    def has_trials(self) -> bool:
+        return isinstance(self.target, Unscaled) and self.target.has_trials
+
+    def seeing(self, design: Design) -> Self:
+        """Return the reader whose target knows the range of these rows too."""
+        target = self.target if isinstance(self.target, Labels) else self.target.seeing(design)
+        return self if target is self.target else attrs.evolve(self, target=target)
+
+    def refitted(self, design: Design) -> Self:
+        """Return the reader whose target is plain, and knows these rows alone."""
+        assert not isinstance(self.target, Labels)
+        return attrs.evolve(self, target=self.target.refitted(design))
+
+    def knowing_levels(self, table: Table) -> Self:
+        """Return the reader that has a code for each of the table's levels."""
+        return attrs.evolve(self, levels=self._levels(table, np.ones(table.shape[0], bool))[0])
 
     def keeping_constants(self) -> Self:
         """Return a reader that does not zero the features that have been constant so far."""
@@ -234,13 +241,15 @@ class Reader:
         """Return each row's exposure, or 1. One that is not `needed` may be missing."""
         if self.exposure is None:
             return np.ones(table.shape[0])
+        if self.has_trials:
+            return exposures.trials(self._cells(table, self.exposure), needed)
         return exposures.read(self._cells(table, self.exposure), self.exposure_is_duration, needed)
 
     def offsets(self, table: Table, needed: Any = True) -> Array | float:
         """Return what is added to each row's score: any link's center, and the exposure's log."""
         if not isinstance(self.target, Unscaled):
             return 0.0
-        sizes = self.exposures(table, needed)
+        sizes = np.ones(table.shape[0]) if self.has_trials else self.exposures(table, needed)
         return self.target.center + np.log(np.where(sizes > 0, sizes, 1.0))[:, None]
 
     def sets(self, table: Table) -> Sets:
@@ -272,13 +281,19 @@ class Reader:
         *,
         centred: bool = True,
         replacing: bool = False,
+        weighs: Callable[[Design], Weighting] | None = None,
     ) -> tuple[Self, EncodedRows]:
         """Return the rows that have a target and a weight, and a reader that knows their levels.
 
         Rows with no exposure, and choice sets of one option, are left out, so none may remain.
         The numbers of choice sets are `centred` within each. Rows that are `replacing` their
-        groups' earlier ones replace their descriptions too.
+        groups' earlier ones replace their descriptions too. If it `weighs` them, the rows settle
+        what weights mean.
         """
+        if (encoder := self.encoder.reaching(table, owner)) is not self.encoder:
+            return attrs.evolve(self, encoder=encoder).rows(
+                table, y, sample_weight, owner, centred=centred, replacing=replacing
+            )
         X, (keys, owners) = self._encoded(table, owner), self.tasks(table)
         Y = self.target.encode(y, len(owners))
         frames.check_alignment(table, y=y, sample_weight=sample_weight)
@@ -305,14 +320,20 @@ class Reader:
         )
         design, positions = sorted_design(design, owners, sets)
         kept = [keys[k] for k in owners[positions[design.starts[:-1]]].tolist()]
-        rows = EncodedRows(kept, self.weighting.apply(design), skipped, positions)
-        target = self.target if isinstance(self.target, Labels) else self.target.seeing(design)
+        weighting = weighs(design) if weighs else self.weighting
+        design = weighting.apply(design)
+        if self.has_trials:
+            trials = self.exposures(table, weights > 0)[positions]
+            design = attrs.evolve(
+                design, Y=design.Y / trials[:, None], weights=design.weights * trials
+            )
+        rows = EncodedRows(kept, design, skipped, positions)
         if (described := self.descriptions).columns:
             cells = partial(self._cells, table)
             described = described.seeing(cells, kept, positions, design.starts, replacing)
-        if levels is self.levels and target is self.target and described is self.descriptions:
+        if levels is self.levels and weighting is self.weighting and described is self.descriptions:
             return self, rows
-        return attrs.evolve(self, levels=levels, target=target, descriptions=described), rows
+        return attrs.evolve(self, levels=levels, weighting=weighting, descriptions=described), rows
 
     def title(self, key: str) -> str:
         """Return what a message calls the task of this key."""
@@ -326,6 +347,17 @@ class Reader:
         """Return the weights, with 0 for a row with no exposure and for a set's only option."""
         if sets is not None:
             return weights * (np.bincount(sets)[sets] > 1)
+        if self.has_trials:
+            trials = self.exposures(table, weights > 0)
+            for row in np.flatnonzero((y > trials) & (weights > 0))[:1]:
+                remedy = (
+                    "Correct one of them"
+                    if self.exposure is not None
+                    else "Name their column with trials= (--trials)"
+                )
+                problem = f"{y[row]:g} successes are more than the trials, {trials[row]:g}"
+                raise RowError(int(row), "y", f"{problem}. {remedy}.")
+            return weights * (trials > 0)
         if self.exposure is None:
             return weights
         cells = self._cells(table, self.exposure)
@@ -341,15 +373,14 @@ class Reader:
         dispersed: bool,
     ) -> tuple[Self, EncodedRows]:
         """Like `rows`, for the training rows, which settle what weights mean."""
-        reader, rows = self.rows(table, y, sample_weight, owner)
+        is_grouped = bool(self.task or self.levels.columns)
+        weighs = partial(Weighting.of, meaning=meaning, dispersed=dispersed, grouped=is_grouped)
+        reader, rows = self.rows(table, y, sample_weight, owner, weighs=weighs)
         if not rows.keys:
             needed = "two options in its set" if self.choice_set else "an exposure above 0"
+            needed = "a trial" if self.has_trials else needed
             raise InputError(f"No row has both a target and {needed}. Give at least one.")
-        weighting = Weighting.of(
-            rows.design, meaning, dispersed, bool(self.task or self.levels.columns)
-        )
-        weighted = attrs.evolve(rows, design=weighting.apply(rows.design))
-        return attrs.evolve(reader, weighting=weighting), weighted
+        return reader, rows
 
     def _or_default(self, sample_weight: Any) -> Any:
         if sample_weight is None and self.weighting.mean > 3 * self.weighting.unit:

@@ -16,6 +16,7 @@ from lrl.fitted.targets import Labels, Numbers
 from lrl.mixed.choice import Choice
 from lrl.mixed.time import kalman
 from lrl.mixed.time.dynamics import Dynamics
+from lrl.tables import future
 from lrl.tables.frames import Name, Table, listing, make_frame
 from lrl.tables.ids import split_key, task_columns
 
@@ -107,6 +108,7 @@ def choice(fitted: Fitted) -> Choice:
         seasons=tuple(name for name, _ in calendar.cycles)
         if (calendar := fitted.model.calendar)
         else (),
+        two_parts=bool(fitted.presence),
         strength=strength,
         training_strength=strength * (found.training_strength / predictor.prior.strength),
         varying=columns_of(fitted, layout.varying[:-1]),
@@ -129,16 +131,36 @@ def _column(reader: Reader, name: Name) -> Name:
 
 
 def with_classes(reader: Reader, columns: Columns, rows: int) -> Columns:
-    if isinstance(reader.target, Labels) and len(classes := reader.target.classes) > 2:
-        return [*columns, ("(class)", np.resize(classes, rows))]
+    if isinstance(reader.target, Labels) and reader.target.n_responses > 1:
+        return [*columns, ("(class)", np.resize(reader.target.classes, rows))]
     return columns
 
 
 def with_scale(reader: Reader, columns: Columns) -> Columns:
-    """Return a table of effects with a last column that names their scale, unless it is plain."""
-    if not isinstance(reader.target, Numbers) or reader.target.kind == "plain":
-        return columns
-    return [*columns, ("(scale)", [reader.target.kind] * len(columns[-1][1]))]
+    """Return a table of effects with last columns that say what they add to, unless it is y."""
+    count, target = len(columns[-1][1]), reader.target
+    if isinstance(target, Numbers) and target.kind != "plain":
+        columns = [*columns, ("(scale)", [target.kind] * count)]
+    return [*columns, ("(part)", ["size above 0"] * count)] if reader.presence else columns
+
+
+def outliers(fitted: Fitted) -> Any:
+    reader, rows = fitted.reader, fitted.outliers.rows
+    order, columns = sorted_ids(reader, reader.task, [row.key for row in rows], 1)
+    rows = tuple(rows[k] for k in order)
+    if clock := reader.clock:
+        name = f"{'x' * (not reader.encoder.named)}{clock.column.name}"
+        columns.append(
+            (name, future.column(clock, np.array([row.time for row in rows]), reader.backend))
+        )
+    return frame(
+        reader,
+        [
+            ("row", np.array([row.row for row in rows], np.int64)),
+            *columns,
+            ("target", np.array([row.target for row in rows])),
+        ],
+    )
 
 
 def in_units(fitted: Fitted, coef: Array, shift: float) -> Columns:

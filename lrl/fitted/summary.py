@@ -1,24 +1,27 @@
 """A fit as a statistician reads it: the effects with their errors, and the variance components."""
 
+import itertools
 from typing import Any, Self
 
 import attrs
 import numpy as np
 from scipy import sparse
 
-from lrl.core.arrays import DENSE_LIMIT, Matrix, dense
+from lrl.core.arrays import DENSE_LIMIT, Array, Matrix, dense
 from lrl.fitted import coefficients, results
 from lrl.fitted.model import Fitted
 from lrl.fitted.numbers import SCALES, Numbers
 from lrl.fitted.predicting import check_level
 from lrl.fitted.results import Columns
-from lrl.fitted.targets import Labels
-from lrl.mixed.families import Counts, Linked
+from lrl.fitted.targets import Labels, Unscaled
+from lrl.mixed.families import Counts, Linked, Ranks, Shares
 from lrl.mixed.gaussian.priors import POOLED
+from lrl.tables.spelling import spell
 
 # What follows a term's name for its effect between tasks, where that is not the one within them.
 BETWEEN = " (between tasks)"
 _MOST_PRINTED = 60
+_ZEROS = "Mixed model of whether it is above 0. Effects add to the log odds."
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -35,6 +38,8 @@ class Summary:
         log_likelihood: The marginal one of the rows of `fit`, as far as it is approximated. It is
             None where the model did not come from maximising it.
         title: The kind of model, and what it has seen.
+        outliers: A data frame of the rows that were set aside, as the estimator's `outliers_`.
+        zeros: With two parts, the summary of whether a target is above 0. The rest is of its size.
     """
 
     effects: Any
@@ -42,14 +47,26 @@ class Summary:
     correlations: Any
     log_likelihood: float | None
     title: str
+    outliers: Any
+    zeros: "Summary | None"
 
     @classmethod
-    def of(cls, fitted: Fitted, interval: float) -> Self:
+    def of(cls, fitted: Fitted, interval: float, offset: float = 0.0) -> Self:
         check_level(interval)
         names, A = terms(fitted)
-        tables = _effects(fitted, names, A, interval), *_components(fitted, names, A)
+        tables = _effects(fitted, names, A, interval, offset), *_components(fitted, names, A)
         frames = [results.frame(fitted.reader, columns) for columns in tables]
-        return cls(frames[0], frames[1], frames[2], fitted.model.log_likelihood, _title(fitted))
+        zeros = None
+        if (part := fitted.zeros) and (presence := fitted.reader.presence):
+            # Its offset, for one unit of exposure, belongs to the intercept.
+            center = float(
+                presence.offsets(
+                    fitted.reader.target.center * isinstance(fitted.reader.target, Unscaled)
+                )
+            )
+            zeros = attrs.evolve(cls.of(part, interval, center), title=_ZEROS)
+        rest = fitted.model.log_likelihood, _title(fitted), results.outliers(fitted), zeros
+        return cls(frames[0], frames[1], frames[2], *rest)
 
     def __repr__(self) -> str:
         parts = [self.title]
@@ -59,9 +76,10 @@ class Summary:
             "Random effects": self.deviations,
             "Correlations": self.correlations,
             "Fixed effects": self.effects,
+            "Set aside": self.outliers,
         }
         parts += [f"{name}:\n{_printed(table)}" for name, table in tables.items() if len(table)]
-        return "\n\n".join(parts)
+        return "\n\n".join([*parts, *([repr(self.zeros)] if self.zeros else [])])
 
 
 def scale_name(fitted: Fitted) -> str | None:
@@ -69,6 +87,8 @@ def scale_name(fitted: Fitted) -> str | None:
     family = fitted.model.predictor.family
     if isinstance(target := fitted.reader.target, Numbers):
         return SCALES[target.kind]
+    if isinstance(family, Shares | Ranks):
+        return "log odds" + " of a higher class" * family.classifies
     if isinstance(family, Linked):
         return "log of the mean" if family.has_log_link else "score"
     return "utility" if family.has_sets else "score" if family.classifies else None
@@ -107,7 +127,9 @@ def spreads(fitted: Fitted, A: Matrix) -> Matrix:
     return unit * predictor.prior.features(A[:, predictor.layout.varying])
 
 
-def _effects(fitted: Fitted, names: list[str], A: Matrix, interval: float) -> Columns:
+def _effects(
+    fitted: Fitted, names: list[str], A: Matrix, interval: float, offset: float
+) -> Columns:
     reader, predictor = fitted.reader, fitted.model.predictor
     layout, coef = predictor.layout, predictor.shared.coef[:, : predictor.layout.width].copy()
     coef[:, layout.varying] = predictor.prior.mean
@@ -117,11 +139,15 @@ def _effects(fitted: Fitted, names: list[str], A: Matrix, interval: float) -> Co
         A = sparse.block_array([[A, None], [A[split], of_means[split]]], format="csr")
         names = names + [names[k] + BETWEEN for k in split]
     estimates = reader.target.scale * (A @ coef.T).T
-    estimates[:, : not reader.choice_set] += reader.target.center
+    estimates[:, : not reader.choice_set] += reader.target.center + offset
     errors, quantile = (
         coefficients.shared_errors(fitted, A),
         coefficients.quantile(fitted, interval),
     )
+    if isinstance(family := predictor.family, Ranks) and isinstance(reader.target, Labels):
+        names, estimates, errors = _with_thresholds(
+            family, reader.target, names, estimates[0], errors[0]
+        )
     columns: Columns = [
         ("term", names * len(coef)),
         ("estimate", estimates.ravel()),
@@ -132,6 +158,20 @@ def _effects(fitted: Fitted, names: list[str], A: Matrix, interval: float) -> Co
     if isinstance(reader.target, Labels) and len(coef) > 1:
         columns.insert(0, ("class", reader.target.classes.repeat(len(names))))
     return columns
+
+
+def _with_thresholds(
+    family: Ranks, target: Labels, names: list[str], estimates: Array, errors: Array
+) -> tuple[list[str], Array, Array]:
+    """Return the terms with the thresholds in place of the intercept, which is taken off them."""
+    between = [f"{spell(low)}|{spell(high)}" for low, high in itertools.pairwise(target.classes)]
+    variances = family.variances(estimates[0], errors[0] ** 2)
+    thresholds = np.subtract(family.thresholds, estimates[0])
+    return (
+        between + names[1:],
+        np.append(thresholds, estimates[1:]),
+        np.append(np.sqrt(variances), errors[1:]),
+    )
 
 
 def _components(fitted: Fitted, names: list[str], A: Matrix) -> tuple[Columns, Columns]:
@@ -150,6 +190,8 @@ def _components(fitted: Fitted, names: list[str], A: Matrix) -> tuple[Columns, C
     ]
     if isinstance(family := predictor.family, Counts) and family.overdispersion:
         rows.append(("noise", "(overdispersion)", np.sqrt(family.overdispersion)))
+    elif isinstance(family, Shares):
+        rows += [("noise", "(overdispersion)", np.sqrt(family.scatter))] * family.dispersed
     elif family.dispersed and not family.classifies:
         rows.append(
             (
@@ -172,16 +214,19 @@ def _components(fitted: Fitted, names: list[str], A: Matrix) -> tuple[Columns, C
 
 def _title(fitted: Fitted) -> str:
     reader, scale = fitted.reader, scale_name(fitted)
-    tasks = f" in {fitted.model.effects.count:,} tasks" * bool(reader.task)
+    tasks = f" in {fitted.effects.count:,} tasks" * bool(reader.task)
     on = f" Effects add to the {scale}." if scale else ""
-    return f"Mixed model of {reader.target_name or 'y'}, from {fitted.rows:,} rows{tasks}.{on}"
+    where = " where it is above 0" * bool(fitted.presence)
+    return (
+        f"Mixed model of {reader.target_name or 'y'}{where}, from {fitted.rows:,} rows{tasks}.{on}"
+    )
 
 
 def _printed(table: Any) -> str:
     lines = []
     for name in table.columns:
         values = table[name][:_MOST_PRINTED].to_list()
-        is_number = name not in ("class", "grouping", "term", "other")
+        is_number = name != "class" and all(isinstance(value, float) for value in values)
         cells = [name, *(f"{v:.5g}" if is_number else " ".join(str(v).split()) for v in values)]
         width = max(map(len, cells))
         lines.append([cell.rjust(width) if is_number else cell.ljust(width) for cell in cells])

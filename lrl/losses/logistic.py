@@ -6,11 +6,7 @@ from typing import Any, ClassVar
 import attrs
 
 from lrl.core.arrays import Array
-
-
-def _sigmoid(z: float) -> float:
-    small = math.exp(-abs(z))
-    return (1.0 if z > 0 else small) / (1.0 + small)
+from lrl.losses.scalars import sigmoid
 
 
 @attrs.frozen
@@ -37,18 +33,18 @@ class Logistic:
         side = -1.0 if y * a + q * (0.5 + y * b) > 0 else 1.0
         z = side * max(-side * y * a, 0.0)
         for _ in range(60):
-            t = _sigmoid(z)
+            t = sigmoid(z)
             change = (z + y * a + q * (t + y * b)) / (1.0 + q * t * (1.0 - t))
             if abs(change) < 1e-7:
                 return -y * t * (1.0 - (1.0 - t) * change)
             z = side * max(side * (z - change), 0.0)
-        return -y * _sigmoid(z)
+        return -y * sigmoid(z)
 
     def derivative(self, a: float, y: float) -> float:
-        return -y * _sigmoid(-y * a)
+        return -y * sigmoid(-y * a)
 
     def curvature(self, a: float, y: float) -> float:
-        t = _sigmoid(-abs(a))
+        t = sigmoid(-abs(a))
         return t * (1.0 - t)
 
     def expression(self, a: Any, y: Array) -> Any:

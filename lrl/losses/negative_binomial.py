@@ -7,17 +7,7 @@ import attrs
 import numpy as np
 
 from lrl.core.arrays import Array
-
-
-def _softplus(z: float) -> float:
-    return max(z, 0.0) + math.log1p(math.exp(-abs(z)))
-
-
-def _entropy(first: float, second: float) -> float:
-    """Return n·H(first/n), where n = first + second and H is the binary entropy."""
-    if min(first, second) <= 0.0:
-        return 0.0
-    return first * math.log1p(second / first) + second * math.log1p(first / second)
+from lrl.losses.scalars import entropy, softplus
 
 
 @attrs.frozen
@@ -34,10 +24,10 @@ class NegativeBinomial:
 
     def value(self, a: float, y: float) -> float:
         z = a - math.log(self.size)
-        return y * _softplus(-z) + self.size * _softplus(z) - _entropy(y, self.size)
+        return y * softplus(-z) + self.size * softplus(z) - entropy(y, self.size)
 
     def conjugate(self, b: float, y: float) -> float:
-        return b * math.log(self.size) + _entropy(y, self.size) - _entropy(y + b, self.size - b)
+        return b * math.log(self.size) + entropy(y, self.size) - entropy(y + b, self.size - b)
 
     def domain(self, y: float) -> tuple[float, float]:
         return -y, self.size
@@ -54,7 +44,7 @@ class NegativeBinomial:
 
     def derivative(self, a: float, y: float) -> float:
         z = a - math.log(self.size)
-        return self.size * math.exp(-_softplus(-z)) - y * math.exp(-_softplus(z))
+        return self.size * math.exp(-softplus(-z)) - y * math.exp(-softplus(z))
 
     def curvature(self, a: float, y: float) -> float:
         odds = math.exp(-abs(a - math.log(self.size)))
@@ -72,5 +62,5 @@ class NegativeBinomial:
     def expression(self, a: Any, y: Array) -> Any:
         import cvxpy as cp
 
-        z, least = a - math.log(self.size), np.array([_entropy(each, self.size) for each in y])
+        z, least = a - math.log(self.size), np.array([entropy(each, self.size) for each in y])
         return cp.multiply(y, cp.logistic(-z)) + self.size * cp.logistic(z) - least

@@ -7,6 +7,7 @@
     fit, retuning    A whole fit; a new prior for groups whose rows are gone.
     train, source    Carries out a plan on all groups, wherever they are.
     selection/       Makes that plan, on held-out groups of a sample.
+    draws            Joint draws of further rows' errors.
     prediction       The posterior of further rows under a model.
     model            What was fitted: it scores, adapts and updates.
     errors, paper/, trees/

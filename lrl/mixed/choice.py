@@ -40,6 +40,8 @@ class Choice:
         scale: What a regression's effects add up to: the target as it is ("plain"), its "log", the
             target over its series' size ("relative"), or its square "root" over that root's size.
         seasons: With `time`, the cycles that a season has: "day", "week", "year", or `season`'s.
+        two_parts: Whether one model says if the target is above 0, and another how large it is.
+            All else here, and the tables of coefficients, are of the second.
     """
 
     strength: float
@@ -51,3 +53,4 @@ class Choice:
     trees: tuple[Stage, ...] = ()
     scale: str = "plain"
     seasons: tuple[str, ...] = ()
+    two_parts: bool = False

@@ -10,6 +10,7 @@ import numpy as np
 from lrl.mixed import loop
 from lrl.mixed.design.chunks import Chunk
 from lrl.mixed.design.layout import CONSTANT, FEATURES, LEVELS
+from lrl.mixed.families import Ranks
 from lrl.mixed.gaussian.equations import NormalEquations
 from lrl.mixed.gaussian.priors import POOLED, Covariance, Prior
 from lrl.mixed.gaussian.scales import GroupScales
@@ -47,6 +48,11 @@ def last_round(
         first = Round.of(sample, Round.of(sample, last.at).at) if sample else last
         through = _through_variances(sample or passes, first)[:, covariance.columns]
         more = through[:, :, None] * through[:, None] * first.observations / last.observations
+        covariance = attrs.evolve(covariance, marginal=covariance.marginal + more)
+    if covariance and isinstance(family := at.family, Ranks):
+        coef = last.at.coef
+        coef[:, at.layout.d - 1] -= np.mean(family.thresholds)
+        more = family.doubt * np.outer(*[coef[0, covariance.columns]] * 2)
         covariance = attrs.evolve(covariance, marginal=covariance.marginal + more)
     shared = attrs.evolve(last.at.shared, covariance=covariance)
     return attrs.evolve(last, at=attrs.evolve(last.at, shared=shared))

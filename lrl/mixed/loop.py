@@ -27,6 +27,8 @@ FLAT = 100.0
 # Past this variance of their intercepts, groups have one label each. The likelihood then rises
 # without end, and further rounds would only scale all up until the sites no longer settle.
 _SEPARATED = 500.0
+# A family's own parameters are fitted on at most so many rows.
+_LEFT_OUT = 2**15
 
 
 @attrs.frozen(eq=False)
@@ -230,14 +232,25 @@ def first_fit(passes: Passes, at: Estimate, rounds: int, damped: int = 30) -> Es
     return maximize(passes, at, COMMON, Prior.plain(at.prior.mean).covariance, rounds)
 
 
-def with_own_parameters(passes: Passes, at: Estimate, form: Covariance) -> Estimate:
+def with_own_parameters(
+    passes: Passes, at: Estimate, form: Covariance, target: Array | None = None
+) -> Estimate:
     """Alternate between the family's own parameters, such as an overdispersion, and all others."""
-    for _ in range(6):
-        family = at.family.refitted(lambda: np.hstack(passes.sum(_left_out, at)[0]))  # noqa: B023
-        if family == at.family:
+
+    def left_out() -> Array:
+        rows = np.hstack(passes.sum(_left_out, at)[0])
+        if rows.shape[1] <= _LEFT_OUT:
+            return rows
+        # A row's place in its group goes with its target, so every kth would be no fair sample.
+        return rows[:, np.random.default_rng(0).permutation(rows.shape[1])[:_LEFT_OUT]]
+
+    for _ in range(8):
+        if (family := at.family.refitted(left_out)) == at.family:
             return attrs.evolve(at, family=family)
-        target = Prior.plain(at.prior.mean).covariance
-        at = maximize(passes, attrs.evolve(at, family=family), form, target, rounds=8)
+        shrunk_to = Prior.plain(at.prior.mean).covariance if target is None else target
+        # The sites go first, or the loop would find that nothing has moved.
+        at = Round.of(passes, attrs.evolve(at, family=family), moves=False).at
+        at = maximize(passes, at, form, shrunk_to, rounds=8)
     return at
 
 
@@ -282,8 +295,11 @@ def _on_system(chunk: Chunk, at: Estimate, method: Callable[..., Sums], *argumen
 def _left_out(chunk: Chunk, at: Estimate) -> tuple[list[Array]]:
     rows, system = working(chunk, at)
     design, found = rows.design, system.marginals(at.shared.precision, at.shared.penalty)
-    own = at.family.cavities(design, found, rows.sites)
-    return ([np.vstack([design.Y.T, design.weights, own.means, own.variances, own.units])],)
+    # One observation is left out, which for a share is all of its trials.
+    powers = np.maximum(design.weights / np.maximum(design.copies, 1), 1.0)
+    own = at.family.cavities(design, found, rows.sites, powers)
+    variances = at.shared.noise * own.variances
+    return ([np.vstack([design.Y.T, design.weights, own.means, variances, own.units])],)
 
 
 def _after_step(

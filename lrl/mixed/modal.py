@@ -59,7 +59,7 @@ class Modal:
             whole = self._correction(
                 family, typical, parts.random - parts.own + reverted, parts.own
             )
-            unseen = _unknown_levels(predictor, X, codes)
+            unseen = predictor.shared.unknown_levels(predictor.layout, X, codes)
             of_levels = np.minimum(self._correction(family, typical, unseen, 0.0), whole)
             of_levels *= predictor.shared.has_levels
             return scores + slopes * whole[:, None] + (1 - slopes) * of_levels[:, None]  # type: ignore[no-any-return]
@@ -84,14 +84,3 @@ class Modal:
         less, more = (family.expansion(scores + h, at)[1] for h in (-_H, _H))
         terms = convexity * unobserved + (convexity - np.log(more / less) / (2 * _H)) * own
         return np.nan_to_num(self.noise * terms / 2).clip(-2, 2)
-
-
-def _unknown_levels(predictor: Predictor, X: Matrix, codes: Indices) -> Array:
-    """Return, for each row, the sum of the prior variances of its new or missing levels."""
-    variances, layout = predictor.shared.variances, predictor.layout
-    total: Array = (codes < 0) @ variances[len(variances) - codes.shape[1] :]
-    for block in np.unique(layout.blocks[layout.levels]):
-        total += (abs(X[:, np.flatnonzero(layout.blocks == block)]).sum(axis=1) == 0) * variances[
-            block
-        ]
-    return total

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import attrs
 import numpy as np
@@ -104,6 +104,17 @@ class Model:
             scores += self.is_unknown(query) * shared.of_means(layout.means.of_rows(X))
         return scores
 
+    def intercepts(self, keys: Sequence[str]) -> Array:
+        """Return each group's score for an average row, times any size, or NaN if it is unknown."""
+        found, time = np.full(len(keys), np.nan), self.predictor.family.time
+        for block, asked, places in self.effects.find(keys):
+            found[asked] = block.coef[0, places, -1]
+            if time and time.sizes:
+                found[asked] *= time.sizes.seen(
+                    block.totals[places, SIZE], block.totals[places, WEIGHT]
+                )
+        return found
+
     def is_unknown(self, query: Query) -> Mask:
         """Return a column of whether each row's group has had no rows."""
         return ~self.effects.has(query.keys)[query.owners, None]
@@ -123,6 +134,24 @@ class Model:
             held[slice(None) if block.absorbed is None else block.absorbed[places].indices] = True
         learned = self._learning((), design, shared.settled, np.flatnonzero(held))
         return learned._solved(keys, design, threads, np.inf)
+
+    def knowing(self, factors: Indices, count: int) -> "Model":
+        """Return the model that has a coefficient for each level, as in `Shared.extended`."""
+        shared = self.predictor.shared.extended(factors, count)
+        return self if shared is self.predictor.shared else self._with(shared=shared)
+
+    def without(self, keys: Collection[str]) -> "Model":
+        """Return the model that has forgotten these groups."""
+        if not self.effects.has(list(keys)).any():
+            return self
+        blocks = self.effects.current()
+        kept = (block.take(np.flatnonzero([k not in keys for k in block.keys])) for block in blocks)
+        return attrs.evolve(self, effects=Effects(tuple(block for block in kept if block.keys)))
+
+    def query(self, keys: Sequence[str], design: Design) -> Query:
+        """Return the query of some encoded rows."""
+        X = extended(design, self.trees).X
+        return Query(X, design.codes, design.times, keys, design.owners, design.offsets)
 
     def without_strays(self, keys: Sequence[str], design: Design) -> tuple["Model", Strays]:
         """Return the model without the rows that these further ones show to be dated too late."""
@@ -210,7 +239,10 @@ class Model:
 
         The rows add to the earlier ones of any of `keys` that is known. The `held` ones stay.
         """
-        layout, shared = self.predictor.layout, self.predictor.shared.extended(design)
+        layout, shared = (
+            self.predictor.layout,
+            self.knowing(design.factors, design.codes.shape[1]).predictor.shared,
+        )
         if not layout.has_shared(design) or (
             first and not np.any(design.codes >= first - shared.width)
         ):

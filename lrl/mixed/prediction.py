@@ -18,6 +18,9 @@ _TAME = 4.0
 # Under a log link, the variance that raises a mean by half. A series' future steps count for at
 # most this, over as many of them as it has rows. As far as they are less sure, so is its slope.
 _RISE = 2 * np.log(1.5)
+# Under a logarithm, the variance that is left out of a mean lowers the median. Past this much of
+# it, the upper end of an interval would fall too.
+UNTAMED = 1.0
 
 
 @attrs.frozen(eq=False)
@@ -33,6 +36,7 @@ class Prediction:
         tamed: The part of the targets' variances that counts in their means on a curved scale.
         sizes: For each row, what its series' targets were divided by.
         doubts: The standard deviation of the logarithm of that size.
+        stretch: What the posterior's variances were multiplied by, to give `variances`.
     """
 
     scores: Array
@@ -42,6 +46,7 @@ class Prediction:
     tamed: Array
     sizes: Array | float = 1.0
     doubts: Array | float = 0.0
+    stretch: Array | float = 1.0
 
 
 def predict(model: Model, query: Query, with_variances: bool) -> Prediction:
@@ -55,7 +60,7 @@ def predict(model: Model, query: Query, with_variances: bool) -> Prediction:
     total, freedom = np.transpose(found, (1, 2, 0))
     unit = model.predictor.shared.noise if family.averages else model.noise
     total, random = unit * total, np.nan_to_num(np.transpose([own.random for own in parts]))
-    tamed, expected = total, scores
+    tamed, expected, stretch = total, scores, np.ones((1, 1))
     if family.time and isinstance(family, Linked):
         horizons, usual, counts = _ahead(model, query)
         most = np.where(counts > 0, _RISE * np.maximum(horizons / counts.clip(1), 1), np.inf)
@@ -64,12 +69,13 @@ def predict(model: Model, query: Query, with_variances: bool) -> Prediction:
             scores - (1 - trusted) * _moves(model, query) if trusted.min(initial=1) < 1 else scores
         )
         random = family.tamed(expected, random, np.minimum(usual, most), unit)
+        stretch = np.minimum((unit * random + UNTAMED) / np.maximum(total, 1e-300), 1.0)
     elif (time := family.time) and not family.averages:
         (horizons, usual, _), (noises, freedom) = _ahead(model, query), _noises(model, query)
         # Under a root, a series' own noise is as much a part of its mean as its level is.
         usual += 2 * noises if time.sizes else _TAME * time.typical()[0, NOISE]
         total = unit * random + noises
-        tamed, total = np.minimum(total, usual), total * time.stretch ** (1 - 1 / horizons)
+        tamed, stretch = np.minimum(total, usual), time.stretch ** (1 - 1 / horizons)
     elif model.scales and not family.averages:
         tamed = np.minimum(total, _TAME * unit * parts[0].total(None, 1.0)[0][:, None])
     if model.forecasting:
@@ -82,7 +88,9 @@ def predict(model: Model, query: Query, with_variances: bool) -> Prediction:
     else:
         noise = model.noise if family.classifies else model.predictor.shared.noise
         decisions = family.decisions(expected, random, query.sets, noise, query.ceilings)
-    return Prediction(scores, decisions, total, freedom, tamed, *_sizes(model, query))
+    return Prediction(
+        scores, decisions, stretch * total, freedom, tamed, *_sizes(model, query), stretch
+    )
 
 
 def _ahead(model: Model, query: Query) -> tuple[Array, Array, Array]:
@@ -105,10 +113,10 @@ def _moves(model: Model, query: Query) -> Array:
     return later - present
 
 
-def _sizes(model: Model, query: Query) -> tuple[Array, ...]:
-    """Return any `Prediction.sizes` and `doubts`."""
+def _sizes(model: Model, query: Query) -> tuple[Array | float, Array | float]:
+    """Return `Prediction.sizes` and `doubts`."""
     if not ((time := model.predictor.family.time) and (sizes := time.sizes)):
-        return ()
+        return 1.0, 0.0
     sums, weights = model.effects.totals(query.keys)[query.owners][:, [SIZE, WEIGHT]].T
     found = np.where(weights > 0, sizes.seen(sums, weights), sizes.expected(query.X))
     return found, sizes.doubt * (weights == 0)

@@ -10,7 +10,7 @@ from lrl.mixed import errors, holdout, loop
 from lrl.mixed.choice import Choice
 from lrl.mixed.design.chunks import Chunk, chunks
 from lrl.mixed.design.layout import DESCRIPTORS
-from lrl.mixed.families import Family
+from lrl.mixed.families import Family, Ranks
 from lrl.mixed.gaussian.priors import AS_CERTIFIED, COMMON, POOLED, Covariance, Prior, Reshaping
 from lrl.mixed.gaussian.shared import Shared
 from lrl.mixed.groups.predictor import Predictor
@@ -35,6 +35,7 @@ def train(plan: Plan, passes: Passes) -> Model:
     shared, mean = Shared.blank(layout, plan.design), layout.zero_mean(plan.design.n_responses)
     if last := plan.start and _maximized(plan, plan.start, passes):
         shared, mean = last.at.split(last.at.coef, layout)
+        family = family.like(last.at.family)
         passes.sum(Chunk.forget)
 
     best, log_likelihood = None, None
@@ -95,7 +96,12 @@ def _maximized(plan: Plan, at: Estimate, passes: Passes) -> Round:
         plan.settings.tol,
         _limits(plan, at),
     )
-    if leading := _sample(plan, _LEADING_GROUPS):
+    leading = _sample(plan, _LEADING_GROUPS)
+    if isinstance(at.family, Ranks) and not at.family.time:
+        # Thresholds spread as the variances grow, so they must suit the covariance that was chosen.
+        at = loop.maximize(leading or passes, at, form, target, 8)
+        at = loop.with_own_parameters(leading or passes, at, form, target)
+    if leading:
         at = loop.maximize(leading, at, form, target, rounds, tol)
         rounds, tol = 8, max(30 * tol, 0.01)
     at = loop.maximize(passes, at, form, target, rounds, tol, gap=np.inf)

@@ -19,15 +19,16 @@ from lrl.core.errors import ComponentError, InputError
 from lrl.core.protocols import DualSolver, EigenOracle, Loss, OnlineLearner, SmoothLoss
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Reporter
-from lrl.fitted import coefficients, forecasting, notices, results
+from lrl.fitted import coefficients, forecasting, learning, notices, results, totals
 from lrl.fitted.fitting import continue_stream, fit_rows
 from lrl.fitted.model import Fitted
 from lrl.fitted.partitions import PartitionLoader, fit_on_cluster
-from lrl.fitted.reading import EncodedRows, Reader
+from lrl.fitted.reading import Reader
+from lrl.fitted.rows import EncodedRows
 from lrl.fitted.summary import Summary
-from lrl.fitted.targets import Target
+from lrl.fitted.targets import Ordered, Target
 from lrl.mixed.choice import Choice
-from lrl.mixed.families import Family, Linked, family_of
+from lrl.mixed.families import Counts, Family, Linked, Ranks, Shares, family_of
 from lrl.mixed.families.probing import check_scale
 from lrl.mixed.settings import Settings
 from lrl.registry.hooks import KINDS
@@ -105,7 +106,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         settings = self._settings(reader, progress)
         notices.of_idle_components(self)
         with threads(self.n_jobs) as pool:
-            return self._set_fitted(fit_rows(settings, reader, rows, pool))
+            return self._after(None, fit_rows(settings, reader, rows, pool))
 
     def fit_partitions(
         self,
@@ -127,9 +128,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         settings = self._settings(reader, progress)
         notices.of_idle_components(self)
         with threads(self.n_jobs) as pool:
-            return self._set_fitted(
-                fit_on_cluster(settings, reader, sample, partitions, client, pool)
-            )
+            found = fit_on_cluster(settings, reader, sample, partitions, client, pool)
+        return self._after(None, found)
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Return a new model that also knows these groups. B and this model stay as they are.
@@ -140,7 +140,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         reader, rows = self._rows(table := as_table(X), y, sample_weight, replacing=True)
         notices.of_replaced_rows(self._fitted, rows)
         with _threads_for(table, self.n_jobs) as pool:
-            return self._twin(self._fitted.adapted(reader, rows, pool))
+            return self._twin(learning.adapted(self._fitted, reader, rows, pool))
 
     def update(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Return a new model in which these rows are added to their groups, known or new.
@@ -153,7 +153,23 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         reader, rows = self._rows(table := as_table(X), y, sample_weight)
         notices.check_update(self._fitted, rows)
         with _threads_for(table, 1):
-            return self._twin(self._fitted.updated(reader, rows))
+            return self._twin(learning.updated(self._fitted, reader, rows))
+
+    def predict_totals(
+        self,
+        X: Any,
+        by: Name | Sequence[Name] | None = None,
+        interval: float | None = 0.9,
+        quantiles: Sequence[float] = (),
+    ) -> Any:
+        """Return a data frame of the targets' sums over the rows that agree in the columns `by`.
+
+        It has those columns, "prediction", "lower" and "upper", and "quantile_0.95" and so on for
+        any `quantiles`. The ends come from joint draws, of which only the sums are kept. `by` may
+        name any of X's columns, and with none all rows make one total. A classifier's classes
+        count as their numbers, or two of any kind as 0 and 1.
+        """
+        return self._predicted(totals.totals, X, by, interval, quantiles)
 
     def transform(self, X: Any) -> Array:
         """Return the rows in B's leading directions, each scaled by the root of its weight."""
@@ -272,7 +288,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def n_tasks_(self) -> int:
         """The number of known groups."""
-        return self._fitted.model.effects.count
+        return self._fitted.effects.count
 
     @property
     def n_rows_(self) -> int:
@@ -318,6 +334,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 f"An exposure needs a loss with a log link, which {loss} lacks. "
                 "Use loss='poisson' (--loss poisson)."
             )
+        if getattr(self, "trials", None) is not None and not isinstance(family, Shares):
+            raise ComponentError(f"Trials need loss='binomial' (--loss binomial), and not {loss}.")
         check_scale(family)
         return family
 
@@ -340,7 +358,9 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         family, d = self._family(softmax_over), reader.encoder.width
         if self.n_components is not None and whole(self.n_components, "n_components") > d:
             raise InputError(f"n_components is {self.n_components}. Ask for at most {d}.")
-        unit = reader.weighting.unit
+        if isinstance(family, Ranks) and isinstance(reader.target, Ordered):
+            family = family.started(reader.target.counts)
+        unit, is_numbers = reader.weighting.unit, not (family.classifies or reader.has_trials)
         return Settings(
             family=family,
             learner=resolve("learner", self.learner),
@@ -352,6 +372,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             seed=int(check_random_state(self.random_state).randint(2**31)),
             trees=reader.for_trees,
             scales=self._scales,
+            splits_zeros=bool(self.refine) and (self.loss is None or isinstance(family, Counts)),
+            screens=is_numbers and family.likelihood and not getattr(self, "keep_outliers", True),
             season=_season(self.season, reader.clock is not None),
             unit=reader.target.scale,
             progress=progress,
@@ -362,8 +384,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             reader = self._reader(X, y, sample_weight, classes).keeping_constants()
             reader, rows = self._first_rows(X, y, sample_weight, reader)
             with threads(self.n_jobs) as pool:
-                return self._set_fitted(
-                    fit_rows(self._settings(reader), reader, rows, pool, streams=True)
+                return self._after(
+                    None, fit_rows(self._settings(reader), reader, rows, pool, streams=True)
                 )
         (reader, rows), old = self._rows(table := as_table(X), y, sample_weight), self._fitted
         notices.check_update(old, rows)
@@ -371,7 +393,11 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         notices.of_unseen_levels(old, table, type(self).__name__)
         with threads(self.n_jobs) as pool:
             settings = partial(self._settings, reader)
-            return self._set_fitted(continue_stream(old, settings, reader, rows, pool))
+            return self._after(old, continue_stream(old, settings, reader, rows, pool))
+
+    def _after(self, old: Fitted | None, fitted: Fitted) -> Self:
+        notices.of_outliers(old, fitted)
+        return self._set_fitted(fitted)
 
     def _set_fitted(self, fitted: Fitted) -> Self:
         self._fitted: Fitted = fitted
@@ -385,6 +411,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _twin(self, fitted: Fitted) -> Self:
         """Return a copy that has this fit, and shares nothing that can be changed in place."""
+        notices.of_outliers(self._fitted, fitted)
         twin = object.__new__(type(self))
         state = twin.__dict__ = self.__dict__ | {"_fitted": fitted}
         for name, value in state.items():
@@ -399,10 +426,16 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         owner = type(self).__name__
         return self._fitted.reader.rows(table, y, sample_weight, owner, replacing=replacing)
 
-    def _forecast(self, periods: int, interval: float | None = None) -> Any:
+    def _forecast(self, periods: int, *arguments: Any) -> Any:
         self._check_fitted()
         with threads(1):
-            return forecasting.forecast(self._fitted, type(self).__name__, periods, interval)
+            return forecasting.forecast(self._fitted, type(self).__name__, periods, *arguments)
+
+    def _sample(self, X: Any, n_samples: int, random_state: Any) -> Array:
+        rng = random_state
+        if not isinstance(rng, np.random.Generator):
+            rng = np.random.default_rng(check_random_state(rng).randint(2**31, size=4))
+        return self._predicted(totals.sample, X, n_samples, rng)
 
     def _predicted(self, predict: Callable[..., Result], X: Any, *arguments: Any) -> Result:
         self._check_fitted()

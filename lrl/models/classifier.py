@@ -1,5 +1,6 @@
 """A class for each row, from few rows a group."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, cast
 
@@ -11,7 +12,8 @@ from lrl.core.arrays import Array
 from lrl.core.errors import InputError
 from lrl.core.protocols import Loss
 from lrl.fitted import predicting
-from lrl.fitted.targets import Labels
+from lrl.fitted.targets import Labels, Ordered
+from lrl.mixed.families import Ranks
 from lrl.models.base import MetaEstimator, listing_arguments
 from lrl.tables import targets
 from lrl.tables.frames import check_alignment
@@ -35,7 +37,8 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
     """Classification for many small groups: a mixed model with random intercepts and slopes.
 
     With three classes or more, each has a mean of its own, and all share B. The logistic loss
-    then gives the softmax, and with any other each class stands against the rest.
+    then gives the softmax, and with any other each class stands against the rest. With the loss
+    "ordinal" they share one score instead, in the order of y's numbers or of its ordered category.
     """
 
     loss: str | Loss = field(default="logistic", kw_only=True)
@@ -54,7 +57,7 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
         """
         if classes is not None and self.__sklearn_is_fitted__():
             given = Labels.fit(classes, len(classes)).classes
-            if given.tolist() != self.classes_.tolist():
+            if given.tolist() != Labels.fit(self.classes_, len(self.classes_)).classes.tolist():
                 raise InputError(
                     f"classes={classes!r} is not the same as on the first call, {self.classes_!r}. "
                     "Leave it out, or fit again."
@@ -79,6 +82,16 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
         """Return each class's probability, in the order of `classes_` for every group."""
         return self._predicted(predicting.decisions, X).probabilities()
 
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float]) -> np.ndarray:
+        """Return rows × quantiles of labels. It needs two classes, or the loss "ordinal"."""
+        places = self._predicted(predicting.quantiles, X, quantiles)
+        return self.classes_[places.astype(np.int64)]
+
+    def sample_y(self, X: Any, n_samples: int = 1000, random_state: Any = 0) -> np.ndarray:
+        """Return rows × `n_samples` joint draws of labels, of two classes or of "ordinal" ones."""
+        places = self._sample(X, n_samples, random_state)
+        return self.classes_[places.astype(np.int64)]
+
     @available_if(_forecasts)  # type: ignore[untyped-decorator]
     def forecast(self, periods: int) -> Any:
         """Return a data frame of the next `periods` steps after each known group's latest row.
@@ -97,4 +110,6 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
         return float(np.average(given == found, weights=weights))
 
     def _target(self, y: Any, weights: Array, classes: Any) -> Labels:
+        if isinstance(self._family(), Ranks):
+            return Ordered.of(y, weights, classes)
         return Labels.fit(y, len(weights), classes)

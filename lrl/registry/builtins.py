@@ -5,8 +5,10 @@ from lrl.learners.mmw_paper import PaperMMW
 from lrl.learners.ofw import OFW
 from lrl.learners.ofw_paper import PaperOFW
 from lrl.learners.ogd import OGD
+from lrl.losses.binomial import Binomial
 from lrl.losses.hinge import Hinge
 from lrl.losses.logistic import Logistic
+from lrl.losses.ordinal import Ordinal
 from lrl.losses.poisson import Poisson
 from lrl.losses.squared import Squared
 from lrl.oracles.dense import Dense
@@ -19,7 +21,14 @@ from lrl.solvers.sdca import SDCA
 
 @hookimpl
 def lrl_losses() -> dict[str, type]:
-    return {"hinge": Hinge, "logistic": Logistic, "poisson": Poisson, "squared": Squared}
+    return {
+        "binomial": Binomial,
+        "hinge": Hinge,
+        "logistic": Logistic,
+        "ordinal": Ordinal,
+        "poisson": Poisson,
+        "squared": Squared,
+    }
 
 
 @hookimpl

@@ -45,6 +45,10 @@ _SCALES = {
         "Effects are on the log of the target: 0.1 is about 10% more.",
     ),
 }
+_TWO_PARTS = (
+    "One model says whether the target is above 0, and another how large it is then. Predictions "
+    "take in both. The effects on this page are those on the target where it is above 0."
+)
 MOST_EFFECTS, MOST_LEVELS = 25, 10
 MOST_FEATURES, MOST_POINTS = 15, 2000
 
@@ -87,7 +91,8 @@ def naive(forecasts: Forecasts) -> str:
 
 def scale(model: MetaEstimator) -> tuple[str, str]:
     """Return sentences on the fit's scale and on its effects. The plain scale needs none."""
-    return _SCALES[model.choice_.scale]
+    of_fit, of_effects = _SCALES[model.choice_.scale]
+    return (f"{_TWO_PARTS} {of_fit}" if model.choice_.two_parts else of_fit), of_effects
 
 
 def score_name(model: MetaEstimator) -> str | None:
@@ -136,7 +141,8 @@ def levels(model: MetaEstimator) -> Iterator[tuple[str, list[tuple[str, float, f
         table = model.factor_effects(list(columns))
         order = np.argsort(-table["(effect)"].to_numpy(), kind="stable")
         order = np.delete(order, np.s_[MOST_LEVELS // 2 : -MOST_LEVELS // 2])
-        rows = zip(*(table[title].to_numpy()[order] for title in table.columns), strict=True)
+        titles = [title for title in table.columns if title not in ("(scale)", "(part)")]
+        rows = zip(*(table[title].to_numpy()[order] for title in titles), strict=True)
         yield name, [(", ".join(map(str, ids)), a, b) for *ids, a, b in rows], len(table)
 
 

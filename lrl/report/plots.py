@@ -108,6 +108,7 @@ def curves(model: MetaEstimator) -> Figure:
     for axes, curve in zip(panels, found, strict=False):
         _draw_curve(axes, curve)
         name = curve.column.name if model.encoder_.named else f"x{curve.column.name}"
+        name = curve.column.bend.name(str(name)) if curve.column.bend else name
         axes.set_xlabel(facts.label(name), **PLAIN)
         if heads > 1:
             axes.set_title(facts.label(model.classes_[curve.head]), size="medium", **PLAIN)

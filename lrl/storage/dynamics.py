@@ -13,7 +13,7 @@ from lrl.mixed.time.sizes import Sizes
 from lrl.storage.values import Header, fields, measured, numbers, require
 
 _CALENDAR = ("step", "origin", "in_months", "days", "cycles", "closed")
-_NUMBERS = ("memory", "stretch")
+_NUMBERS = ("memory", "stretch", "together")
 _SIZES = ("least", "largest", "doubt")
 _COMMON = ("knots", "means", "variances")
 
@@ -43,7 +43,7 @@ def unpack(stored: Header, n_responses: int, d: int, arrays: Arrays) -> Dynamics
     ]
     require(count and 0 < ahead < knots and responses in (1, n_responses), "common")
     least = min(stored["shocks"], parts[2].min(), stored["memory"] - 1, stored["stretch"])
-    require(least >= 0, "time")
+    require(least >= 0 and 0 <= stored["together"] < 1, "time")
     return Dynamics(
         _calendar(stored["calendar"], _unbounded(stored, "outgrown")),
         numbers(arrays, "regimes", (count, SPREAD + 1), 0),

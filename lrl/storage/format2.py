@@ -12,7 +12,8 @@ import numpy as np
 
 from lrl.core.archive import Arrays
 from lrl.fitted.model import Fitted
-from lrl.fitted.reading import EncodedRows, Reader
+from lrl.fitted.reading import Reader
+from lrl.fitted.rows import EncodedRows
 from lrl.mixed.design.rows import Design
 from lrl.mixed.gaussian.statistics import SufficientStatistics
 from lrl.mixed.groups.block import Block
@@ -51,11 +52,14 @@ def _upgraded(old: Header, arrays: Arrays) -> Header:
         "young": "early" in old,
         "scales": old["group_noise"] and _scales(old["group_noise"], arrays),
         "modal": modal,
+        "learned": {},
     }
     if old["is_linked"]:
         shares = {name: (spread[name], 0.0) for name in ("known", "unknown")}
         more = {"noise": old["noise"], "offset": spread["offset"]}
-        header |= {"modal": shares | more, "terms": (spread["dispersion"], spread["excess"])}
+        terms = spread["dispersion"], spread["excess"]
+        learned = {"overdispersion": old["overdispersion"], "terms": terms}
+        header |= {"modal": shares | more, "learned": learned}
     # The certificate was that of the paper's optimum, even where another B was in use.
     B = [
         [arrays[f"{name}.{part}"] for part in "cF"] for name in ("optimum", "prior.representation")

@@ -17,11 +17,14 @@ from lrl.core.protocols import DualSolver, Loss
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Status
 from lrl.fitted.model import Fitted
+from lrl.fitted.outliers.departures import Fence
+from lrl.fitted.outliers.record import Outlier, Outliers
 from lrl.fitted.reading import Reader
+from lrl.fitted.targets import Labels
 from lrl.mixed.choice import Choice, Stage
 from lrl.mixed.design.layout import Layout
 from lrl.mixed.design.means import GroupMeans
-from lrl.mixed.families import Counts, Family, Linked, family_of
+from lrl.mixed.families import Counts, Family, Linked, Ranks, family_of
 from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.gaussian.scales import GroupScales
 from lrl.mixed.gaussian.shared import ExactBlock, Shared
@@ -45,6 +48,11 @@ _FORECASTING = ("end", "constant", "rate")
 _SCALES = ("pooled", "typical", "freedom")
 _MEANS = ("features", "inertia", "doubt")
 _MODAL = ("known", "unknown", "noise", "offset")
+_COUNTS = ("rows", "skipped", "young")
+_FENCE = ("unit", "power", "least", "multiple", "low", "high", "skips_zeros")
+_OUTLIER = ("row", "time", "target", "weight", "offset", "side")
+# It starts the names of the arrays of the model of whether a target is above 0.
+_PRESENCE = "presence."
 _BOUNDS = ("upper", "lower", "probabilistic")
 
 
@@ -56,10 +64,51 @@ def built(kind: str, made: Header) -> Any:
 def pack(fitted: Fitted) -> tuple[Header, Header]:
     """Return the JSON values and the arrays of a model file."""
     header, arrays = readers.pack(fitted.reader)
-    model, stream, blocks = fitted.model, fitted.model.stream, fitted.model.effects.current()
+    own, more = _of_model(fitted.model)
+    header, arrays = header | own | fields(fitted, _COUNTS), arrays | more
+    if fitted.presence:
+        header["presence"], more = _of_model(fitted.presence)
+        arrays |= {_PRESENCE + name: array for name, array in more.items()}
+    header["fence"] = fitted.outliers.fence and fields(fitted.outliers.fence, _FENCE)
+    if rows := fitted.outliers.rows:
+        arrays["outliers.keys"] = values.of_texts([row.key for row in rows])
+        arrays["outliers"] = np.array(
+            [[getattr(row, name) for name in _OUTLIER] for row in rows], float
+        )
+    return header | {"arrays": list(arrays)}, arrays
+
+
+def unpack(header: Header, arrays: Arrays) -> Fitted:
+    """Undo `pack`."""
+    if lost := set(header["arrays"]) - arrays.keys():
+        raise ValueError(f"it lacks {min(lost)}.npy")
+    reader = readers.unpack(header, arrays, built("loss", header["components"]["loss"]))
+    model, presence = _model(reader, header, arrays), None
+    if reader.presence:
+        own = {n.removeprefix(_PRESENCE): arrays[n] for n in arrays if n.startswith(_PRESENCE)}
+        presence = _model(reader, header["presence"], own)
+    counts = header["rows"], header["skipped"], bool(header["young"])
+    return Fitted(reader, model, *counts, presence=presence, outliers=_outliers(header, arrays))
+
+
+def _outliers(header: Header, arrays: Arrays) -> Outliers:
+    fence, rows = header.get("fence"), []
+    if "outliers" in arrays:
+        keys = values.texts(arrays, "outliers.keys")
+        stored = numbers(arrays, "outliers", (len(keys), len(_OUTLIER))).tolist()
+        rows = [
+            Outlier(key, int(row), time, y, weight, offset, int(side))
+            for key, (row, time, y, weight, offset, side) in zip(keys, stored, strict=True)
+        ]
+    fence = fence and Fence(**measured(fence, _FENCE[:-1]), skips_zeros=bool(fence["skips_zeros"]))
+    return Outliers(tuple(rows), fence)
+
+
+def _of_model(model: Model) -> tuple[Header, Header]:
+    stream, blocks = model.stream, model.effects.current()
     layout, shared, optimum = model.predictor.layout, model.predictor.shared, model.optimum
     parts = (stream.family.loss, stream.family.solver, stream.learner, stream.oracle)
-    header |= {
+    header: Header = {
         "components": {kind: recipe(kind, part) for kind, part in zip(KINDS, parts, strict=True)},
         "choice": fields(model.choice, _CHOICE),
         "stages": [fields(stage, _STAGE) for stage in model.choice.trees],
@@ -74,20 +123,16 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
         "at_mode": stream.family.at_mode,
         "rivals": stream.family.softmax_over,
         "is_linked": isinstance(stream.family, Linked),
-        "overdispersion": getattr(stream.family, "overdispersion", 0.0),
-        "terms": getattr(stream.family, "terms", None),
+        "learned": fields(stream.family, stream.family.learned),
         "modal": model.modal and fields(model.modal, _MODAL),
         "drift": stream.family.drift and fields(stream.family.drift, _DRIFT),
         "forecasting": model.forecasting and fields(model.forecasting, _FORECASTING),
-        "rows": fitted.rows,
-        "skipped": fitted.skipped,
-        "young": fitted.young,
         "shared_noise": shared.noise,
         "smoothing": shared.smoothing,
         "dense": layout.is_dense,
         "blocks": [len(block.statistics) for block in blocks],
     }
-    arrays |= {
+    arrays: Header = {
         "varying": layout.varying,
         "shared.coef": shared.coef,
         "shared.precision": shared.precision,
@@ -109,15 +154,11 @@ def pack(fitted: Fitted) -> tuple[Header, Header]:
     if model.trees and model.examples:
         header["forests"] = len(model.trees.forests)
         arrays |= trees.pack(model.trees, model.examples)
-    return header | {"arrays": list(arrays)}, arrays
+    return header, arrays
 
 
-def unpack(header: Header, arrays: Arrays) -> Fitted:
-    """Undo `pack`."""
-    if lost := set(header["arrays"]) - arrays.keys():
-        raise ValueError(f"it lacks {min(lost)}.npy")
+def _model(reader: Reader, header: Header, arrays: Arrays) -> Model:
     loss, solver, learner, oracle = (built(kind, header["components"][kind]) for kind in KINDS)
-    reader = readers.unpack(header, arrays, loss)
     grown, examples = (
         trees.unpack(header["forests"], reader, arrays) if "forests" in header else (None, None)
     )
@@ -151,7 +192,7 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
     require(0 <= header["noise"] < np.inf, "the noise")
     scales, ahead, likelihood = header["scales"], header["forecasting"], header["log_likelihood"]
     require(not ahead or min(ahead["constant"], ahead["rate"]) >= 0, "forecasting")
-    model = Model(
+    return Model(
         predictor,
         header["noise"],
         _optimum(header, predictor.prior) if header["status"] else None,
@@ -165,7 +206,6 @@ def unpack(header: Header, arrays: Arrays) -> Fitted:
         log_likelihood=likelihood and float(likelihood),
         modal=header["modal"] and _modal(header["modal"], (reader.target.n_responses, d), arrays),
     )
-    return Fitted(reader, model, header["rows"], header["skipped"], bool(header["young"]))
 
 
 def _optimum(header: Header, prior: Prior) -> Optimum:
@@ -193,10 +233,17 @@ def _family(loss: Loss, solver: DualSolver, reader: Reader, header: Header) -> F
         family.softmax_over == header["rivals"] and family.has_sets == bool(reader.choice_set),
         "rivals",
     )
+    learned: Header = {n: tuple(v) if np.ndim(v) else v for n, v in header["learned"].items()}
+    family = attrs.evolve(family, **{n: learned[n] for n in family.learned if n in learned})
+    require(all(np.isfinite(getattr(family, name)).all() for name in family.learned), "learned")
     if isinstance(family, Counts):
-        a, b, overdispersion = map(float, (*header["terms"], header["overdispersion"]))
-        require(a > 0 and min(b, overdispersion) >= 0 and a + b + overdispersion < np.inf, "terms")
-        family = attrs.evolve(family, overdispersion=overdispersion, terms=(a, b))
+        require(family.terms[0] > 0 and min(family.terms[1], family.overdispersion) >= 0, "terms")
+    if isinstance(family, Ranks) and isinstance(reader.target, Labels):
+        count = len(family.working_loss.labels) - 1
+        require(
+            count + 1 == len(reader.target.classes) and len(family.covariance) == count**2,
+            "thresholds",
+        )
     if not header["drift"]:
         return family
     drift = Drift(**measured(header["drift"], _DRIFT))

@@ -11,7 +11,9 @@ from lrl.fitted import sets
 from lrl.fitted.descriptions import Descriptions
 from lrl.fitted.numbers import SCALES
 from lrl.fitted.reading import Reader
-from lrl.fitted.targets import Labels, Numbers, Target, Unscaled
+from lrl.fitted.targets import Labels, Numbers, Ordered, Target, Unscaled
+from lrl.fitted.zeros import Presence
+from lrl.losses.ordinal import Ordinal
 from lrl.mixed.design.weights import Weighting
 from lrl.storage import values
 from lrl.storage.values import Header, fields, indices, measured, named, require
@@ -23,6 +25,7 @@ from lrl.tables.times import Clock
 
 _WEIGHTING = ("unit", "mean", "are_counts")
 _MEASURES = ("center", "scale", "least", "largest")
+_PRESENCE = ("ceiling", "shift")
 _CLOCK = ("is_local", "zone", "offsets", "unit_of_type", "period")
 
 
@@ -37,6 +40,7 @@ def pack(reader: Reader) -> tuple[Header, Header]:
         "exposure": reader.exposure,
         "exposure_is_duration": reader.exposure_is_duration,
     }
+    more["presence"] = reader.presence and fields(reader.presence, _PRESENCE)
     more["time"] = reader.clock and reader.clock.column.to_json()
     more["clock"] = reader.clock and fields(reader.clock, _CLOCK)
     more["described"] = [column.to_json() for column in reader.descriptions.columns]
@@ -54,6 +58,7 @@ def pack(reader: Reader) -> tuple[Header, Header]:
         }, arrays
     if isinstance(reader.target, Unscaled):
         stored = {"unscaled": reader.target.center, "largest_rate": reader.target.largest_rate}
+        stored["has_trials"] = reader.target.has_trials
         return header | stored, arrays | {"missing_shares": reader.target.missing_shares}
     if reader.target.classes.dtype == object:
         return header | {"classes": list(map(values.of_label, reader.target.classes))}, arrays
@@ -71,6 +76,10 @@ def unpack(header: Header, arrays: Arrays, loss: Loss) -> Reader:
     encoder, likeness = Encoder.from_json(header["encoder"]), tuple(stored["likeness"])
     require(len(likeness) in (0, len(sets.numbers(encoder))), "likeness")
     require(all(0 <= alike <= 1 for alike in likeness), "likeness")
+    presence = stored.get("presence") and Presence(**measured(stored["presence"], _PRESENCE))
+    require(
+        not presence or (0 < presence.ceiling < 1 and not isinstance(target, Labels)), "presence"
+    )
     return Reader(
         task=tuple(stored["task"]),
         encoder=encoder,
@@ -90,6 +99,7 @@ def unpack(header: Header, arrays: Arrays, loss: Loss) -> Reader:
         likeness=likeness,
         first_levels=tuple(map(tuple, stored["first_levels"])),
         descriptions=_descriptions(stored, arrays),
+        presence=presence,
     )
 
 
@@ -111,7 +121,7 @@ def _target(header: Header, arrays: Arrays, loss: Loss) -> Target:
     if "unscaled" in header:
         center, largest_rate = measured(header, ("unscaled", "largest_rate")).values()
         shares = values.numbers(arrays, "missing_shares", (len(header["encoder"]["columns"]),))
-        return Unscaled(loss, center, largest_rate, shares)
+        return Unscaled(loss, center, largest_rate, shares, bool(header.get("has_trials")))
     if "target" in header:
         stored = attrs.asdict(Numbers(0.0, 1.0)) | header["target"]
         require(stored["kind"] in SCALES and stored["least"] >= 0, "the target")
@@ -120,6 +130,7 @@ def _target(header: Header, arrays: Arrays, loss: Loss) -> Target:
             never_negative=bool(stored["never_negative"]),
             **measured(stored, _MEASURES),
         )
+    kind = Ordered if isinstance(loss, Ordinal) else Labels
     if "classes" in arrays:
-        return Labels(arrays["classes"])
-    return Labels(np.fromiter(map(values.label, header["classes"]), object))
+        return kind(arrays["classes"])
+    return kind(np.fromiter(map(values.label, header["classes"]), object))

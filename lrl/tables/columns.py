@@ -10,6 +10,7 @@ from lrl.tables.cells import Cells, Codes, Floats
 from lrl.tables.frames import Name, listing
 from lrl.tables.moments import center_and_scale, frequencies
 from lrl.tables.spelling import QUANTITIES, Quantity
+from lrl.tables.tails import Bend
 
 Kind = Literal["number", "date", "duration", "category", "empty"]
 
@@ -19,13 +20,14 @@ class Column:
     """An input column. An "empty" one had no value in training, so its kind is unknown.
 
     `form` is how the training text was written, if that showed. It settles later text such as
-    01/02/2024, which a single row could not.
+    01/02/2024, which a single row could not. A number counts through its `bend`, if it has one.
     """
 
     name: Name
     kind: Kind
     levels: tuple[str, ...] = ()
     form: str | None = attrs.field(default=None, eq=False)
+    bend: Bend | None = None
 
     @classmethod
     def fit(cls, name: Name, cells: Cells, weights: Floats, kind: Kind | None) -> "Column":
@@ -45,13 +47,14 @@ class Column:
         return cls(name, "category", tuple(sorted({texts[k] for k in used} - {""})))
 
     def to_json(self) -> list[Any]:
-        return [self.name, self.kind, list(self.levels), self.form]
+        bend = [attrs.astuple(self.bend)] if self.bend else []
+        return [self.name, self.kind, list(self.levels), self.form, *bend]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> "Column":
         """The inverse of `to_json`. Format 1 has no form."""
-        column = cls(*stored)
-        return attrs.evolve(column, levels=tuple(column.levels))
+        column, bend = cls(*stored[:4]), Bend(*stored[4]) if stored[4:] else None
+        return attrs.evolve(column, levels=tuple(column.levels), bend=bend)
 
     @property
     def width(self) -> int:
@@ -75,7 +78,8 @@ class Column:
         if quantity == "date" and cells.period and not cells.period.startswith("Q"):
             return cells.starts()
         advice = f"If the column holds labels, fit with types={{{self.name!r}: 'category'}}."
-        return cells.read(quantity, advice, self.form)
+        values = cells.read(quantity, advice, self.form)
+        return self.bend(values) if self.bend else values
 
     def codes(self, cells: Cells) -> Codes:
         """Each row's level in a category, -1 where it is missing or was never seen."""

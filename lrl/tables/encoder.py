@@ -1,5 +1,6 @@
 """From a table to a standardised design matrix, the same way at every later call."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeAlias
@@ -110,11 +111,17 @@ class Encoder:
         return len(self.center) + 1
 
     @property
+    def firsts(self) -> list[int]:
+        """The position of each column's first feature."""
+        return [0, *itertools.accumulate(column.width for column in self.columns)][:-1]
+
+    @property
     def names(self) -> list[str]:
         """The features' names, such as "price" and "colour=red"; the constant has none."""
         names = []
         for column in self.columns:
             name = str(column.name) if self.named else f"x{column.name}"
+            name = column.bend.name(name) if column.bend else name
             is_category = column.kind == "category"
             names += [f"{name}={level}" for level in column.levels] if is_category else [name]
         return names
@@ -134,10 +141,9 @@ class Encoder:
 
     def near_constant(self, table: Table) -> tuple[Name, ...]:
         """The columns of numbers that vary so little that rounding might be the cause."""
-        firsts = np.cumsum([0, *(column.width for column in self.columns)])
         return tuple(
             column.name
-            for column, first in zip(self.columns, firsts, strict=False)
+            for column, first in zip(self.columns, self.firsts, strict=True)
             if column.kind == "number"
             and moments.may_be_rounding(
                 partial(self._numbers, table, column), self.center[first], self.scale[first]
@@ -182,6 +188,17 @@ class Encoder:
                 out[:, j] = (numbers - self.center[first]) / self.scale[first]
             first += column.width
         return out
+
+    def reaching(self, table: Table, owner: str) -> "Encoder":
+        """The encoder whose clipped columns leave this table's values as they are."""
+        if not any(column.bend and column.bend.kind == "clip" for column in self.columns):
+            return self
+        columns = list(self.columns)
+        for k, (column, name) in enumerate(zip(columns, self.match(table, owner), strict=True)):
+            if column.bend and column.bend.kind == "clip":
+                values = attrs.evolve(column, bend=None).numbers(cells(table, name))
+                columns[k] = attrs.evolve(column, bend=column.bend.reaching(values))
+        return self if columns == list(self.columns) else attrs.evolve(self, columns=tuple(columns))
 
     def mostly_unseen(self, table: Table, owner: str) -> list[Name]:
         """The categories in which most rows have a value that is none of the levels."""
@@ -230,7 +247,7 @@ class Encoder:
             if column.kind == "category" and (text := plain_text(cell)) in column.levels:
                 raw += [level == text for level in column.levels]
             elif (value := plain_number(cell, column.kind)) is not None:
-                raw.append(value)
+                raw.append(float(column.bend(np.array(value))) if column.bend else value)
             else:
                 return None
         moments = zip(raw, self.center.tolist(), self.scale.tolist(), strict=True)
@@ -240,7 +257,7 @@ class Encoder:
     def _transform_dense(self, table: Table, names: list[Name]) -> Floats:
         out = np.empty((table.shape[0], self.width))
         numeric = isinstance(table, np.ndarray) and table.dtype.kind in "biuf"
-        whole = numeric and all(column.kind in ("number", "empty") for column in self.columns)
+        whole = numeric and all(c.kind in ("number", "empty") and not c.bend for c in self.columns)
         sources = [] if whole else self._sources(table, names)
         center, scale = np.concatenate([self.center, [0]]), np.concatenate([self.scale, [1]])
         step = max(_BLOCK // self.width, 256)

@@ -1,4 +1,4 @@
-"""The column that a row's expected count is proportional to."""
+"""The column that a row's expected count is proportional to: an exposure, or its trials."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,3 +39,12 @@ def exposed(cells: Cells, in_days: bool, y: Floats, needed: NDArray[np.bool_]) -
     problem = "is no exposure at all, but the row's target is not 0. Correct one, or drop the row."
     cells.refuse_any(~is_exposed & needed & (y != 0), problem)
     return is_exposed
+
+
+def trials(cells: Cells, needed: NDArray[np.bool_] | bool = True) -> Floats:
+    """Each row's number of trials. One that is not `needed` may be missing, and is then 1."""
+    remedy = "Give each row's trials as a whole number of 0 or more."
+    values = cells.read("number", remedy).astype(np.float64)
+    wrong = (values < 0) | (values % 1 > 0) | (np.isnan(values) & needed)
+    cells.refuse_any(wrong, f"is no number of trials. {remedy}")
+    return np.nan_to_num(values, nan=1.0)

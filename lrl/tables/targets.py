@@ -14,6 +14,7 @@ from lrl.core.errors import InputError
 from lrl.tables.cells import FURTHEST, TOO_FAR, Cells, Codes, Floats
 from lrl.tables.frames import as_array, as_table, cells, column_names, listing
 from lrl.tables.records import plain_number
+from lrl.tables.spelling import spell
 
 
 def target_name(y: Any) -> str | None:
@@ -72,6 +73,27 @@ def labels(y: Any, n_rows: int, classes: Any = None) -> tuple[NDArray[Any], Code
         "Correct it, or fit again with every class.",
     )
     return classes, found
+
+
+def in_order(y: Any, classes: NDArray[Any], given: Any = None) -> NDArray[Any]:
+    """Sorted classes in the order of y's type, or of their values, or as they were `given`."""
+    own = nw.from_native(y, allow_series=True, pass_through=True)
+    own = own[:, 0] if isinstance(own, nw.DataFrame) else own
+    if getattr(y, "ordered", False):
+        given = y.categories
+    elif isinstance(own, nw.Series) and nw.is_ordered_categorical(own):
+        given = own.cat.get_categories().to_list()
+    elif len(classes) == 2 or Cells("y", classes).quantity:
+        return classes
+    if given is None:
+        raise InputError(
+            f"The classes {listing(classes.tolist())} are text, which has no order. Give y as "
+            "numbers, or as an ordered category: pandas' Categorical(ordered=True) or Polars' Enum."
+        )
+    places = {spell(label): place for place, label in enumerate(given)}
+    return classes[
+        np.argsort([places.get(spell(label), len(places)) for label in classes], kind="stable")
+    ]
 
 
 def spellings(y: Any, n_rows: int) -> NDArray[np.object_]:

@@ -37,7 +37,9 @@ def promises(loss: Loss) -> Iterator[Callable[[Any, st.DrawFn], None]]:
 
 
 def labels_are_signs(loss: Loss, draw: st.DrawFn) -> None:
-    require(loss.labels in (None, (-1, 1)), f"labels is {loss.labels}. Use (-1.0, 1.0) or None.")
+    # Classes that have an order go on from there in steps of 2.
+    signs = tuple(range(-1, 2 * len(getattr(loss, "thresholds", [0])), 2))
+    require(loss.labels in (None, signs), f"labels is {loss.labels}. Use (-1.0, 1.0) or None.")
 
 
 def capabilities_are_whole(loss: Loss, draw: st.DrawFn) -> None:

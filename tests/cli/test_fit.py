@@ -144,7 +144,7 @@ def test_names_reach_the_terminal_as_text(run, stores):
 def test_a_notice_names_the_row_as_the_file_does(run, stores, options):
     table = stores.with_columns(stores["sales"].scatter(7, 99_999))
     Path("t.csv").write_text("A title\n\n" + table.write_csv())
-    assert "One target, 99999 in t.csv, row 11, holds" in run(f"{FIT} t.csv {options}").stderr
+    assert "The target 99999 in t.csv, row 11 lies so far" in run(f"{FIT} t.csv {options}").stderr
 
 
 def test_totals_that_are_kept_get_no_notice(run, stores):

@@ -149,14 +149,14 @@ def test_season(run):
     assert "--time" in run(FIT.replace("--time at", "--season 4"), "t.csv", code=2).stderr
 
 
-def test_lognormal_is_passed_as_a_word_and_needs_positive_targets(run):
+def test_lognormal_is_passed_as_a_word_and_takes_no_negative_target(run):
     rows = table(np.arange(8))
     roles = Roles(task=["shop"], target="y")
     arguments = [written(rows, "t.csv")], roles, Method(loss="lognormal"), FileOptions()
     with metered() as meter, inputs.for_new_model(*arguments, meter) as (model, _):
         assert (type(model), model.loss) == (lrl.MetaRegressor, "lognormal")
     assert "loss" not in Method().parameters()
-    rows.loc[3, "y"] = 0
+    rows.loc[3, "y"] = -1
     said = run(f"{FIT} --loss lognormal", written(rows, "t.csv"), code=1).stderr
     assert "row 5" in said
-    assert "above 0" in said
+    assert "cannot be negative" in said

@@ -304,7 +304,7 @@ def test_every_check_has_a_wrong_component():
     [
         (("losses", "hinge"), "The kinds are: loss, solver"),
         (("loss",), "There is no loss to check"),
-        (("loss", "hinj"), "one of: hinge"),
+        (("loss", "hinj"), "one of: binomial, hinge"),
         (("oracle", Hinge()), "it has no top"),
     ],
 )

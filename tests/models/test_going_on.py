@@ -20,7 +20,7 @@ def models():
     felt = 2 * own + np.outer(X["x"], [-1, 0, 1]) + rng.gumbel(size=own.shape)
     counts = rng.poisson(np.exp(1 + 1.5 * own[:, 0] + 0.4 * X["x"]))
     return {
-        "counts": lrl.MetaRegressor("g", loss="poisson").fit(X, counts),
+        "counts": lrl.MetaRegressor("g", loss="poisson", keep_outliers=True).fit(X, counts),
         "labels": lrl.MetaClassifier("g").fit(X, 1 * (felt[:, 2] > felt[:, 1])),
         "classes": lrl.MetaClassifier("g").fit(X, felt.argmax(axis=1)),
     }

@@ -160,7 +160,7 @@ def test_a_stream_keeps_a_mean_for_each_of_three_classes():
 
 
 def test_a_task_streamed_past_the_budget_has_no_interval_until_adapted(regressor, monkeypatch):
-    monkeypatch.setattr("lrl.fitted.model.STATISTICS_BUDGET", 0)
+    monkeypatch.setattr("lrl.fitted.learning.STATISTICS_BUDGET", 0)
     new = draw(2, 5, first=1000)
     model = copy.copy(regressor).partial_fit(new.X, new.y)
     with pytest.raises(lrl.InputError, match=r"row 0 .*has no interval"):

@@ -66,3 +66,20 @@ def test_the_scale_suits_a_negative_target_that_the_sample_lacks(client):
     model.fit_partitions(X[sample], y[sample], partitions=partitions, client=client)
     assert model.choice_.scale in ("relative", "root")
     assert np.median(np.abs(model.predict(X) - y) / size) < 0.05
+
+
+def test_a_cluster_finds_the_zeros_and_the_gross_error(client):
+    rng, g = np.random.default_rng(0), np.arange(60).repeat(20)
+    X = pd.DataFrame({"g": g, "open": rng.random(1200) < 0.7})
+    y = X["open"].to_numpy() * (g > 0) * (50 + 5 * rng.normal(size=60)[g] + rng.normal(size=1200))
+    y[1000 + y[1000:].argmax()] = 99_999
+    partitions = [partial(tuple, (X[cut], y[cut], None)) for cut in (slice(600), slice(600, 1200))]
+    with pytest.warns(lrl.LrlWarning, match="aside"):
+        here = lrl.MetaRegressor("g").fit(X, y)
+    with pytest.warns(lrl.LrlWarning, match="aside"):
+        there = lrl.MetaRegressor("g").fit_partitions(
+            X[:800], y[:800], partitions=partitions, client=client
+        )
+    assert there.choice_.two_parts
+    assert len(there.outliers_) == 1
+    np.testing.assert_allclose(there.predict(X), here.predict(X), rtol=0.03, atol=1.5)

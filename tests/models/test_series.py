@@ -160,9 +160,9 @@ def test_the_lognormal_mean_and_interval_have_their_closed_forms():
     assert_allclose(found.mean(axis=1), expected, atol=0.04)
     assert model.mean_coefficients()["x"][0] == pytest.approx(0.5, abs=0.03)
     assert "log of the target" in model.summary().title
-    for learn in (model.fit, model.update):
-        with pytest.raises(lrl.InputError, match=r"row 2.* not above 0"):
-            learn(X[:4], [1.0, 2.0, 0.0, 3.0])
+    for learn, y, cause in ((model.update, 0.0, "not above 0"), (model.fit, -1.0, "negative")):
+        with pytest.raises(lrl.InputError, match=f"row 2.* {cause}"):
+            learn(X[:4], [1.0, 2.0, y, 3.0])
 
 
 @pytest.mark.slow
@@ -170,7 +170,7 @@ def test_trees_choose_the_logarithm_where_effects_multiply():
     rng, (g, _) = np.random.default_rng(0), grid(60, 20)
     x, size = rng.normal(size=1200), np.logspace(0, 4, 60)[g]
     X, y = pd.DataFrame({"g": g, "x": x}), size * np.exp(0.5 * x + 0.1 * rng.normal(size=1200))
-    model = lrl.MetaRegressor("g", trees=True).fit(X, y)
+    model = lrl.MetaRegressor("g", trees=True, keep_outliers=True).fit(X, y)
     assert model.choice_.scale == "log"
     assert rmse(np.log(model.predict(X)), np.log(size) + 0.5 * x) < 0.05
     assert lrl.MetaRegressor("g", trees=True, loss="squared").fit(X, y).choice_.scale == "plain"

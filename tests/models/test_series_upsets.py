@@ -33,7 +33,7 @@ def test_one_stock_out_does_not_raise_a_forecast(left):
     X, y, _ = shops()
     past, ahead = X["t"] < 36, X[(X["t"] >= 36) & (X["g"] == 35)]
     short = np.where((X["g"] == 35) & (X["t"] == 25), left * y, y)
-    ratios = fitted(X[past], short[past]).predict(ahead) / y[ahead.index]
+    ratios = fitted(X[past], short[past], keep_outliers=True).predict(ahead) / y[ahead.index]
     assert 0.6 < ratios.mean() < 1.2
 
 
@@ -97,7 +97,7 @@ def test_a_description_tells_a_new_series_size(odd, trees):
     y = size * np.exp(0.3 * (t % 12 == 11) + 0.05 * rng.normal(size=len(g)))
     y[5] = y[5] if odd is None else odd
     X, known, new = X.assign(area=area), (g < 80) & (t < 36), (g >= 80) & (t >= 36)
-    model = fitted(X[known], y[known], trees=trees)
+    model = fitted(X[known], y[known], trees=trees, keep_outliers=True)
     lower, upper = model.predict_interval(X[new])
     assert rmse(np.log(model.predict(X[new])), np.log(y[new])) < 0.4
     assert 0.8 < np.mean((lower <= y[new]) & (y[new] <= upper)) < 0.99
@@ -112,14 +112,19 @@ def test_very_short_series_keep_their_own_sizes(months):
     assert 0.7 < ratios.min() < ratios.max() < 1.5
 
 
+def walks(**arguments):
+    rng, g, _, X = monthly(20, 36)
+    return fitted(X, 100 + 10 * g + rng.normal(size=(20, 36)).cumsum(axis=1).ravel(), **arguments)
+
+
 @pytest.fixture(scope="module")
 def steady():
-    rng, g, _, X = monthly(20, 36)
-    return fitted(X, 100 + 10 * g + rng.normal(size=(20, 36)).cumsum(axis=1).ravel())
+    return walks()
 
 
 @pytest.mark.parametrize("after", [1, 3])
-def test_a_late_row_in_a_gap_keeps_the_rows_after_it(steady, after):
+def test_a_late_row_in_a_gap_keeps_the_rows_after_it(after):
+    steady = walks(keep_outliers=True)
     _, g, t, X = monthly(20, 48)
     new = (t >= 36) & ((g > 0) | (t >= 48 - after))
     model = steady.update(X[new], 100.0 + 10 * g[new] + 50 * (g[new] == 0))

@@ -92,7 +92,8 @@ def test_the_features_that_matter_are_found_among_18_000(evaluation):
     assert len(report.html(model, evaluation)) < 300_000
 
 
-def test_many_tasks_are_sampled_but_an_outlier_is_kept(model, stores, evaluation):
+def test_many_tasks_are_sampled_but_an_outlier_is_kept(stores, evaluation):
+    model = lrl.MetaRegressor("store", refine=False, keep_outliers=True).fit(*stores)
     X, y = (part.sample(30_000, replace=True, random_state=0) for part in stores)
     y.iloc[777] = 1e4
     many = model.adapt(X.assign(store=np.arange(30_000)), y)

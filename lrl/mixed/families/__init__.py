@@ -1,7 +1,8 @@
-"""A family gives each row a Gaussian site, and turns a score's posterior into a prediction.
+"""A family gives each row a Gaussian site, and says how a target is distributed about its score.
 
-`Family` serves a loss on the target itself, `Labels` one on a label of ±1, `Linked` and `Counts`
-one with a link, and `Classes` and `Options` the softmax. `family_of` finds a loss's.
+`Family` serves a loss on the target itself, and `Linked`, `Counts` and `Shares` one with a link.
+`Labels` serves a label of ±1, `Ranks` classes that have an order, and `Classes` and `Options` the
+softmax. `family_of` finds a loss's.
 """
 
 from lrl.mixed.families.base import Family, Sites
@@ -9,6 +10,19 @@ from lrl.mixed.families.counts import Counts
 from lrl.mixed.families.labels import Labels
 from lrl.mixed.families.linked import Linked
 from lrl.mixed.families.probing import family_of
+from lrl.mixed.families.ranks import Ranks
+from lrl.mixed.families.shares import Shares
 from lrl.mixed.families.softmax import Classes, Options
 
-__all__ = ["Classes", "Counts", "Family", "Labels", "Linked", "Options", "Sites", "family_of"]
+__all__ = [
+    "Classes",
+    "Counts",
+    "Family",
+    "Labels",
+    "Linked",
+    "Options",
+    "Ranks",
+    "Shares",
+    "Sites",
+    "family_of",
+]

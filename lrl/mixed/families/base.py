@@ -78,6 +78,7 @@ class Family:
         drift: Likewise, in a model that came from a file of format 2.
         at_mode: Whether groups are fitted at their modes, as in the paper.
         softmax_over: What a softmax normalises over: "classes", "options", or None without one.
+        learned: The attributes that `refitted` changes.
     """
 
     loss: Loss
@@ -91,6 +92,7 @@ class Family:
     at_mode: bool = False
     classifies: ClassVar[bool] = False
     softmax_over: ClassVar[str | None] = None
+    learned: ClassVar[tuple[str, ...]] = ()
 
     @property
     def quadratic(self) -> bool:
@@ -205,7 +207,7 @@ class Family:
         powers = np.broadcast_to(cavities.units / noise, y.shape)
         if self.likelihood:
             return *self.tilted(means, noise * cavities.variances, y, powers, guesses), None  # type: ignore[return-value]
-        costs = powers * _applied(self.loss, "value", means, y)
+        costs = powers * applied(self.loss, "value", means, y)
         return means, *self.expansion(means, y), costs, None
 
     def _free_share(self, rows: Design, curvature: Array) -> Array | float:
@@ -238,23 +240,28 @@ class Family:
         """
         slopes = self._slopes(scores, y)
         if self.likelihood:
-            return slopes, np.maximum(_applied(self.working_loss, "curvature", scores, y), 1e-10)
+            return slopes, np.maximum(applied(self.working_loss, "curvature", scores, y), 1e-10)
         distance = np.maximum(np.abs(scores - y), 1e-3)
         secants = (self._slopes(y + distance, y) - self._slopes(y - distance, y)) / (2 * distance)
         return slopes, np.maximum(secants, 1e-2)
 
     def _slopes(self, scores: Array, y: Array) -> Array:
         if self.smooth:
-            return _applied(self.working_loss, "derivative", scores, y)
-        above, below = (_applied(self.loss, "value", scores + h, y) for h in (_KINK, -_KINK))
+            return applied(self.working_loss, "derivative", scores, y)
+        above, below = (applied(self.loss, "value", scores + h, y) for h in (_KINK, -_KINK))
         return (above - below) / (2 * _KINK)
 
     def refitted(self, left_out: Callable[[], Array]) -> Self:
         """Return the family whose own parameters, if it has any, predict left-out rows best.
 
-        `left_out` returns five rows: the targets, their weights, and the three parts of `Cavities`.
+        `left_out` returns five rows: the targets, their weights, and the three parts of `Cavities`,
+        with the variances in the score's units.
         """
         return self
+
+    def like(self, other: "Family") -> Self:
+        """Return the family with the parameters that another has learned."""
+        return attrs.evolve(self, **{name: getattr(other, name) for name in self.learned})
 
     def squares(self, rows: Design, scores: Array) -> float | None:
         """Return what estimates the noise, or None if the sites' squared residuals do."""
@@ -298,8 +305,8 @@ class Family:
 
     def losses(self, decisions: Array, Y: Array, sets: Indices) -> Array:
         """Return each row's loss, over all responses."""
-        return _applied(self.loss, "value", decisions, Y).sum(axis=1)  # type: ignore[no-any-return]
+        return applied(self.loss, "value", decisions, Y).sum(axis=1)  # type: ignore[no-any-return]
 
 
-def _applied(loss: Loss, method: str, scores: Array, y: Array) -> Array:
+def applied(loss: Loss, method: str, scores: Array, y: Array) -> Array:
     return vectorized(loss, method, scores.ravel(), y.ravel()).reshape(scores.shape)

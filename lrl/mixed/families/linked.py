@@ -1,7 +1,7 @@
 """A generalised linear model: a link from the score to the mean, and a variance for each mean."""
 
 from functools import cached_property
-from typing import cast
+from typing import ClassVar, cast
 
 import attrs
 import numpy as np
@@ -9,18 +9,31 @@ import numpy as np
 from lrl.core.arrays import Array, Indices
 from lrl.core.protocols import LinkedLoss
 from lrl.mixed.design.rows import Design
+from lrl.mixed.families import shapes
 from lrl.mixed.families.base import NO_SETS, Family
 
 # The largest size of a score. Under a log link it allows means from 10⁻⁴³ to 10⁴³.
-_LARGEST_SCORE = 100.0
+LARGEST_SCORE = 100.0
 # A posterior is followed at least this far above its mean, whatever targets have been seen.
 _REACH = 3.0
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
+NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
+WEIGHTS /= WEIGHTS.sum()
 
 
 @attrs.frozen
 class Linked(Family):
-    """The family of a `LinkedLoss`. Its targets are never rescaled."""
+    """The family of a `LinkedLoss`. Its targets are never rescaled.
+
+    Given its score, a target has the distribution of `spread`, `cdf` and `draw`. Those take each
+    row's `trials`, which are 1 unless the mean is a share.
+
+    Attributes:
+        scatter: The variance of a further noise that each row has on its score.
+        is_whole: Whether targets are whole numbers.
+    """
+
+    scatter = 0.0
+    is_whole: ClassVar[bool] = False
 
     @property
     def averages(self) -> bool:
@@ -37,9 +50,9 @@ class Linked(Family):
     def link(self, means: Array | float) -> Array:
         """Return the scores that have these means, by bisection."""
         if self.has_log_link:
-            return np.log(np.clip(means, np.exp(-_LARGEST_SCORE), np.exp(_LARGEST_SCORE)))  # type: ignore[no-any-return]
+            return np.log(np.clip(means, np.exp(-LARGEST_SCORE), np.exp(LARGEST_SCORE)))  # type: ignore[no-any-return]
         scores = np.zeros(np.shape(means))
-        for step in _LARGEST_SCORE / 2.0 ** np.arange(1, 54):
+        for step in LARGEST_SCORE / 2.0 ** np.arange(1, 54):
             scores += np.where(self.means(scores) < means, step, -step)
         return scores
 
@@ -49,7 +62,8 @@ class Linked(Family):
     def squares(self, rows: Design, scores: Array) -> float:
         """Return Pearson's statistic."""
         means = self.means(scores[0])
-        return float(rows.weights @ ((rows.Y[:, 0] - means) ** 2 / self._variance(means)))
+        variances = np.maximum(self._variance(means), 1e-300)
+        return float(rows.weights @ ((rows.Y[:, 0] - means) ** 2 / variances))
 
     def saturated(self, rows: Design) -> float:
         """Return that of the extended quasi-likelihood (Nelder and Pregibon, 1987)."""
@@ -70,12 +84,25 @@ class Linked(Family):
         noise: float,
         ceilings: Array | float = -np.inf,
     ) -> Array:
-        """Return the link of the target's mean."""
-        deviations = np.sqrt(noise * variances) + 1e-12
+        return self.averaged(scores, noise * variances, ceilings)
+
+    def averaged(self, scores: Array, variances: Array, ceilings: Array | float = -np.inf) -> Array:
+        """Return the link of the mean over normal scores."""
+        deviations = np.sqrt(variances) + 1e-12
         if not self.has_log_link:
-            spread = self.means(scores[..., None] + deviations[..., None] * _NODES)
-            return self.link(spread @ _WEIGHTS / _WEIGHTS.sum())
+            return self.link(
+                self.means(scores[..., None] + deviations[..., None] * NODES) @ WEIGHTS
+            )
         return log_mean(scores, deviations, ceilings)
+
+    def centres(self, wanted: Array, variances: Array, ceilings: Array | float = -np.inf) -> Array:
+        """Undo `averaged`."""
+        scores = wanted.copy()
+        for _ in range(20):
+            scores += (step := wanted - self.averaged(scores, variances, ceilings)).clip(-5, 5)
+            if np.abs(step).max(initial=0) < 1e-4:
+                break
+        return scores
 
     def tamed(self, scores: Array, variances: Array, moves: Array, noise: float) -> Array:
         """Return the variances that count in series' means, if they may move by these.
@@ -84,50 +111,80 @@ class Linked(Family):
         """
         if not self.has_log_link:
             return variances
-        means = self.means(scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE))
+        means = self.means(scores.clip(-LARGEST_SCORE, LARGEST_SCORE))
         return np.minimum(variances, self._variance(means) / means**2 + moves / noise)
 
-    def variances(self, means: Array, score_variances: Array, noise: float) -> Array:
-        """Return the targets' variances: the noise, plus what the scores' variances add."""
-        scores, h = self.link(means), 1e-3
-        slopes = (self.means(scores + h) - self.means(scores - h)) / (2 * h)
-        relative = np.expm1(np.minimum(score_variances, 30.0))
-        return noise * self._variance(means) + slopes**2 * relative
-
-    def interval(
-        self, means: Array, variances: Array, level: float, noise: float
+    def moments(
+        self, decisions: Array, variances: Array, noise: float, trials: Array
     ) -> tuple[Array, Array]:
-        """Return the ends of central intervals. They include the mean, and are valid means."""
-        least, most = self.means(np.array([-_LARGEST_SCORE, _LARGEST_SCORE]))
-        tail = (1 - level) / 2
+        """Return the targets' means and variances, given the variances of their scores."""
+        means = trials * self.means(decisions)
         if self.has_log_link:
-            # With more variance, a gamma distribution piles up at 0, and its upper end falls again.
-            variances = np.minimum(variances, noise * self._variance(means) + means**2 / tail / 2)
-        lower, upper = (self._quantiles(means, variances, p, noise) for p in (tail, 1 - tail))
-        least = 0.0 if abs(least) < 1e-30 else least
-        return np.clip(lower, least, means), np.clip(upper, means, most)
+            variances = np.minimum(variances, 30.0)
+            scores = _nodes(decisions - variances / 2, variances)
+            between = means**2 * np.expm1(variances)
+        else:
+            scores = _nodes(self.centres(decisions, variances), variances)
+            between = (trials[:, None] * self.means(scores) - means[:, None]) ** 2 @ WEIGHTS
+        return means, between + self.spread(scores, noise, trials[:, None]) @ WEIGHTS
 
-    def _quantiles(self, means: Array, variances: Array, share: float, noise: float) -> Array:
-        """Return a gamma distribution's, or a normal one's where a mean may be negative."""
-        from scipy.special import gammaincinv, ndtri
+    def spread(self, scores: Array, noise: float, trials: Array) -> Array:
+        """Return the variance of a target that has each score."""
+        return noise * self._variance(self.means(scores))
 
-        if self.means(np.array([-_LARGEST_SCORE]))[0] < 0:
-            return means + ndtri(share) * np.sqrt(variances)
-        zeros = np.zeros((len(means), 1))
-        if cast(LinkedLoss, self.loss).accepts(zeros[:1, 0]).all():
-            # As in Tweedie's family, a target is 0 with the probability exp(−ℓ/φ), which is
-            # averaged here over a gamma distribution of the mean.
-            unexplained = np.maximum(variances - noise * self._variance(means), 0.0)
-            score_variances = unexplained / means**2 / 4 + 1e-9
-            rates = self.losses(self.link(means)[:, None], zeros, NO_SETS) / noise
-            zeros[:, 0] = np.minimum(
-                np.exp(-np.log1p(rates * score_variances) / score_variances), 1 - 1e-9
-            )
-        present = 1 - zeros[:, 0]
-        centres = means / present
-        scales = np.maximum((variances + means**2) / means - centres, 1e-9 * centres)
-        shares = np.maximum(1 - (1 - share) / present, 0.0)
-        return scales * gammaincinv(centres / scales, shares)  # type: ignore[no-any-return]
+    def cdf(self, y: Array, scores: Array, noise: float, trials: Array) -> Array:
+        zeros, *others = self._parts(scores, noise, trials)
+        return zeros + (1 - zeros) * self._shape.cdf(y, *others)
+
+    def draw(self, rng: np.random.Generator, scores: Array, noise: float, trials: Array) -> Array:
+        zeros, *others = self._parts(scores, noise, trials)
+        return self._shape.draw(rng, *others) * (rng.random(scores.shape) >= zeros)
+
+    @cached_property
+    def ends(self) -> Array:
+        """The least and the largest mean."""
+        ends = self.means(np.array([-LARGEST_SCORE, LARGEST_SCORE]))
+        return ends * (np.abs(ends) > 1e-30)
+
+    @cached_property
+    def may_be_zero(self) -> bool:
+        """Whether targets are amounts that may be exactly 0, as in Tweedie's family."""
+        is_amount = self.ends[0] == 0 and self.ends[1] > 1
+        return is_amount and bool(np.all(cast(LinkedLoss, self.loss).accepts(np.zeros(1))))
+
+    @cached_property
+    def _shape(self) -> shapes.Shape:
+        """The standard distribution whose range and variance function are most like the loss's."""
+        if self.ends[0] < 0:
+            return shapes.Normal()
+        if self.ends[1] <= 1:
+            return shapes.Beta()
+        small, large = self._variance(np.array([1.0, 2.0]))
+        return shapes.InverseGaussian() if large > 2**2.5 * small else shapes.Gamma()
+
+    def _parts(self, scores: Array, noise: float, trials: Array) -> tuple[Array, Array, Array]:
+        """Return the chance of exactly 0, and the mean and the variance of any other target."""
+        means, zeros = self.means(scores), np.zeros(scores.shape)
+        variances = np.maximum(self.spread(scores, noise, trials), 1e-24 * means**2 + 1e-300)
+        if not self.may_be_zero:
+            return zeros, means, variances
+        rates = self.losses(scores.reshape(-1, 1), zeros.reshape(-1, 1), NO_SETS) / noise
+        present = np.maximum(-np.expm1(-rates), 1e-12).reshape(scores.shape)
+        sizes = means / present
+        return (
+            1 - present,
+            sizes,
+            np.maximum((variances + means**2) / present - sizes**2, 1e-9 * sizes**2),
+        )
+
+
+def _nodes(scores: Array, variances: Array) -> Array:
+    return scores[:, None] + np.sqrt(variances)[:, None] * NODES
+
+
+def reach(scores: Array, ceilings: Array | float) -> Array:
+    """Return how far above these means a score is followed, under a logarithm."""
+    return np.clip(ceilings - scores, _REACH, LARGEST_SCORE)
 
 
 def log_mean(
@@ -140,7 +197,7 @@ def log_mean(
     """
     from scipy.special import log_ndtr
 
-    room = power * np.clip(ceilings - scores, _REACH, _LARGEST_SCORE)
+    room = power * reach(scores, ceilings)
     deviations = np.maximum(power * deviations, 1e-12)
     below = deviations**2 / 2 + log_ndtr(room / deviations - deviations)
     return power * scores + np.logaddexp(below, room + log_ndtr(-room / deviations))

@@ -11,10 +11,13 @@ import numpy as np
 from lrl.core.errors import ComponentError
 from lrl.core.protocols import DualSolver, LinkedLoss, Loss
 from lrl.losses.logistic import Logistic
+from lrl.losses.ordinal import Ordinal
 from lrl.mixed.families.base import Family
 from lrl.mixed.families.counts import Counts
 from lrl.mixed.families.labels import Labels
 from lrl.mixed.families.linked import Linked
+from lrl.mixed.families.ranks import Ranks
+from lrl.mixed.families.shares import Shares
 from lrl.mixed.families.softmax import Classes, Options
 
 _SCORES = np.array([-2.0, -0.5, 0.25, 1.5])
@@ -32,6 +35,8 @@ def family_of(loss: Loss, solver: DualSolver, softmax_over: str | None = None) -
     kind = Labels if classifies else Family
     if is_linked and not classifies:
         kind = _linked(loss, dispersed)
+    elif isinstance(loss, Ordinal):
+        kind = Ranks
     elif softmax_over and isinstance(loss, Logistic):
         kind = {"classes": Classes, "options": Options}[softmax_over]
     return kind(loss, solver, smooth, likelihood, dispersed, curvature)
@@ -74,8 +79,11 @@ def _linked(loss: Loss, dispersed: bool) -> type[Linked]:
             f"The value of {loss!r} must be half a deviance, which is 0 where the mean equals the "
             "target. Subtract that least value, add it to the conjugate, and test with lrl.testing."
         )
-    is_poisson = np.allclose([means, loss.variance(means)], np.exp(_SCORES))
-    return Counts if is_poisson and not dispersed else Linked
+    moments, chances = [means, loss.variance(means)], 1 / (1 + np.exp(-_SCORES))
+    if not dispersed and np.allclose(moments, np.exp(_SCORES)):
+        return Counts
+    is_binomial = np.allclose(moments, [chances, chances * (1 - chances)])
+    return Shares if is_binomial and not dispersed else Linked
 
 
 def _constant_curvature(loss: Loss) -> float:

@@ -89,11 +89,13 @@ def t_inflation(freedom: Array | float) -> Array:
     return np.square(stdtrit(freedom, 0.95) / Z_90)
 
 
-def half_widths(level: float, freedom: Array) -> Array:
-    """Return those of Student's central intervals, for the variance that `t_inflation` made 1."""
-    widths = np.full(len(freedom), -NormalDist().inv_cdf((1 - level) / 2))
-    if level != 0.9 and (is_t := freedom < 1e4).any():
-        from scipy.special import stdtrit
+def student(shares: Array | float, freedom: Array) -> Array:
+    """Return Student's quantiles, for the variance that `t_inflation` made 1."""
+    if isinstance(shares, float) and abs(abs(shares - 0.5) - 0.45) < 1e-12:
+        return np.full(len(freedom), np.sign(shares - 0.5) * Z_90)
+    from scipy.special import ndtri, stdtrit
 
-        widths[is_t] = stdtrit(freedom[is_t], (1 + level) / 2) / np.sqrt(t_inflation(freedom[is_t]))
-    return widths
+    shares = np.broadcast_to(shares, freedom.shape)
+    found, is_t = ndtri(shares), freedom < 1e4
+    found[is_t] = stdtrit(freedom[is_t], shares[is_t]) / np.sqrt(t_inflation(freedom[is_t]))
+    return found

@@ -71,7 +71,9 @@ class Shared:
         variances = np.ones(max(layout.blocks.max() + 1, LEVELS) + design.codes.shape[1])
         blocks = np.append(layout.blocks, np.full(layout.width - layout.d, CONSTANT))
         zeros = np.zeros((design.n_responses, layout.width))
-        return cls(zeros, zeros + 1, blocks, layout.width, variances).extended(design)
+        return cls(zeros, zeros + 1, blocks, layout.width, variances).extended(
+            design.factors, design.codes.shape[1]
+        )
 
     @property
     def penalty(self) -> Array:
@@ -90,12 +92,12 @@ class Shared:
         # The squared ratio of the two 95th percentiles, times 1 + 1/freedom for the estimated mean.
         return (1 + 0.926 * x + 0.863 * x**2 + 1.05 * x**3) ** 2 * (1 + x)
 
-    def extended(self, design: Design) -> Self:
-        """Return the posterior with the design's new levels added, each at its prior."""
-        factors = design.factors[len(self.blocks) - self.width :]
+    def extended(self, factors: Indices, count: int) -> Self:
+        """Return the posterior with any new levels, of `count` factors, each at its prior."""
+        factors = factors[len(self.blocks) - self.width :]
         if not len(factors):
             return self
-        blocks = len(self.variances) - design.codes.shape[1] + factors
+        blocks = len(self.variances) - count + factors
         precision = np.tile(1 / self.variances[blocks], (len(self.coef), 1))
         return attrs.evolve(
             self,
@@ -158,6 +160,14 @@ class Shared:
             columns = np.flatnonzero(layout.blocks == block)
             known = X[:, columns] ** 2 @ (1 / self.precision[:, columns].T)
             total += np.where(known > 0, known, self.variances[block])
+        return total
+
+    def unknown_levels(self, layout: Layout, X: Matrix, codes: Indices) -> Array:
+        """Return, for each row, the sum of the prior variances of its new or missing levels."""
+        total: Array = (codes < 0) @ self.variances[len(self.variances) - codes.shape[1] :]
+        for block in np.unique(layout.blocks[layout.levels]):
+            own = X[:, np.flatnonzero(layout.blocks == block)]
+            total += (abs(own).sum(axis=1) == 0) * self.variances[block]
         return total
 
     def _variance_absorbed(

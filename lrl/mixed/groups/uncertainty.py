@@ -84,7 +84,7 @@ def of_scores(
     for response, (variance, unexplained) in enumerate(responses):
         borrowed, own_levels = variance.borrowed, levels[:, response]
         if exact and not family.time:
-            G = _sensitivities(predictor, block, X, unexplained, starts)
+            G = sensitivities(predictor, block, X, unexplained, starts)
             G *= shared.blocks[exact.columns] < LEVELS
             borrowed = borrowed + np.einsum("ij,ij->i", G @ exact.conditional[response], G)
         borrowed = borrowed * shared.t_inflation + own_levels
@@ -141,7 +141,7 @@ def of_coefficients(predictor: Predictor, block: Block, A: Array) -> list[ScoreV
         family, prior, block, predictor.layout.Z(X), None, starts, True, predictor.shared.noise
     )
     for response, (variance, unexplained) in enumerate(responses):
-        G = _sensitivities(predictor, block, X, unexplained, starts)
+        G = sensitivities(predictor, block, X, unexplained, starts)
         shared = _through_shared(predictor, response, G, X)
         found.append(attrs.evolve(variance, borrowed=variance.borrowed + shared))
     return found
@@ -160,7 +160,7 @@ def of_shared(predictor: Predictor, A: Array) -> Array:
 
 
 def _through_shared(predictor: Predictor, response: int, G: Array, X: Array) -> Array:
-    """Return the variance that the shared coefficients add, given `_sensitivities` G."""
+    """Return the variance that the shared coefficients add, given `sensitivities` G."""
     shared, others = predictor.shared, predictor.layout.is_shared
     variances: Array = np.zeros(len(X))
     if exact := shared.covariance:
@@ -169,7 +169,7 @@ def _through_shared(predictor: Predictor, response: int, G: Array, X: Array) -> 
     return variances + X[:, others] ** 2 @ (1 / shared.precision[response, : len(others)][others])
 
 
-def _sensitivities(
+def sensitivities(
     predictor: Predictor, block: Block, X: Matrix, unexplained: Array | None, starts: Indices
 ) -> Array:
     """Return the derivative of each score in the shared coefficients of the `ExactBlock`.

@@ -12,11 +12,10 @@ from lrl.mixed.design.rows import Design
 from lrl.mixed.design.schema import Mask
 from lrl.mixed.families import Family
 from lrl.mixed.gaussian.scales import Z_90
-from lrl.mixed.model import Model, Query
+from lrl.mixed.model import Model
 from lrl.mixed.prediction import Prediction, predict
 from lrl.mixed.settings import Settings
 from lrl.mixed.time.calendar import Calendar
-from lrl.mixed.trees.columns import extended
 from lrl.training.passes import Threads
 
 _HELD_OUT, _FEW = 0.2, 5
@@ -47,12 +46,12 @@ class Backtest:
 
     def predicted(self, model: Model, threads: Threads) -> list[Prediction]:
         """Return those of the late rows and, with time, the same from a few rows of each series."""
-        late, early, models = extended(self.late, model.trees), self.early, [model]
+        early, models = self.early, [model]
         if model.calendar:
             sizes = np.minimum(early.sizes, _FEW)
             few = early.select(*ranges(early.starts[1:] - sizes, sizes))
             models.append(model.adapted(self.early_keys, few, threads))
-        query = Query(late.X, late.codes, late.times, self.late_keys, late.owners, late.offsets)
+        query = model.query(self.late_keys, self.late)
         return [predict(own, query, model.predictor.family.smooth) for own in models]
 
     def losses(self, family: Family, found: Sequence[list[Prediction]]) -> Array:

@@ -158,7 +158,8 @@ def _first_dynamics(
 ) -> Dynamics:
     family = settings.family
     shares, memory = np.full(len(STARTS), 1 / len(STARTS)), max(_MEMORY, 2 * calendar.lag)
-    time = Dynamics(calendar, STARTS, shares, Common.none(), memory, stretch=settings.stretch)
+    time = Dynamics(calendar, STARTS, shares, Common.none(), memory)
+    time = attrs.evolve(time, stretch=settings.stretch, together=settings.together)
     if settings.relative:
         described = np.flatnonzero(layout.blocks[:-1] == DESCRIPTORS)
         time = attrs.evolve(time, sizes=Sizes.of(design, described))

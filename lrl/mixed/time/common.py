@@ -67,6 +67,11 @@ class Common:
         """The variance of its change in one step."""
         return float(self.variances[0])
 
+    @property
+    def walk(self) -> float:
+        """The part of that which each further step adds again."""
+        return float(np.min(self.variances / (self.knots[-len(self.variances) :] - self.end)))
+
     def levels(self, positions: Array) -> Array:
         """Return rows × responses."""
         return np.column_stack([np.interp(positions, self.knots, own) for own in self.means.T])

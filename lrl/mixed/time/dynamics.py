@@ -50,6 +50,7 @@ class Dynamics:
         freedom: The rows that the prior on a series' scale counts for. At ∞ the scale is 1.
         sizes: If there are any, each series' targets are divided by its own.
         stretch: What a backtest showed that the variance of a far forecast must be multiplied by.
+        together: The correlation that it showed between series' errors, beyond the common level's.
     """
 
     calendar: Calendar
@@ -60,6 +61,7 @@ class Dynamics:
     freedom: float = np.inf
     sizes: Sizes | None = None
     stretch: float = 1.0
+    together: float = 0.0
 
     def setting(self, C: Array, has_rows: bool = True) -> kalman.Setting:
         """Return what the filter needs, given the covariance of a new series' coefficients."""

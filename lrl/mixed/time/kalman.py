@@ -38,7 +38,7 @@ def record_width(q: int) -> int:
 
 
 @tight
-def _transition(regime: Array, gap: float) -> Transition:
+def transition(regime: Array, gap: float) -> Transition:
     tau, size = regime[SLOPE_TIME], regime[SLOPE]
     lost, kept = -np.expm1(-gap / tau), np.exp(-gap / regime[SWING_TIME])
     level = regime[STEP] * gap + size * tau**2 * max(2 * (gap / tau - lost) - lost**2, 0.0)
@@ -47,7 +47,7 @@ def _transition(regime: Array, gap: float) -> Transition:
 
 
 @tight
-def _advance(m: Array, P: Array, move: Transition) -> None:
+def advance(m: Array, P: Array, move: Transition) -> None:
     """Apply a transition to the rows of means m, and to their covariance."""
     carry, damping, kept, of_level, of_both, of_slope, of_swing = move
     level, slope, swing = len(P) - 3, len(P) - 2, len(P) - 1
@@ -68,7 +68,7 @@ def _advance(m: Array, P: Array, move: Transition) -> None:
 
 
 @tight
-def _open(record: Array, regime: Array, C: Array, m: Array, P: Array) -> None:
+def opened(record: Array, regime: Array, C: Array, m: Array, P: Array) -> None:
     """Fill m and P from a record. One that has seen no row is the prior."""
     d, place = len(P), SUMS + 2 * len(P)
     for i in range(d):
@@ -106,12 +106,12 @@ def _run(
     C, season, end, more_step, more_noise, kept = setting
     q, d = len(C), len(C) + 2
     m, h, gain, P, trace = work[:2], work[2], work[3], work[4 : 4 + d], work[4 + d :]
-    _open(record, regime, C, m, P)
-    usual, h[q], h[q + 1] = _transition(regime, 1.0), 0.0, 1.0
+    opened(record, regime, C, m, P)
+    usual, h[q], h[q + 1] = transition(regime, 1.0), 0.0, 1.0
     for i in range(len(rows)):
         time = rows[i, TIME]
         if record[COUNT] and time > now:
-            _advance(m, P, usual if time - now == 1 else _transition(regime, time - now))
+            advance(m, P, usual if time - now == 1 else transition(regime, time - now))
             P[q - 1, q - 1] += more_step * max(time - max(now, end), 0.0)
             for j in range(SUMS):
                 record[j] *= kept
@@ -120,7 +120,7 @@ def _run(
         now, noise = time, regime[NOISE] / rows[i, INFORMATION]
         unknown = more_noise * (time > end)
         if rows[i, LATE]:
-            since = _transition(regime, rows[i, LATE])
+            since = transition(regime, rows[i, LATE])
             unknown += since[3] + 2 * regime[SWING] * (1 - since[2])
         copy(Z[i], h)
         for j in range(d):
@@ -176,7 +176,7 @@ def _look_back(trace: Array, regime: Array, Z: Array, rows: Array, work: Array, 
         r[j] = 0.0
         for k in range(d):
             N[j, k] = 0.0
-    usual = _transition(regime, 1.0)
+    usual = transition(regime, 1.0)
     for i in range(len(rows) - 1, -1, -1):
         own = trace[6 * i : 6 * i + 6]
         gain, expected, unknown, noise = own[3], own[5, 0], own[5, 1], own[5, 2]
@@ -198,7 +198,7 @@ def _look_back(trace: Array, regime: Array, Z: Array, rows: Array, work: Array, 
             for k in range(d):
                 N[j, k] += first * h[k] - h[j] * through[k]
         gap = rows[i, TIME] - rows[max(i - 1, 0), TIME]
-        carry, damping, kept = (usual if gap == 1 else _transition(regime, gap))[:3]
+        carry, damping, kept = (usual if gap == 1 else transition(regime, gap))[:3]
         for A in (work[:1], N):
             for j in range(len(A)):
                 A[j, q] = carry * A[j, q - 1] + damping * A[j, q]
@@ -248,11 +248,11 @@ def _between(path: Array, time: float, regime: Array) -> tuple[float, float, flo
     """
     after = int(np.searchsorted(path[:, PATH_TIME], time, side="right"))
     a, b = path[max(after - 1, 0)], path[after]
-    first, second = _transition(regime, abs(time - a[-1])), _transition(regime, b[-1] - time)
+    first, second = transition(regime, abs(time - a[-1])), transition(regime, b[-1] - time)
     if not after:
         mean = b[PATH_LEVEL] - first[0] * b[PATH_SLOPE] + first[2] * b[PATH_SWING]
         return mean, b[PATH_VARIANCE], first[3] + first[6]
-    carry, damping, kept, p, c, s, of_swing = _transition(regime, b[-1] - a[-1])
+    carry, damping, kept, p, c, s, of_swing = transition(regime, b[-1] - a[-1])
     # The covariances of the level at this time with the next known level and slope.
     u, v = first[3] + second[0] * first[4], second[1] * first[4]
     s = s * (1 + 1e-9) + 1e-300
@@ -295,7 +295,7 @@ def predicted(
         for k in range(len(regimes)):
             if not weights[t, k]:
                 continue
-            _open(records[t, k], regimes[k], C, m, P)
+            opened(records[t, k], regimes[k], C, m, P)
             for i in range(starts[t], starts[t + 1]):
                 gap = times[i] - known[-1, PATH_TIME] if len(known) else 0.0
                 copy(Z[i], h)
@@ -303,7 +303,7 @@ def predicted(
                     mean, variance, more = _between(known, times[i], regimes[k])
                     h[q - 1] = h[q] = h[q + 1] = 0.0
                 else:
-                    move, mean, variance = _transition(regimes[k], gap), 0.0, 0.0
+                    move, mean, variance = transition(regimes[k], gap), 0.0, 0.0
                     h[q], h[q + 1], more = move[0], move[2], move[3] + move[6]
                     more += gap * regimes[k, WANDER] * dot(h[season : q - 1], h[season : q - 1])
                 for j in range(d * with_variances):
@@ -334,8 +334,8 @@ def gains(dynamics: Array, information: Array, starts: Indices) -> Array:
         for i in range(starts[t], starts[t + 1]):
             regime = dynamics[i % len(dynamics)]
             if i > starts[t]:
-                move = _transition(regime, regime[0] - dynamics[(i - 1) % len(dynamics), 0])
-                _advance(m, P, move)
+                move = transition(regime, regime[0] - dynamics[(i - 1) % len(dynamics), 0])
+                advance(m, P, move)
                 steps[i, 0], steps[i, 1], steps[i, 2] = move[:3]
             else:
                 P[:] = 0.0
