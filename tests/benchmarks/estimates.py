@@ -12,7 +12,7 @@ import numpy as np
 from tests.benchmarks.harness import require, run_checked, table
 from tests.models.effects import KINDS, recovered
 
-TABLES = ("sleepstudy", "penicillin", "toenail", "ohio", "grouseticks")
+TABLES = ("sleepstudy", "penicillin", "toenail", "ohio", "grouseticks", "cbpp", "wine")
 
 
 def classic(options):

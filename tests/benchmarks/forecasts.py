@@ -48,6 +48,12 @@ def protocol(data):
     return runpy.run_path(str(data / "series.py"))
 
 
+def fitted(train, trees=False):
+    model = lrl.MetaRegressor("task", time="date", trees=trees)
+    with warnings.catch_warnings(action="ignore", category=lrl.LrlWarning):
+        return model.fit(train[["task", "date"]], train["y"])
+
+
 def measured(data, name, is_new=False, trees=False):
     """Return the error, the interval score, the coverage, the scale and the CPU seconds."""
     rules, columns = protocol(data), ["task", "date"]
@@ -56,8 +62,7 @@ def measured(data, name, is_new=False, trees=False):
         rules["new_series"](whole, rules["NEW"][name]) if is_new else rules["known_series"](whole)
     )
     (train, support, query), start = parts, time.process_time()
-    with warnings.catch_warnings(action="ignore", category=lrl.LrlWarning):
-        model = lrl.MetaRegressor("task", time="date", trees=trees).fit(train[columns], train["y"])
+    model = fitted(train, trees)
     model = model.adapt(support[columns], support["y"]) if is_new else model
     found = model.predict(query[columns]), *model.predict_interval(query[columns])
     seconds, scores = (
