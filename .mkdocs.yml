@@ -7,6 +7,7 @@ use_directory_urls: false
 nav:
   - index.md
   - estimators.md
+  - distributions.md
   - families.md
   - trees.md
   - time.md
