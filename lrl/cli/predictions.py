@@ -119,14 +119,9 @@ class Predictions:
         return pl.DataFrame(added)
 
     def _columns(self, X: Features) -> list[Any]:
-        fitted = self.fitted
-        shares = list(self._shares.values())
-        if not isinstance(target := fitted.reader.target, Labels):
-            found = predicting.distribution(fitted, X, "the model", bool(shares))
-            return [found.means, *map(found.quantiles, shares)]
-        decisions = predicting.decisions(fitted, X, "the model")
-        places = predicting.quantiles(fitted, X, "the model", shares).T if shares else ()
-        labels = [decisions.labels(), *(target.classes[own.astype(np.int64)] for own in places)]
-        numeric, spelled = target.classes.dtype.kind in "biu", functools.cache(spell)
-        written = labels if numeric else [list(map(spelled, own)) for own in labels]
-        return [*written, *(decisions.probabilities().T if self.probabilities else ())]
+        shares, target = self._shares, self.fitted.reader.target
+        found = predicting.predicted(self.fitted, X, "the model", shares, self.probabilities)
+        if isinstance(target, Labels) and target.classes.dtype.kind not in "biu":
+            spelled = functools.cache(spell)
+            found |= {name: list(map(spelled, found[name])) for name in ("prediction", *shares)}
+        return list(found.values())

@@ -12,13 +12,11 @@ from lrl.fitted import notices, predicting, results, totals
 from lrl.fitted.descriptions import CHANGED, as_cells
 from lrl.fitted.model import Fitted
 from lrl.fitted.reading import Reader
-from lrl.fitted.targets import Labels
 from lrl.mixed.groups.block import LATEST
 from lrl.mixed.groups.strays import Strays
 from lrl.tables import future
-from lrl.tables.frames import Name, Table, as_table, listing, make_frame
+from lrl.tables.frames import Name, as_table, listing, make_frame
 from lrl.tables.ids import task_columns
-from lrl.tables.spelling import spell
 
 MOST_ROWS, MOST_PERIODS = 20_000_000, 100_000
 # Whole groups are predicted about so many rows at a time, which bounds the memory.
@@ -43,9 +41,11 @@ def forecast(
             return totals.totals(
                 fitted, as_table(rows), owner, _known(reader, total_by), interval, quantiles
             )
+        is_smooth = fitted.model.predictor.family.smooth
         parts, first, size = [], 0, periods * max(_CHUNK_ROWS // periods, 1)
         for first in range(0, len(rows), size):
-            parts.append(_predicted(fitted, as_table(rows[first : first + size]), owner, shares))
+            chunk = as_table(rows[first : first + size])
+            parts.append(predicting.predicted(fitted, chunk, owner, shares, is_smooth))
     except RowError as error:
         task = reader.title(keys[(error.row + (first if total_by is None else 0)) // periods])
         raise InputError(f"In the forecast of {task}, {error.problem}") from None
@@ -146,19 +146,3 @@ def _descriptions(reader: Reader, keys: Sequence[str]) -> dict[Name, Any]:
             "give adapt that task's corrected rows."
         )
     return {column.name: as_cells(column, values) for column, values in found.items()}
-
-
-def _predicted(fitted: Fitted, rows: Table, owner: str, shares: dict[str, float]) -> dict[str, Any]:
-    if not isinstance(target := fitted.reader.target, Labels):
-        found = predicting.distribution(fitted, rows, owner, bool(shares))
-        return {"prediction": found.means} | {
-            name: found.quantiles(s) for name, s in shares.items()
-        }
-    decisions = predicting.decisions(fitted, rows, owner)
-    chances = decisions.probabilities().T if fitted.model.predictor.family.smooth else ()
-    names = (f"probability_{spell(label)}" for label in target.classes)
-    places = predicting.quantiles(fitted, rows, owner, list(shares.values())).T if shares else ()
-    ranked = {
-        name: target.classes[own.astype(np.int64)] for name, own in zip(shares, places, strict=True)
-    }
-    return {"prediction": decisions.labels(), **ranked, **dict(zip(names, chances, strict=False))}

@@ -20,6 +20,7 @@ from lrl.mixed.families import Linked
 from lrl.mixed.model import Model, Query
 from lrl.tables.cells import Cells
 from lrl.tables.frames import Table, listing
+from lrl.tables.spelling import spell
 
 # A mean under a log link gets a notice if it is over this multiple of every training target.
 _FAR_ABOVE = 10
@@ -108,6 +109,25 @@ def columns(interval: float | None, shares: Sequence[float] = ()) -> dict[str, f
         found = {"lower": (1 - interval) / 2, "upper": (1 + interval) / 2}
     asked = checked_shares(shares) if np.size(shares) else ()
     return found | {f"quantile_{share:.12g}": share for share in asked}
+
+
+def predicted(
+    fitted: Fitted, table: Table, owner: str, shares: dict[str, float], probabilities: bool
+) -> dict[str, Any]:
+    """Return "prediction", these `columns`, and if asked for, a classifier's probabilities."""
+    if not isinstance(target := fitted.reader.target, Labels):
+        found = distribution(fitted, table, owner, bool(shares))
+        return {"prediction": found.means} | {
+            name: found.quantiles(share) for name, share in shares.items()
+        }
+    decided = decisions(fitted, table, owner)
+    chances = decided.probabilities().T if probabilities else ()
+    names = (f"probability_{spell(label)}" for label in target.classes)
+    places = quantiles(fitted, table, owner, list(shares.values())).T if shares else ()
+    ranked = {
+        name: target.classes[own.astype(np.int64)] for name, own in zip(shares, places, strict=True)
+    }
+    return {"prediction": decided.labels(), **ranked, **dict(zip(names, chances, strict=False))}
 
 
 def class_values(fitted: Fitted) -> Array | None:
