@@ -22,7 +22,7 @@ from lrl.core.errors import LrlWarning
 from lrl.files.header import fold, quote, tidy
 from lrl.files.options import Reading
 from lrl.files.sources import ROW, Source, chunk_rows, damage
-from lrl.tables import zones
+from lrl.tables import arrow, zones
 from lrl.tables.forms import TYPED
 from lrl.tables.spelling import spell
 
@@ -66,7 +66,7 @@ def read(
             _interval if logical.get(field.name) == "Interval" else _PERIODS.get(_frequency(field))
         )
         if field is time and zone and zones.FIXED.fullmatch(zone):
-            return zones.with_offset(array)  # type: ignore[no-any-return]
+            return arrow.with_offset(array)  # type: ignore[no-any-return]
         if field is time:
             write = _starts(_frequency(field)) or write
         # Older versions of PyArrow mark a UUID only in their own metadata.

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from lrl.core.arrays import stack
 from lrl.core.errors import InputError, LrlWarning
-from lrl.tables import zones
+from lrl.tables import arrow
 from lrl.tables.cells import Cells
 from lrl.tables.records import Records, as_name
 from lrl.tables.spelling import spell
@@ -98,7 +98,7 @@ def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | None":
     if not isinstance(frame, nw.DataFrame):
         return None
     if frame.implementation.is_pyarrow():
-        frame = _wrap(zones.for_polars(frame.to_native()))
+        frame = _wrap(arrow.for_polars(frame.to_native()))
     return _wrap(frame.to_polars())
 
 

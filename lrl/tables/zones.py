@@ -61,23 +61,6 @@ def polars_name(name: str) -> str | None:
     return f"Etc/GMT{-int(name[:3]):+d}" if name.endswith(":00") else None
 
 
-def for_polars(table: Any) -> Any:
-    """An Arrow table with text for the timestamps whose offset Polars cannot hold."""
-    for k, field in enumerate(table.schema):
-        if (zone := getattr(field.type, "tz", None)) and not polars_name(zone):
-            table = table.set_column(k, field.name, with_offset(table.column(k)).to_arrow())
-    return table
-
-
-def with_offset(array: Any) -> Any:
-    """Arrow's timestamps of a fixed offset, as a Polars column of text that ends in it."""
-    import polars as pl
-    import pyarrow as pa
-
-    instants = pl.Series(array.cast(pa.timestamp(array.type.unit)))
-    return (instants + named(array.type.tz).utcoffset(None)).cast(pl.String) + array.type.tz
-
-
 def offsets_at(instants: Floats, zone: tzinfo) -> Floats:
     """A zone's offset at each instant."""
     quarters = np.floor(np.nan_to_num(instants).clip(FIRST_DAY, LAST_DAY) * _QUARTERS + 1e-6)
