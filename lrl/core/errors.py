@@ -21,6 +21,10 @@ class RowError(InputError):
         return f"In {place}, {self.problem}"
 
 
+class UnlearnedError(InputError):
+    """A column moves the target in a way that the fit had no rows to learn."""
+
+
 class ComponentError(LrlError, ValueError):
     """A component is unknown, does not fit another, or broke its protocol."""
 
