@@ -105,6 +105,8 @@ class Trial:
     def unfitted(self, **changes: Any) -> MetaEstimator:
         """Return a copy of the estimator with these arguments changed."""
         model: MetaEstimator = clone(parts(self.estimator)[1]).set_params(**changes)
+        # What a fold's training rows could not teach is part of the error that is measured.
+        model._refuses_unlearned = False
         return model
 
     def fitted(self, **changes: Any) -> MetaEstimator:
