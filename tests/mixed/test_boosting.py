@@ -155,6 +155,26 @@ def test_the_arrays_predict_what_lightgbm_predicts(extra_trees):
     assert_allclose(forest.predict(later, 2), booster.model.predict(later), atol=1e-12)
 
 
+@pytest.mark.parametrize("growth", [1, 100])
+def test_random_thresholds_go_on_changing_when_a_parameter_is_set_again(growth):
+    """A new rate sets one, and so does a curvature that has grown a hundredfold."""
+    inputs = np.random.default_rng(0).normal(size=(2000, 1)).astype(np.float32)
+
+    def thresholds(seed):
+        (data,) = binned(inputs, np.zeros(0, np.int64), [np.arange(len(inputs))])
+        booster = Booster(data, 1, seed, extra_trees=True, num_leaves=2)
+        for stride in range(8):
+            if growth == 1:
+                booster.set_rate(0.1)
+            curvature = np.full((1, 2000), 1e4 * growth**stride)
+            booster.grow(curvature * inputs.T, curvature)
+        return booster.take().thresholds[:, 0].tolist()
+
+    # Of 8 draws from 255 bins, hardly any agree.
+    assert len(set(thresholds(0))) >= 6
+    assert thresholds(0) == thresholds(0) != thresholds(1)
+
+
 def test_rounds_with_nothing_to_split_add_nothing():
     inputs = awkward_inputs(100, 0)
     booster = Booster(binned(inputs, np.array([3, 4]), [np.arange(100)])[0], 1, 0)

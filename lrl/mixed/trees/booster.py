@@ -64,17 +64,23 @@ class Booster:
         parameters = _PARAMETERS | {"num_class": outputs, "seed": seed} | parameters
         self.model = lightgbm().Booster(parameters, data)
         self.sums, self._taken = np.zeros((outputs, data.num_data())), 0
+        self._seeds = np.random.default_rng(seed)
 
     def set_rate(self, rate: float) -> None:
+        self._set("learning_rate", rate)
+
+    def _set(self, name: str, value: float) -> None:
+        # Any change restarts the random thresholds from their seed, so each gets a new one.
         # LightGBM keeps the verbosity by thread, so it is set again in the one that will grow.
-        self.model.reset_parameter({"learning_rate": rate, "verbosity": -1})
+        seed = int(self._seeds.integers(2**30))
+        self.model.reset_parameter({name: value, "extra_seed": seed, "verbosity": -1})
 
     def grow(self, gradient: Array, curvature: Array) -> None:
         """Add a round of trees, given derivatives in the shape of `sums`."""
         # LightGBM only estimates a leaf's rows, and fails on an empty one that it takes for full.
         # The curvature of such a leaf is what rounding leaves of a sum.
         if (rounding := 1e-13 * curvature.sum()) > self.model.params[_LEAST_CURVATURE]:
-            self.model.reset_parameter({_LEAST_CURVATURE: 10 * float(rounding), "verbosity": -1})
+            self._set(_LEAST_CURVATURE, 10 * float(rounding))
 
         def derivatives(sums: Array, _: Any) -> tuple[Array, Array]:
             return gradient.T.reshape(sums.shape), curvature.T.reshape(sums.shape)
