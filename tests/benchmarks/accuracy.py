@@ -6,6 +6,7 @@ python -m tests.benchmarks.accuracy DATA_FOLDER [--rows NAME ...] [--quick] [--c
 a missed bound. `gpboost` needs that package.
 """
 
+import functools
 import runpy
 import sys
 import time
@@ -28,7 +29,8 @@ ERRORS = {
 # Shrinkage LDA's accuracy from so many examples a class, and lrl's bound.
 ACCURACIES = {1: (0.675, 0.67), 5: (0.828, 0.82)}
 COVERAGE = (0.86, 0.94)
-# The first release's RMSE, and the best of LightGBM, CatBoost and GPBoost, on each of SPLITS.
+# On each of SPLITS, the bound of lrl's RMSE, and the best of LightGBM, CatBoost and GPBoost. lrl
+# must keep the bounds in the geometric mean, and may pass none by over 1%.
 SUITE = {
     "gapminder": ((2.963, 3.758), (2.586, 1.852), (4.904, 3.810)),
     "txhousing": ((0.2871, 0.1643), (0.2695, 0.1369), (0.3034, 0.1657)),
@@ -100,6 +102,7 @@ def scored(parts, **arguments):
     return np.sqrt(np.mean((y - predicted) ** 2)), seconds, covered.mean()
 
 
+@functools.cache
 def cell(data, name, split, **arguments):
     """Return `scored` for one of the suite's tables under one of SPLITS."""
     rules = suite_rules(data)
@@ -112,14 +115,14 @@ def suite(options):
     rows, ratios = [], []
     for name, recorded in SUITE.items():
         row = [name, "", "", ""]
-        for k, (release, peer) in enumerate(recorded[: 1 if options.quick else None]):
+        for k, (bound, peer) in enumerate(recorded[: 1 if options.quick else None]):
             error = cell(options.data, name, SPLITS[k])[0]
-            ratios.append(error / release)
-            row[1 + k] = f"{error:#.4g} ({error / release:.3f}, {error / peer:.2f})"
+            ratios.append(error / bound)
+            row[1 + k] = f"{error:#.4g} ({error / bound:.3f}, {error / peer:.2f})"
         rows.append(row)
-    table(["RMSE (over 3412a3a's, over the best peer's)", *SPLITS], rows)
+    table(["RMSE (over its bound, over the best peer's)", *SPLITS], rows)
     mean = np.exp(np.mean(np.log(ratios)))
-    print(f"\nOver 3412a3a's: {mean:.4f} in the geometric mean, and {max(ratios):.4f} at worst.")
+    print(f"\nOver the bounds: {mean:.4f} in the geometric mean, and {max(ratios):.4f} at worst.")
     return mean <= 1 and max(ratios) <= 1.01
 
 

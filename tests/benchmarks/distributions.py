@@ -10,8 +10,7 @@ import time
 import numpy as np
 
 from tests.benchmarks.forecasts import fitted, protocol
-from tests.benchmarks.harness import run_checked, table
-from tests.benchmarks.release import peak_gib, worker
+from tests.benchmarks.harness import peak_gib, run_checked, table, worker
 from tests.models.targets import KINDS, SHARES, estimator, planted, shares_below
 
 TOTALS = {

@@ -15,8 +15,7 @@ import numpy as np
 import pandas as pd
 
 import lrl
-from tests.benchmarks.harness import race, require, run_checked, table
-from tests.benchmarks.release import peak_gib, worker
+from tests.benchmarks.harness import peak_gib, race, require, run_checked, table, worker
 
 # The error of the seasonal naive forecast. Then the error and the interval score of the mean of
 # statsforecast's AutoETS and AutoTheta. The error is the MASE, or for carparts the RMSSE.

@@ -1,12 +1,16 @@
-"""What the benchmarks share: their arguments, the clock, and Markdown tables."""
+"""What the benchmarks share: their arguments, the clock, the memory, and Markdown tables."""
 
 import argparse
 import math
+import multiprocessing
 import os
 import platform
 import re
+import resource
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,12 +25,13 @@ def command_line(description, rows):
     parser.add_argument("data", nargs="?", type=Path, help="the folder of public data sets")
     parser.add_argument("--rows", nargs="+", choices=rows, default=list(rows))
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that it runs")
+    parser.add_argument("--brief", action="store_true", help="omit the longest fits, as CI does")
     options = parser.parse_args()
     if options.data and not options.data.is_dir():
         parser.error(f"{options.data} is not a folder.")
     options.rows = [rows[name] for name in options.rows]
     threadpool_limits(1)
-    print(hardware() + (" Quick sizes: the targets do not apply." if options.quick else ""))
+    print(hardware() + (" Quick sizes: the bounds do not apply." if options.quick else ""))
     return options
 
 
@@ -59,6 +64,18 @@ def race(*runners, repeats):
             run()
             best[place] = min(best[place], time.perf_counter() - start)
     return best
+
+
+@contextmanager
+def worker():
+    """Yield a function that runs a function in a new process, whose peak of memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield lambda function, *arguments: pool.submit(function, *arguments).result()
+
+
+def peak_gib():
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**30 if sys.platform == "darwin" else 2**20)
 
 
 def table(header, rows):

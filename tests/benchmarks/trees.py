@@ -1,25 +1,23 @@
 """`trees=True`, with nothing chosen for any table, beside the linear fit and boosted peers.
 
-python -m tests.benchmarks.trees [DATA_FOLDER] [--rows NAME ...] [--quick] [--check]
+python -m tests.benchmarks.trees [DATA_FOLDER] [--rows NAME ...] [--quick] [--brief] [--check]
 
 `--check` runs all but `catboost` and `scale`, and fails on a missed bound. `catboost`
-needs that package. `planted` and `scale` need no data.
+needs that package. `planted` and `scale` need no data. `linear` is the `suite` of accuracy.py,
+whose fits this `suite` needs too.
 """
-
-import functools
 
 import numpy as np
 import pandas as pd
 
 import lrl
 from tests.benchmarks import accuracy
-from tests.benchmarks.accuracy import ERRORS, SPLITS, SUITE, scored, suite_rules, timed
-from tests.benchmarks.harness import run_checked, table
-from tests.benchmarks.release import peak_gib, worker
+from tests.benchmarks.accuracy import ERRORS, SPLITS, SUITE, cell, scored, suite_rules, timed
+from tests.benchmarks.harness import peak_gib, run_checked, table, worker
 from tests.models.curved import curved
 
-# The RMSE to reach on new and on known groups: the lesser of the first release's and a prototype's.
-GOALS = {
+# The bounds of the RMSE on new and on known groups, to be kept within 1% in the geometric mean.
+BOUNDS = {
     "gapminder": (2.158, 1.813),
     "txhousing": (0.1560, 0.1466),
     "parkinsons": (0.934, 1.028),
@@ -32,30 +30,35 @@ GOALS = {
 }
 # The best published mean squared error, and lrl's bound.
 PUBLISHED = {"spotify": (0.00851, 0.0084), "wages": (0.0830, 0.082), "insteval": (1.442, 1.446)}
+# With `time=`, a fit of one of these takes a minute or two. `--brief` fits only for their future.
+LONGEST = ("baseball", "juice")
 
 
-@functools.cache
-def cell(data, name, split, trees, time=None):
-    return accuracy.cell(data, name, split, trees=trees, time=time)
+def boosted(options, name, split, time=None):
+    return cell(options.data, name, split, trees=True, time=time)
+
+
+def linear(options):
+    return accuracy.suite(options)
 
 
 def suite(options):
-    rows, over_goal, over_linear, over_peer = [], [], [], []
+    rows, over_bound, over_linear, over_peer = [], [], [], []
     for name, recorded in list(SUITE.items())[: 2 if options.quick else None]:
         row = [name, "", "", ""]
-        for k, (_, peer) in enumerate(recorded):
-            error, linear = (cell(options.data, name, SPLITS[k], t, None)[0] for t in (True, False))
-            over_goal += [error / goal for goal in GOALS[name][k : k + 1]]
+        for k, (_, peer) in enumerate(recorded[: 2 if options.brief else None]):
+            error = boosted(options, name, SPLITS[k])[0]
+            plain = cell(options.data, name, SPLITS[k])[0]
             # Without `time`, no hold-out sees how an extrapolation will do. `drifting` bounds that.
-            over_linear += [] if SPLITS[k] == "future" else [error / linear]
+            if SPLITS[k] != "future":
+                over_bound.append(error / BOUNDS[name][k])
+                over_linear.append(error / plain)
             over_peer.append(error / peer)
-            row[1 + k] = f"{error:#.4g} ({error / linear:.3f}, {error / peer:.3f})"
+            row[1 + k] = f"{error:#.4g} ({error / plain:.3f}, {error / peer:.3f})"
         rows.append(row)
     table(["RMSE (over the linear fit's, over the best peer's)", *SPLITS], rows)
-    mean, ahead = np.exp(np.mean(np.log(over_goal))), np.sum(np.array(over_peer) < 1)
-    print(
-        f"\nOver the goals: {mean:.3f} in the geometric mean. Ahead in {ahead} of {len(over_peer)}."
-    )
+    mean, ahead = np.exp(np.mean(np.log(over_bound))), np.sum(np.array(over_peer) < 1)
+    print(f"\nAhead in {ahead} of {len(over_peer)}. Over the bounds: {mean:.3f} (geometric mean).")
     return mean <= 1.01 and max(over_linear) <= 1.01
 
 
@@ -65,7 +68,9 @@ def drifting(options):
     for name, recorded in list(SUITE.items())[: 2 if options.quick else None]:
         row, time = [name, "", "", "", "", ""], tables[name][1]
         for k, (_, peer) in enumerate(recorded):
-            error, seconds, covered = cell(options.data, name, SPLITS[k], True, time)
+            if options.brief and name in LONGEST and SPLITS[k] != "future":
+                continue
+            error, seconds, covered = boosted(options, name, SPLITS[k], time)
             ratios.append(error / peer)
             row[1 + k], row[5] = f"{error:#.4g} ({error / peer:.3f})", f"{seconds:.0f}"
             if SPLITS[k] == "future":
@@ -77,7 +82,7 @@ def drifting(options):
     print(
         f"\nAhead in {ahead} of {len(ratios)}. The worst is {max(ratios):.3f} of the best peer's."
     )
-    return (options.quick or ahead >= 17) and max(ratios) <= 1.08 and min(shares) >= 0.8
+    return len(ratios) - ahead <= 7 and max(ratios) <= 1.08 and min(shares) >= 0.8
 
 
 def small(options):
@@ -91,7 +96,7 @@ def small(options):
         for n, (a, b) in rows.items()
     ]
     table(["Table", "Trees", "Linear", "90% intervals cover"], cells)
-    return all(trees[0] <= 1.01 * linear[0] for trees, linear in rows.values())
+    return all(trees[0] <= 1.01 * plain[0] for trees, plain in rows.values())
 
 
 def published(options):
@@ -136,9 +141,9 @@ def planted(options):
     ]
     peer, *ours = np.mean(runs, axis=0)
     rows = list(zip(("logistic", "hinge"), ours[::2], ours[1::2], strict=True))
-    cells = [(loss, f"{trees:.3f}", f"{linear:.3f}", f"{peer:.3f}") for loss, trees, linear in rows]
+    cells = [(loss, f"{trees:.3f}", f"{plain:.3f}", f"{peer:.3f}") for loss, trees, plain in rows]
     table(["Error rate on new groups", "Trees", "Linear", "LightGBM"], cells)
-    return all(trees < min(linear, peer) for _, trees, linear in rows)
+    return all(trees < min(plain, peer) for _, trees, plain in rows)
 
 
 def _catboost(train, support, threads):
@@ -152,7 +157,7 @@ def _catboost(train, support, threads):
 
 def catboost(options):
     rules, seconds = suite_rules(options.data), {}
-    cell(options.data, "txhousing", SPLITS[0], trees=True)
+    boosted(options, "txhousing", SPLITS[0])
     for name, (shots, _) in list(rules["TABLES"].items())[: 2 if options.quick else None]:
         parts, seconds[name] = rules["new_groups"](rules["read"](name), shots), []
         for threads in (1, 2):
@@ -183,7 +188,7 @@ def scale(options):
 
 
 def main():
-    run_checked(__doc__, (suite, drifting, small, published, planted), (catboost, scale))
+    run_checked(__doc__, (linear, suite, drifting, small, published, planted), (catboost, scale))
 
 
 if __name__ == "__main__":
