@@ -7,6 +7,7 @@ use_directory_urls: false
 nav:
   - index.md
   - estimators.md
+  - files.md
   - distributions.md
   - families.md
   - trees.md
@@ -15,7 +16,6 @@ nav:
   - embedding.md
   - walkthrough.md
   - command-line.md
-  - files.md
   - report.md
   - method.md
   - toolkit.md
