@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
@@ -134,8 +135,7 @@ class Trial:
         for support in self.split.supports.values():
             rows = np.append(train.rows, support.rows)
             weights = np.append(train.weights, support.weights)
-            weighing = {_weight_argument(name, baseline): weights} if np.ptp(weights) else {}
-            fitted = clone(baseline).fit(data.native(rows), data.y[rows], **weighing)
+            fitted = _fitted(name, baseline, data.native(rows), data.y[rows], weights)
             yield self._predicted(
                 fitted, data.native(self.split.query.rows), with_probabilities, name
             )
@@ -157,11 +157,13 @@ class Trial:
         return Predictions(self.data.within_sets(self.split.query.rows, values))
 
 
-def _weight_argument(name: str, baseline: Any) -> str:
+def _fitted(name: str, baseline: Any, X: Any, y: np.ndarray, weights: Array) -> Any:
+    """Return a fitted copy of the user's estimator. Its last step gets any weights that differ."""
+    if not np.ptp(weights):
+        return clone(baseline).fit(X, y)
     if not has_fit_parameter(parts(baseline)[1], "sample_weight"):
         raise InputError(f"The baseline {name!r} takes no sample_weight. Give one that does.")
-    return (
-        f"{baseline.steps[-1][0]}__sample_weight"
-        if isinstance(baseline, Pipeline)
-        else "sample_weight"
-    )
+    step = f"{baseline.steps[-1][0]}__" if isinstance(baseline, Pipeline) else ""
+    # Under metadata routing a step cannot be addressed, and each must have asked for the weights.
+    with config_context(enable_metadata_routing=False):
+        return clone(baseline).fit(X, y, **{f"{step}sample_weight": weights})
