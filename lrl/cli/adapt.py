@@ -1,5 +1,6 @@
 """`lrl adapt` and `lrl update`, which give a fitted model further rows."""
 
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ import lrl
 from lrl.cli.fit import Output, check_model_output
 from lrl.cli.options import AsJson, FileOptions, ModelFile, Roles, Tables
 from lrl.cli.terminal import count, emit_json, metered, say
+from lrl.core.files import exclusive
 
 Renamed = Annotated[str | None, typer.Option(metavar="COLUMN", help="If renamed.")]
 
@@ -51,16 +53,19 @@ def _teach(
     from lrl.cli import inputs, telling
 
     check_model_output(output, tables)
-    model = inputs.load(model_file)
-    with (
-        metered() as meter,
-        inputs.for_fitted_model(
-            model._fitted, model.notes_, tables, roles, file, meter, model.loss
-        ) as data,
-        data.loaded() as (X, y, weights),
-    ):
-        taught = (model.update if adds else model.adapt)(X, y, weights)
-        lrl.save(taught, output, model.notes_)
+    waiting = cache(partial(say, f"Waiting for another command to finish writing {output}."))
+    # The output is often the model itself, which must not change between reading and writing it.
+    with exclusive(output, waiting):
+        model = inputs.load(model_file)
+        with (
+            metered() as meter,
+            inputs.for_fitted_model(
+                model._fitted, model.notes_, tables, roles, file, meter, model.loss
+            ) as data,
+            data.loaded() as (X, y, weights),
+        ):
+            taught = (model.update if adds else model.adapt)(X, y, weights)
+            lrl.save(taught, output, model.notes_)
     assert y is not None
     counted = y.is_not_null() if weights is None else y.is_not_null() & (weights > 0)
     given = X[:, : len(data.tasks)].filter(counted).n_unique() if data.tasks else 1

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -63,5 +64,6 @@ def _plain_errors() -> Iterator[None]:
             say("Error: out of memory. `lrl fit` needs less with --stream or --rank.")
             raise typer.Exit(1) from None
         except (LrlError, OSError) as error:
-            say(f"Error: {error}")
+            # A system error's number tells a reader nothing that its words do not.
+            say("Error: " + re.sub(r"^\[Errno \d+\] ", "", str(error)))
             raise typer.Exit(1) from None

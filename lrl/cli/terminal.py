@@ -16,7 +16,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
 from lrl.core.errors import InputError
-from lrl.core.files import atomic
+from lrl.core.files import atomic, writing_to
 
 if TYPE_CHECKING:
     import lrl
@@ -60,7 +60,7 @@ def emit(pieces: Iterable[str], output: Path | None = None) -> None:
         for piece in pieces:
             rest = memoryview((inert(piece, "") if sys.stdout.isatty() else piece).encode())
             # Under PYTHONUNBUFFERED, a write that meets a full disk only comes back short.
-            with _closed_pipes():
+            with writing_to("the standard output"), _closed_pipes():
                 while rest:
                     rest = rest[sys.stdout.buffer.write(rest) :]
                 sys.stdout.buffer.flush()
