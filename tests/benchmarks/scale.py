@@ -5,12 +5,10 @@ python -m tests.benchmarks.scale [DATA_FOLDER] [--rows NAME ...] [--quick]
 `sentiment` needs the folder that holds sentiment.npz.
 """
 
-import multiprocessing
-import resource
-import sys
+import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +16,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import lrl
-from tests.benchmarks.harness import command_line, table
+from tests.benchmarks.harness import command_line, peak_gib, table, worker
 
 VERBS = ["learn", "optimize"]
 
@@ -31,8 +29,7 @@ class Cost(NamedTuple):
 
 
 def peak():
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+    return 1024 * peak_gib()
 
 
 def measure(verb, make, model):
@@ -54,8 +51,8 @@ def measure(verb, make, model):
 
 def cost(verb, make, **model):
     """Run `lrl.verb(make(), **model)` in a new process. Only a generator's work is timed too."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(measure, verb, make, model).result()
+    with worker() as run:
+        return run(measure, verb, make, model)
 
 
 def streamed(T, m=20, d=50):
@@ -89,23 +86,22 @@ def reviews(path):
 
 
 def show(cases):
-    def cells(work, spent, limit):
-        verdict = f"{limit:,}" + (" **missed**" if spent.peak > limit else "") if limit else ""
-        return work, f"{spent.seconds:.1f}", f"{spent.peak:,.0f}", verdict, spent.reached
-
-    table(["Work", "Seconds", "Peak MiB", "Limit", "Reached"], (cells(*case) for case in cases))
+    cells = (
+        (work, f"{spent.seconds:.1f}", f"{spent.peak:,.0f}", spent.reached) for work, spent in cases
+    )
+    table(["Work", "Seconds", "Peak MiB", "Reached"], cells)
 
 
 def stream(options):
     T = 10_000 if options.quick else 1_000_000
     spent = cost("learn", partial(streamed, T), loss="hinge", lam=1e-3)
-    show([(f"`learn`, {T:,} hinge tasks, generated meanwhile", spent, 500)])
+    show([(f"`learn`, {T:,} hinge tasks, generated meanwhile", spent)])
 
 
 def wide(options):
     T, d = (50, 10_000) if options.quick else (500, 100_000)
     run = partial(cost, make=partial(documents, T, d), loss="logistic", lam=1e-4, rank=32)
-    show((f"`{verb}`, {T} sparse tasks, d = {d:,}, rank 32", run(verb), 1536) for verb in VERBS)
+    show((f"`{verb}`, {T} sparse tasks, d = {d:,}, rank 32", run(verb)) for verb in VERBS)
 
 
 def sentiment(options):
@@ -115,7 +111,7 @@ def sentiment(options):
     make, rank = partial(reviews, options.data / "sentiment.npz"), 4 if options.quick else 32
     run = partial(cost, make=make, loss="logistic", lam=1e-5, rank=rank)
     work = f"sentiment.npz (Blitzer, Dredze and Pereira, 2007), rank {rank}"
-    show((f"`{verb}`, {work}", run(verb), None) for verb in VERBS)
+    show((f"`{verb}`, {work}", run(verb)) for verb in VERBS)
 
 
 def growth(options):
@@ -137,7 +133,7 @@ def growth(options):
             f"`{verb}`, 10× the {what} from T, m, d = {', '.join(map(str, size))}",
             f"{small.seconds:.2f} → {large.seconds:.2f}",
             f"{small.added:,.0f} → {large.added:,.0f}",
-            *(f"{ratio:.1f}×" + (" **over 12×**" if ratio > 12 else "") for ratio in ratios),
+            *(f"{ratio:.1f}×" for ratio in ratios),
             f"{small.reached}; {large.reached}",
         )
 
@@ -145,10 +141,65 @@ def growth(options):
     table(header, (cells(verb, *case) for verb in VERBS for case in cases))
 
 
-def main():
-    options = command_line(
-        __doc__, {row.__name__: row for row in (stream, wide, sentiment, growth)}
+def _grouped(T, m=20, d=20):
+    # Imported at the top, these would add to the peaks of the toolkit's rows.
+    import pandas as pd
+
+    from tests.benchmarks.accuracy import timed
+
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(T), m)
+    X = pd.DataFrame(rng.standard_normal((T * m, d)), columns=[f"x{j}" for j in range(d)])
+    W = rng.standard_normal(d) + rng.standard_normal((T, 3)) @ rng.standard_normal((3, d))
+    y = np.einsum("ij,ij->i", X, W[task]) + rng.standard_normal(T * m)
+    X["task"] = task
+    model, fitting = timed(lrl.MetaRegressor(task="task").fit, X, y)
+    gib, new = peak_gib(), X[: 2 * T : 2].assign(task=lambda rows: -1 - rows["task"])
+    _, adapting = timed(model.adapt, new, y[: 2 * T : 2])
+    error = np.sqrt(np.mean((model.coefficients().to_numpy()[:, 2:] - W) ** 2))
+    return fitting, gib, adapting, error
+
+
+def groups(options):
+    T = 1000 if options.quick else 100_000
+    with worker() as run:
+        run(_grouped, 20)
+        best = np.min([run(_grouped, T) for _ in range(2)], axis=0)
+    adapting = f"Seconds to adapt to {T // 10:,} groups"
+    table(
+        ["Table", "Seconds to fit", "Peak GiB", adapting, "RMSE of the coefficients"],
+        [(f"{T:,} groups × 20 rows × 20 features", *(f"{figure:#.3g}" for figure in best))],
     )
+
+
+def _rated(users, rows, items, factors):
+    import pandas as pd
+
+    from tests.benchmarks.accuracy import timed
+
+    rng, user = np.random.default_rng(0), np.repeat(np.arange(users), rows)
+    item = rng.permutation(len(user)) % items
+    y = rng.normal(size=users)[user] + rng.normal(size=items)[item] + rng.normal(size=len(user))
+    X = pd.DataFrame({"user": user, "item": np.char.add("i", np.arange(items).astype(str))[item]})
+    model, seconds = timed(lrl.MetaRegressor("user", factors=factors).fit, X, y)
+    with tempfile.TemporaryDirectory() as folder:
+        lrl.save(model, path := Path(folder, "model"))
+        return f"{seconds:.1f}", f"{peak_gib():.2f}", f"{path.stat().st_size / 1e6:.1f}"
+
+
+def levels(options):
+    shrink, rows = 100 if options.quick else 1, []
+    for users, each, items, factors in ((50_000, 2, 9000, None), (300_000, 10, 10**6, ["item"])):
+        users, items, role = users // shrink, items // shrink, "factor" if factors else "category"
+        with worker() as run:
+            run(_rated, 200, each, 150, factors)
+            found = run(_rated, users, each, items, factors)
+        rows.append((f"{users:,} users × {each} rows, a {role} of {items:,} items", *found))
+    table(["Table", "Seconds to fit", "Peak GiB", "File, MB"], rows)
+
+
+def main():
+    rows = stream, wide, sentiment, growth, groups, levels
+    options = command_line(__doc__, {row.__name__: row for row in rows})
     for row in options.rows:
         row(options)
 

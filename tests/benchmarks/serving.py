@@ -1,8 +1,6 @@
-"""One record at a time, beside one row in the first release in the same run.
+"""The time to predict or add one record, and of `lrl predict` as a whole process.
 
 python -m tests.benchmarks.serving [--rows NAME ...] [--quick]
-
-It takes that release from the checkout's git history.
 """
 
 import functools
@@ -15,15 +13,24 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+from sklearn.linear_model import SGDRegressor
 
+import lrl
 from tests.benchmarks.harness import command_line, race, table
-from tests.benchmarks.release import RELEASE, worker
+from tests.models.mixed import draw, rmse
+
+# What a user would write in place of `lrl predict`.
+SCRIPT = """
+import sys, lrl, polars
+rows = polars.read_csv(sys.argv[2])
+prediction = lrl.load(sys.argv[1]).predict(rows.drop("sales"))
+rows.with_columns(prediction=prediction).write_csv(sys.argv[3])
+"""
 
 
 @functools.cache
 def _fitted(groups, features, timed=False):
-    import lrl
-
     rng, (g, week) = np.random.default_rng(0), np.divmod(np.arange(5 * groups), 5)
     X = pd.DataFrame(rng.normal(size=(len(g), features))).add_prefix("x")
     X = X.assign(g=g, week=week, kind=rng.choice(["a", "b", "c"], len(g)))
@@ -38,9 +45,12 @@ def _milliseconds(call):
     return min(timeit.repeat(call, number=100, repeat=3)) * 10
 
 
-def _released(groups, features):
-    model, row = _fitted(groups, features)
-    return _milliseconds(lambda: model.predict(row)), _milliseconds(lambda: model.adapt(row, [1.0]))
+def _pooled(columns):
+    """The peer is one linear model with no groups, on a row that is already an array."""
+    row = np.ones((1, columns))
+    model = SGDRegressor().partial_fit(row, [1.0])
+    calls = (lambda: model.predict(row)), (lambda: model.partial_fit(row, [1.0]))
+    return tuple(map(_milliseconds, calls))
 
 
 def _ours(groups, features, timed=False, earlier=0):
@@ -61,17 +71,11 @@ def _ours(groups, features, timed=False, earlier=0):
 
 def records(options):
     groups, rows = 200 if options.quick else 100_000, []
-    with worker() as ours, worker(RELEASE) as theirs:
-        for features in (2, 18):
-            runs = [
-                (ours(_ours, groups, features), theirs(_released, groups, features))
-                for _ in range(7)
-            ]
-            for call, (a, b) in zip(("predict", "update"), np.min(runs, axis=0).T, strict=True):
-                rows.append(
-                    (f"`{call}`, {features + 2} columns", f"{a:.2f}", f"{b:.2f}", f"{a / b:.2f}")
-                )
-    table([f"Milliseconds, among {groups:,} groups", "lrl", RELEASE, "Ratio"], rows)
+    for columns in (4, 20):
+        runs = [(_ours(groups, columns - 2), _pooled(columns)) for _ in range(7)]
+        for call, (a, b) in zip(("predict", "update"), np.min(runs, axis=0).T, strict=True):
+            rows.append((f"`{call}`, {columns} columns", *(f"{t:.2f}" for t in (a, b, a / b))))
+    table([f"Milliseconds, among {groups:,} groups", "lrl", "`SGDRegressor`", "Ratio"], rows)
 
 
 def growth(options):
@@ -84,38 +88,28 @@ def growth(options):
     table(["With `time`", "Groups", "The group's rows", "`predict`, ms", "`update`, ms"], rows)
 
 
-def _source():
-    import lrl
-
-    return Path(lrl.__file__).parents[1]
+def _python(*arguments):
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
 
 def command(options):
-    with worker() as ours, worker(RELEASE) as theirs, tempfile.TemporaryDirectory() as folder:
-
-        def lrl(source, *arguments):
-            line = [sys.executable, "-m", "lrl", *map(str, arguments)]
-            subprocess.run(line, cwd=source, check=True, capture_output=True)
-
-        stores, one, runs = Path(folder, "stores.csv"), Path(folder, "one.csv"), []
-        for k, source in enumerate(run(_source) for run in (ours, theirs)):
-            lrl(source, "sample", "-o", stores)
-            one.write_text("".join(stores.read_text().splitlines(keepends=True)[:2]))
-            model = Path(folder, f"{k}.lrl")
-            lrl(source, "fit", stores, "--task", "store", "--target", "sales", "-o", model)
-            runs.append(functools.partial(lrl, source, "predict", model, one))
-        a, b = race(*runs, repeats=2 if options.quick else 9)
-    table(
-        ["Seconds", "lrl", RELEASE, "Ratio"],
-        [("`lrl predict`, one row", *(f"{t:.2f}" for t in (a, b, a / b)))],
-    )
+    stores, rows = pl.DataFrame(lrl.datasets.stores(200)), []
+    with tempfile.TemporaryDirectory() as folder:
+        model, given, out = (Path(folder, name) for name in ("m.lrl", "given.csv", "out.csv"))
+        lrl.save(lrl.MetaRegressor("store").fit(stores.drop("sales"), stores["sales"]), model)
+        for count in (1, 5000 if options.quick else 500_000):
+            stores.sample(count, with_replacement=True, seed=0).write_csv(given)
+            a, b = race(
+                functools.partial(_python, "-m", "lrl", "predict", model, given, "-o", out),
+                functools.partial(_python, "-c", SCRIPT, model, given, out),
+                repeats=2 if options.quick else 5,
+            )
+            rows.append((f"{count:,}", *(f"{t:.2f}" for t in (a, b, a / b))))
+    table(["Rows", "`lrl predict`, seconds", "A script with Polars", "Ratio"], rows)
 
 
 def closeness(options):
     """How far row-by-row updates end from `adapt` on the same 20 rows."""
-    import lrl
-    from tests.models.mixed import draw, rmse
-
     old, new, asked = draw(150, 12), draw(100, 20, first=500), draw(100, 50, first=500, seed=1)
     rows = []
     for loss in ("squared", "logistic", "hinge"):

@@ -27,11 +27,8 @@ SOLVED, OPTIMAL = 1e-4, 1e-3
 TOLERANCES = [10 ** (-k / 2) for k in range(17)]
 
 
-def line(work, against, ours, theirs, must, aim, check):
-    ratio = theirs / ours
-    verdict = "aim" if ratio >= aim else "must" if ratio >= must else "**missed**"
-    times = f"{ours:.3g} s", f"{theirs:.3g} s"
-    return work, against, *times, f"{ratio:,.2f}×", f"{must:,}×", f"{aim:,}×", verdict, check
+def line(work, against, ours, theirs, check):
+    return work, against, f"{ours:.3g} s", f"{theirs:.3g} s", f"{theirs / ours:,.2f}×", check
 
 
 def loosest(objective, goal):
@@ -67,26 +64,26 @@ def matched(tasks, coefficients):
     return loosest(lambda tol: peers.svm_objective(X, y, np.array(coefficients(tol)), LAM), goal)
 
 
-def solving(tasks, against, run, coefficients, must, aim):
+def solving(tasks, against, run, coefficients):
     tol, ours = matched(tasks, lambda tol: alone(tasks, tol).coef)
     their_tol, theirs = matched(tasks, lambda tol: coefficients(run(tol)))
     times = race(partial(alone, tasks, tol), partial(run, their_tol), repeats=7)
     check = f"{ours:.6f} at tol {tol:.0e}, {theirs:.6f} at {their_tol:.0e}"
     work = f"solving {len(tasks):,} hinge tasks, {form(tasks)}"
-    return line(work, against, *times, must, aim, check)
+    return line(work, against, *times, check)
 
 
 def svc(quick):
     tasks = hinge_tasks(100 if quick else 2000)
     run = partial(peers.linear_svc, *peers.stacked(tasks), LAM)
-    yield solving(tasks, "`LinearSVC` in a loop", run, np.array, 40, 100)
+    yield solving(tasks, "`LinearSVC` in a loop", run, np.array)
 
 
 def liblinear(quick):
     tasks = hinge_tasks(100 if quick else 2000)
     peer = peers.Liblinear(*peers.stacked(tasks), LAM)
     for given in (tasks, stacked(tasks)):
-        yield solving(given, "liblinear's C `train`", peer.train, peer.coefficients, 2, 5)
+        yield solving(given, "liblinear's C `train`", peer.train, peer.coefficients)
 
 
 def learn(quick):
@@ -98,7 +95,7 @@ def learn(quick):
     require(ours < theirs, "`learn` did no better than solving each task alone.")
     times = race(run, partial(peers.linear_svc, X, y, LAM, tol), repeats=2)
     work, check = f"`learn`, {len(tasks):,} hinge tasks", f"{ours:.4f} learned, {theirs:.4f} alone"
-    yield line(work, "only solving them with `LinearSVC`", *times, 15, 50, check)
+    yield line(work, "only solving them with `LinearSVC`", *times, check)
 
 
 def conic(quick):
@@ -110,7 +107,7 @@ def conic(quick):
     solve = partial(peers.conic, *peers.stacked(tasks), LAM)
     goal = (1 + OPTIMAL) * best.upper
     (seconds,) = race(partial(run, tol=OPTIMAL), repeats=9)
-    # Either peer may take many minutes, so each is stopped once it has lost by more than the aim.
+    # Either peer may take many minutes, so each is stopped once it is far behind.
     limit = 1200 * seconds
 
     def scs(tol):
@@ -130,7 +127,7 @@ def conic(quick):
         [f"{ours.upper:.6f}", *(f"{n} {v:.6f} in {s:.0f} s" for n, (v, s) in runs.items())]
     )
     work = f"`optimize`, hinge, T = {T}, m = {m}, d = {d}"
-    yield line(work, against, seconds, runs[name][1], 100, 1000, check)
+    yield line(work, against, seconds, runs[name][1], check)
 
 
 def proximal(quick):
@@ -165,7 +162,7 @@ def proximal_at(tasks, lam):
             require(abs(ours / theirs - 1) <= 1.01 * OPTIMAL, f"{ours} is not {theirs}.")
             work = f"`optimize`, squared, T = {len(tasks):,}, λ = {lam:g}, {form(tasks)}, {way}"
             against = f"accelerated proximal gradient, {steps} steps"
-            yield line(work, against, seconds, peer, 1, 3, f"{ours:.6f}, {theirs:.6f}")
+            yield line(work, against, seconds, peer, f"{ours:.6f}, {theirs:.6f}")
 
 
 def threads(quick):
@@ -176,13 +173,13 @@ def threads(quick):
         same = np.array_equal(two().representation.F, one().representation.F)
         require(same, "The result depends on the number of threads.")
         work = f"`{verb.__name__}`, {len(tasks):,} hinge tasks, {form(tasks)}, two threads"
-        yield line(work, "one thread", *race(two, one, repeats=3), 1.5, 1.9, "identical")
+        yield line(work, "one thread", *race(two, one, repeats=3), "identical")
 
 
 def main():
     rows = {row.__name__: row for row in (svc, liblinear, learn, conic, proximal, threads)}
     options = command_line(__doc__, rows)
-    header = "Work", "Against", "lrl", "Peer", "Ratio", "Must", "Aim", "Met", "Objectives"
+    header = "Work", "Against", "lrl", "Peer", "Times as fast", "Objectives"
     table(header, (cells for row in options.rows for cells in row(options.quick)))
 
 

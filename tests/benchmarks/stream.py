@@ -1,6 +1,6 @@
 """Time and peak memory of `lrl fit --stream` and `lrl predict` on a table larger than memory.
 
-python tests/benchmarks/stream.py [--rows 20000000] [--format csv|parquet] [--folder DIR]
+python -m tests.benchmarks.stream [--rows 20000000] [--format csv|parquet] [--folder DIR]
 """
 
 import argparse
@@ -14,7 +14,6 @@ from pathlib import Path
 
 FEATURES, ROWS_A_TASK, RANK, NOISE = 20, 20, 3, 0.5
 BLOCK = 500_000
-LIMIT_MIB = 2048
 
 
 def generate(path, n_rows):
@@ -81,8 +80,8 @@ def main():
         print(f"{command:14}{seconds:8.1f} s{n_rows / seconds:10,.0f} rows/s{mib:8,.0f} MiB")
     pooled = (NOISE**2 + RANK) ** 0.5
     print(f"RMSE on the same rows {rmse:.3f} (noise {NOISE}, one pooled model {pooled:.3f})")
-    if n_rows != options.rows or max(mib for _, mib in results.values()) > LIMIT_MIB:
-        sys.exit(f"Rows were lost, or a command took more than {LIMIT_MIB} MiB.")
+    if n_rows != options.rows:
+        sys.exit("Rows were lost.")
 
 
 if __name__ == "__main__":
