@@ -18,13 +18,13 @@ _PIECE = 2**21
 
 def coefficients(fitted: Fitted, interval: float | None) -> Any:
     reader, predictor = fitted.reader, fitted.model.predictor
-    keys, own = fitted.model.coefficients()
-    layout, n_responses = predictor.layout, len(own)
-    if (size := len(keys) * n_responses * layout.d) > MOST_COEFFICIENTS:
+    layout, n_responses = predictor.layout, len(predictor.shared.coef)
+    if (size := fitted.model.effects.count * n_responses * layout.d) > MOST_COEFFICIENTS:
         raise InputError(
             f"This table would have {size:,} cells, and the limit is {MOST_COEFFICIENTS:,}. Make a "
             "category of many levels a factor, or read its effects from mean_coefficients()."
         )
+    keys, own = fitted.model.coefficients()
     order, ids = sorted_ids(reader, reader.task, keys, n_responses)
     shared = np.tile(predictor.shared.coef[:, : layout.d], (len(keys), 1))
     coef = layout.encoded(shared, own[:, order].swapaxes(0, 1).reshape(len(shared), -1))

@@ -12,6 +12,7 @@ from lrl.fitted.reading import Reader
 from lrl.fitted.recoding import recoded
 from lrl.fitted.rows import EncodedRows
 from lrl.fitted.targets import Labels, Numbers
+from lrl.mixed.fit import refuse_oversized
 from lrl.mixed.retuning import retuned
 from lrl.mixed.settings import Settings
 from lrl.mixed.time.calendar import Calendar
@@ -19,13 +20,20 @@ from lrl.training.passes import Threads
 
 
 def prepared(
-    settings: Settings, reader: Reader, rows: EncodedRows, pool: Threads, least: float = np.inf
+    settings: Settings,
+    reader: Reader,
+    rows: EncodedRows,
+    pool: Threads,
+    least: float = np.inf,
+    groups: int = 0,
 ) -> tuple[Settings, Reader, EncodedRows, Outliers]:
     """Settle the calendar and the target's form. Return the rows that count, and those that do not.
 
-    `least` is the least target of any further rows that the fit will see.
+    `least` is the least target of any further rows that the fit will see, and `groups` then counts
+    the groups of all rows.
     """
     settings = with_calendar(settings, reader, rows)
+    refuse_oversized(settings, reader.schema(), rows.design, groups or len(rows.keys))
     rows, outliers = screened(settings, reader, rows)
     first = reader.refitted(rows.design) if outliers.rows else reader.seeing(rows.design)
     rows = attrs.evolve(rows, design=recoded(rows.design, reader, first))

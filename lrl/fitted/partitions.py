@@ -42,8 +42,8 @@ def fit_on_cluster(
     asked = attrs.evolve(with_calendar(settings, reader, sample), progress=None)
     found = run_each(client, [partial(_contents, asked, reader, each) for each in partitions])
     least, largest = min(c.extremes[0] for c in found), max(c.extremes[1] for c in found)
-    first = reader
-    settings, reader, sample, outliers = prepared(settings, reader, sample, threads, least)
+    first, groups = reader, sum(len(contents.keys) for contents in found)
+    settings, reader, sample, outliers = prepared(settings, reader, sample, threads, least, groups)
     _refuse_split_tasks(found, len(reader.task))
     levels = reader.levels
     for factor in range(len(levels.columns)):

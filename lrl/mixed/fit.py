@@ -4,15 +4,17 @@ import warnings
 from collections.abc import Sequence
 
 import attrs
+import numpy as np
 
 from lrl.core.errors import ConvergenceWarning
 from lrl.core.results import Status
+from lrl.mixed.design import screening
 from lrl.mixed.design.rows import Design
 from lrl.mixed.design.schema import Schema
 from lrl.mixed.gaussian.priors import POOLED
-from lrl.mixed.groups.effects import check_size
+from lrl.mixed.groups import effects
 from lrl.mixed.model import Model
-from lrl.mixed.selection import forecasting, stages
+from lrl.mixed.selection import forecasting, series, stages
 from lrl.mixed.selection.plan import Plan
 from lrl.mixed.settings import Settings
 from lrl.mixed.source import GroupSource, View
@@ -42,10 +44,22 @@ def fit(
     return _fit_plan(plan, keys, sample, source)
 
 
+def refuse_oversized(settings: Settings, schema: Schema, sample: Design, groups: int) -> None:
+    """Refuse, before anything is tuned, a fit of so many groups that it could not be kept."""
+    # The basis does not change which features vary, and none is sought for this schema.
+    plain = attrs.evolve(schema, standardised=np.zeros_like(schema.standardised))
+    if settings.calendar:
+        layout = series.lay_out(plain, sample, sample).with_season(settings.calendar.varies)
+        series.affordable_regimes(groups, sample.n_responses, layout)
+    elif groups * sample.n_responses * sample.X.shape[1] > effects.MOST_COEFFICIENTS:
+        layout = screening.lay_out(plain, sample, sample)
+        effects.check_size(groups, sample.n_responses, len(layout.varying))
+
+
 def _fit_plan(plan: Plan, keys: Sequence[str], sample: Design, source: GroupSource) -> Model:
     """Train on all groups as planned, and solve each group."""
     layout, trees, budget = plan.layout, plan.trees, source.statistics_budget
-    check_size(len(source.keys), sample.n_responses, len(layout.varying))
+    effects.check_size(len(source.keys), sample.n_responses, len(layout.varying))
     folds = None if plan.folds is None else Assignment(keys, sample.starts, plan.folds)
     # The mean is already the fit of a lone group's rows, so that group must not move from it.
     at_mean = plan.prior is POOLED and len(source.keys) == 1

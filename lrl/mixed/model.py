@@ -229,6 +229,8 @@ class Model:
         return attrs.evolve(self, predictor=attrs.evolve(self.predictor, **parts))  # type: ignore[arg-type]
 
     def _in_model_basis(self, design: Design) -> Design:
+        """Return further rows as the predictor takes them, unless their groups are too many."""
+        check_size(len(design), design.n_responses, len(self.predictor.layout.varying))
         design, time = extended(design, self.trees), self.predictor.family.time
         return self.predictor.layout.apply(time.extended(design) if time else design)
 
@@ -263,12 +265,10 @@ class Model:
     def _solved(
         self, keys: Sequence[str], design: Design, threads: Threads, budget: float
     ) -> "Model":
-        check_size(len(design), design.n_responses, design.Z.shape[1])
         passes = Local(chunks(design), threads)
         return self.with_groups(keys, self.predictor.solve_all(passes, budget))
 
     def _added(self, keys: Sequence[str], design: Design) -> "Model":
-        check_size(len(design), design.n_responses, design.Z.shape[1])
         lookup, blocks = Lookup(self.predictor, self.effects), []
         for before, groups in lookup.posteriors(keys, apart=True, since=np.inf, before=_MOST_TIMES):
             rows = design if len(groups) == len(keys) else design.take(groups)

@@ -55,7 +55,8 @@ def plan(
     calendar = settings.calendar
     assert calendar
     sample = design.take(holdout.whole_groups(design, _ROWS, settings.seed))
-    layout = _layout(schema, design, sample).with_season(calendar.varies)
+    layout = lay_out(schema, design, sample).with_season(calendar.varies)
+    most_regimes = affordable_regimes(settings.groups, design.n_responses, layout)
     family = settings.family
     time = near.settings.family.time if near else None
     is_warm = bool(time and len(time.regimes) == len(STARTS))
@@ -77,7 +78,7 @@ def plan(
     turns.take(DIAGONAL, steps=learns)
     target = turns.at.prior.covariance
     turns.take(correlated, steps=learns, target=target)
-    time = fewer(turns.time, turns.records, _affordable_regimes(settings, layout, design))
+    time = fewer(turns.time, turns.records, most_regimes)
     family = attrs.evolve(turns.at.family, time=time)
     return Plan(
         settings=attrs.evolve(settings, family=family),
@@ -127,7 +128,7 @@ def _as_for_logits(
     return attrs.evolve(time, regimes=regimes)
 
 
-def _layout(schema: Schema, design: Design, sample: Design) -> Layout:
+def lay_out(schema: Schema, design: Design, sample: Design) -> Layout:
     """Return the layout. Of many features, only the numbers vary, or else none."""
     layout = screening.lay_out(schema, design, sample)
     if schema.asked is not None and len(layout.varying) > _MOST_VARYING + 1:
@@ -143,8 +144,9 @@ def _layout(schema: Schema, design: Design, sample: Design) -> Layout:
     return attrs.evolve(layout, varying=varying, is_dense=True)
 
 
-def _affordable_regimes(settings: Settings, layout: Layout, design: Design) -> int:
-    size = settings.groups * design.n_responses * kalman.record_width(len(layout.varying))
+def affordable_regimes(groups: int, n_responses: int, layout: Layout) -> int:
+    """Return how many regimes these series have room for, or refuse them if that is none."""
+    size = groups * n_responses * kalman.record_width(len(layout.varying))
     if size > MOST_COEFFICIENTS:
         raise InputError(
             f"The states of these series would hold {size:,} numbers, and the limit is "
