@@ -12,6 +12,9 @@ from lrl.cli.terminal import Meter, count, say
 from lrl.core.errors import InputError
 from lrl.files.grouping import Grouped
 
+# Nothing else in such a checkpoint can show that the table is the same, so it is not trusted.
+_OLD_POLARS = " A checkpoint of format 1 also needs the version of Polars that wrote it."
+
 
 def stream(model: Model, groups: Grouped, checkpoint: Path, seconds: float, meter: Meter) -> Model:
     """Fit on the first part and learn online from the others, going on from a checkpoint."""
@@ -54,6 +57,7 @@ def _resumed(checkpoint: Path, groups: Grouped, method: str) -> tuple[Model, int
         raise InputError(
             f"{checkpoint} is not a checkpoint of this table with these options. "
             "Delete it to start afresh, or name another file with --checkpoint."
+            + (_OLD_POLARS if stored == method else "")
         )
     return model, notes["parts"]
 

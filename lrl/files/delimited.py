@@ -1,70 +1,71 @@
 """CSV and its kin, with any separator and with titles above the header."""
 
-import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-import attrs
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from lrl.core.errors import InputError
-from lrl.files.header import HEAD_ROWS, locate, quote
-from lrl.files.options import MAX_CELL_CHARACTERS, Reading
-from lrl.files.sources import Source, from_text, packed
+from lrl.files import ragged
+from lrl.files.header import HEAD_ROWS, locate, names_in, quote
+from lrl.files.options import MAX_CELL_CHARACTERS, MAX_COLUMNS, Reading
+from lrl.files.sources import ROW, Source, even_chunks
+
+BLOCK_CHARACTERS = 2**22
+_QUOTED = '"[^"]*(?:""[^"]*)*"'
 
 
 def read(path: Path, label: str, wanted: Sequence[str], reading: Reading) -> Source:
-    rest = _lines(path, label, reading.encoding)
-    head = list(islice(rest, HEAD_ROWS))
-
-    def trial(separator: str) -> tuple[tuple[int, int], int]:
-        rows: list[list[str]] = []
-        # Under the wrong separator a whole line is one cell, which can pass the reader's limit.
-        with suppress(csv.Error):
-            rows.extend(_records(head, separator, strict=False))
-        return locate(rows, wanted)
-
-    trials = {separator: trial(separator) for separator in reading.separator or ",;\t|"}
+    blocks = _blocks(path, label, reading.encoding)
+    first = next(blocks, "\n")
+    head = "".join(line[0] for line in islice(re.finditer(".*\n?", first), HEAD_ROWS))
+    heads = {s: _parsed(head, s)[0].rows() for s in reading.separator or ",;\t|"}
+    trials = {s: locate(rows, wanted) for s, rows in heads.items()}
     separator = max(trials, key=lambda s: trials[s][0])
     (found, _), index = trials[separator]
-    if not found and "\0" in "".join(head):
+    if not found and "\0" in head:
         raise InputError(f"{label} holds NUL characters. If it is text, name its --encoding.")
-    lines = chain(head, rest)
+    if not found and _parsed(head, separator)[2]:
+        raise _open_quote(len(heads[separator]) + 1, label)
+    names = names_in(heads[separator][index], label)
 
-    def rows(text: Iterable[str], number: int, *, strict: bool) -> Iterator[list[str]]:
-        try:
-            for row in _records(text, separator, strict=strict):
-                yield row
-                number += 1
-        except csv.Error as error:
-            raise InputError(
-                f"Row {number} of {label} has a quotation mark out of place, or a cell of more "
-                f"than {MAX_CELL_CHARACTERS:,} characters ({error}). Close the quotes, and write "
-                'a quotation mark inside them as "".'
-            ) from None
+    def frames() -> Iterator[pl.DataFrame]:
+        done, rest = 0, ""
+        for block in chain([first], blocks):
+            cells, counts, rest = _parsed(rest + block, separator, len(names))
+            if cells.is_empty():
+                break
+            rows = cells.with_row_index(ROW, done + 1).cast({ROW: pl.Int64})
+            body = slice(max(index - done, 0), None)
+            ragged.refuse_shifted(rows[body], counts[body], block.endswith("\n"), label)
+            yield rows[max(index + 1 - done, 0) :]
+            done += rows.height
+        if rest:
+            raise _open_quote(done + 1, label)
 
-    def next_chunk(width: int, size: int, number: int) -> pl.DataFrame:
-        block = list(islice(lines, size))
-        if (chunk := _scanned(block, separator, width)) is not None:
-            return chunk
-        # A row takes a line or more, so this uses up the block and stops between two rows.
-        parsed = islice(rows(chain(block, lines), number, strict=True), size)
-        return packed(parsed, width, number, label)
+    return Source(names, even_chunks(frames(), len(names)), commas_free=separator != ",")
 
-    header = next(islice(rows(lines, 1, strict=False), index, None), [])
-    return attrs.evolve(
-        from_text(header, next_chunk, index + 2, label), commas_free=separator != ","
+
+def _open_quote(row: int, label: str) -> InputError:
+    return InputError(
+        f"Row {row} of {label} has a quotation mark out of place, or a cell of more than "
+        f"{MAX_CELL_CHARACTERS:,} characters. Close the quotes, and write a quotation mark inside "
+        'them as "".'
     )
 
 
-def _lines(path: Path, label: str, encoding: str) -> Iterator[str]:
+def _blocks(path: Path, label: str, encoding: str) -> Iterator[str]:
+    """The text, some whole lines at a time."""
     try:
         with path.open(encoding=encoding) as file:
-            yield file.readline().removeprefix("\ufeff")
-            yield from file
+            start = "".join(islice(file, HEAD_ROWS)).removeprefix("\ufeff")
+            while block := start + file.read(BLOCK_CHARACTERS) + file.readline():
+                yield block
+                start = ""
     except LookupError:
         raise InputError(
             f"--encoding {quote(encoding)} is not an encoding. Try utf-8, cp1252 or utf-16."
@@ -77,30 +78,50 @@ def _lines(path: Path, label: str, encoding: str) -> Iterator[str]:
         ) from None
 
 
-def _records(lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[list[str]]:
-    # A strict reader catches a quote left open, but also objects to spaces after a closed one.
-    padding = re.compile(f'" +(?={re.escape(separator)}|$)')
-    lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+def _requoted(text: str, separator: str) -> tuple[str, str]:
+    """Lines with their quotes as Polars needs them, and what follows a quote that is left open.
 
-
-def _scanned(block: list[str], separator: str, width: int) -> pl.DataFrame | None:
-    """The cells of regular lines: each one row, as wide as the header, with no stray quote.
-
-    Polars scans those several times faster than `csv` reads them. It is given no others, because
-    it fills a short row with nulls and cannot say which row is at fault.
+    People put spaces around quoted cells, and write 5" with no quotes around it.
     """
-    if not block or width < 2 or not separator.isascii() or separator == " ":
-        return None
-    lines, mark = pl.Series(block, dtype=pl.String), f"\\x{ord(separator):02x}"
-    if (is_quoted := lines.str.contains('"', literal=True)).any():
-        cell = f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
-        if not lines.filter(is_quoted).str.contains(f"^{cell}(?:{mark}{cell})*\n?$").all():
-            return None
-        lines = lines.str.replace_all('"[^"]*"', "q")
-    padded = lines.str.contains(f"{separator} ", literal=True) | lines.str.starts_with(" ")
-    if (padded | (lines.str.count_matches(separator, literal=True) != width - 1)).any():
-        return None
-    # With a header of ours, the first row is read like any other.
-    text = "".join([separator.join(f'"{i}"' for i in range(width)), "\n", *block])
-    return pl.read_csv(text.encode(), separator=separator, infer_schema=False).fill_null("")
+    ends, pad = re.escape(separator) + "\n", "" if separator == " " else " *"
+    regular = f'(?:[^"]*[{ends}]|{_QUOTED}[{ends}]){{0,999}}'
+    bare = f'(?:{pad}"[^"\n]*"(?!")|(?!{pad}"))[^{ends}]*'
+    pieces = []
+    for match in re.finditer(f"({regular})(?:(?:{pad}({_QUOTED}){pad}|({bare}))([{ends}]))?", text):
+        before, quoted, plain, end = match.groups("")
+        pieces += [before, '"' + plain.replace('"', '""') + '"' if plain else quoted, end]
+        if not end:
+            break
+    return "".join(pieces), text[match.end() :]
+
+
+def _parsed(
+    text: str, separator: str, width: int = 0
+) -> tuple[pl.DataFrame, NDArray[np.intp], str]:
+    """The whole rows of some lines, how many cells each has, and the text that is left over.
+
+    Rows are padded or cut to `width`, by default the widest's. Empty cells past it do not count.
+    """
+    text, rest = _requoted(text if text.endswith("\n") else text + "\n", separator)
+    if separator == " ":  # any number of which part two cells
+        text = re.sub(f"({_QUOTED})|(?<![^ \n]) +", r"\1", text)
+    mark = separator if separator.isascii() else "\x1f"  # Polars splits at a single byte
+    data = text.replace(separator, mark).encode()
+    # Polars pads a short row in silence and names no row that is too long, so cells are counted.
+    codes = np.frombuffer(data, np.uint8)
+    stops = np.flatnonzero((codes == ord(mark)) | (codes == ord("\n")))
+    if '"' in text:
+        stops = stops[np.searchsorted(np.flatnonzero(codes == ord('"')), stops) % 2 == 0]
+    lasts = np.flatnonzero(codes[stops] == ord("\n"))
+    counts, size = np.diff(lasts, prepend=-1), stops[lasts[-1]] + 1 if len(lasts) else 0
+    width = width or min(counts.max(initial=1), MAX_COLUMNS + 1)
+    for row in np.flatnonzero(counts > width):
+        beyond = data[stops[lasts[row] - counts[row] + width] : stops[lasts[row]]]
+        counts[row] = counts[row] if beyond.strip(f'{mark}" \t'.encode()) else width
+    header = mark.join(f'"{i}"' for i in range(width)).encode() + b"\n"
+    cells = pl.read_csv(
+        header + data[:size], separator=mark, infer_schema=False, truncate_ragged_lines=True
+    ).fill_null("")
+    if mark != separator:
+        cells = cells.select(pl.all().str.replace_all(mark, separator, literal=True))
+    return cells, counts, data[size:].decode().replace(mark, separator) + rest

@@ -1,21 +1,17 @@
 """Bringing each task's rows together on disk, so that whole tasks can be read a part at a time."""
 
-import glob
 import hashlib
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from io import BytesIO
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
 import attrs
-import duckdb
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from lrl.core.errors import InputError
 from lrl.files.dataset import TARGET, WEIGHT, Dataset, FitData, split
@@ -24,7 +20,6 @@ from lrl.files.sources import ROW
 from lrl.files.times import OFFSET
 
 PART_ROWS, PART_CELLS = 200_000, 8_000_000
-SORT_MEMORY = "600MB"
 _MOST_OFFSETS = 100
 
 
@@ -37,7 +32,7 @@ class Part:
     n_rows: int
     names: list[str]
     target: str
-    schema: pl.Schema
+    pieces: list[int]  # the lengths of the Arrow files that follow each other in `path`
 
     def __call__(self) -> FitData:
         return split(self.typed(), self.names, self.target)
@@ -49,10 +44,8 @@ class Part:
                 f"A worker cannot see {self.path.parent}. "
                 "Give --scratch a folder that this machine and every worker share."
             )
-        scan = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
-        rows = scan.slice(self.start, self.n_rows).collect().sort(ROW)
-        # DuckDB gives a duration back as an integer.
-        return rows.cast(self.schema)
+        with self.path.open("rb") as file:
+            return pl.concat([pl.read_ipc(file.read(size)) for size in self.pieces], rechunk=True)
 
 
 @attrs.frozen
@@ -78,33 +71,73 @@ def grouped(
     progress: Callable[[int], None] = lambda rows: None,
     checkpoint: Path | None = None,
 ) -> Iterator[Grouped]:
-    """Sort the rows by a hash of their task, in a temporary folder that lasts for the block."""
+    """Part the rows by a hash of their task, in a temporary folder that lasts for the block."""
     assert data.target is not None
     width = len(data.names) + 3
     part_rows = part_rows or min(PART_ROWS, PART_CELLS // width)
     settings = repr((seed, part_rows, data.names)).encode()
     digest, cover, scratch = hashlib.sha256(settings), _Cover(data), data.table.reading.scratch
     with _folder(scratch, checkpoint) as name:
-        path = Path(name).absolute() / "sorted"
-        done = 0
-        with writing_scratch(scratch, OSError, duckdb.IOException, duckdb.OutOfMemoryException):
-            for i, chunk in enumerate(data.chunks()):
+        folder, files, done = Path(name).absolute(), list[Path](), 0
+        tasks = pl.DataFrame(schema={"key": pl.UInt64, "size": pl.Int64, "covers": pl.Boolean})
+        with writing_scratch(scratch):
+            for chunk in data.chunks():
                 for cells in chunk:
                     digest.update(_stable_bytes(cells))
-                marked = chunk.with_columns(covers=pl.col(ROW).is_in(cover.news(chunk)))
-                marked.write_parquet(encoded := BytesIO(), compression="lz4", statistics=False)
-                path.with_name(f"{i}.parquet").write_bytes(encoded.getbuffer())
+                keyed = chunk.with_columns(key=_keys(chunk, len(data.tasks), seed))
+                files.append(folder / f"chunk{len(files)}")
+                files[-1].write_bytes(_packed(keyed))
+                covers = pl.col(ROW).is_in(cover.news(chunk))
+                more = keyed.select("key", size=pl.lit(1, pl.Int64), covers=covers)
+                groups = pl.concat([tasks, more]).group_by("key")
+                tasks = groups.agg(pl.col("size").sum(), pl.col("covers").any())
                 progress(done := done + chunk.height)
-            sizes = _sort(path, len(data.tasks), seed, max(2048, 1_000_000 // width))
-        # Each part ends with the task that takes it to its size; the cover comes on top.
-        ends = np.cumsum(sizes)
-        goals = np.arange(sizes[0] + part_rows, done, part_rows)
-        cuts = np.unique([0, *ends[np.searchsorted(ends, goals)], done]).tolist()
-        columns = data.names, data.target.name, chunk.schema
-        parts = [Part(path, a, b - a, *columns) for a, b in pairwise(cuts)]
+            keys, owners, cuts = _cut(tasks.sort("key"), part_rows)
+            parts = [
+                Part(folder / f"part{i}", a, b - a, data.names, data.target.name, [])
+                for i, (a, b) in enumerate(pairwise(cuts))
+            ]
+            for path in files:
+                keyed = pl.read_ipc(path.read_bytes())
+                path.unlink()
+                keyed = keyed.with_columns(key=owners[keys.search_sorted(keyed["key"])])
+                for (i,), rows in keyed.partition_by(
+                    "key", as_dict=True, include_key=False
+                ).items():
+                    with parts[i].path.open("ab") as file:
+                        parts[i].pieces.append(file.write(_packed(rows)))
         yield Grouped(
             data, parts, digest.hexdigest(), partial(_format1_fingerprint, data, settings)
         )
+
+
+def _packed(rows: pl.DataFrame) -> bytes:
+    return rows.write_ipc(None, compression="lz4").getvalue()
+
+
+def _keys(chunk: pl.DataFrame, n_ids: int, seed: int) -> pl.Series:
+    """A hash of each row's task. It sets their order, by which a checkpoint counts its parts."""
+
+    def key(text: str) -> int:
+        return int.from_bytes(
+            hashlib.md5(text.encode(), usedforsecurity=False).digest()[8:], "little"
+        )
+
+    ids = [*(pl.col(f"x{i}") for i in range(n_ids)), pl.lit(str(seed))]
+    texts = chunk.select(pl.concat_str(ids, separator="\x1f", ignore_nulls=True)).to_series()
+    distinct = texts.unique()
+    return texts.replace_strict(distinct, pl.Series(list(map(key, distinct)), dtype=pl.UInt64))
+
+
+def _cut(tasks: pl.DataFrame, part_rows: int) -> tuple[pl.Series, pl.Series, list[int]]:
+    """The sorted keys, the part of each, and the numbers of rows at which parts start and end."""
+    sizes, covers = tasks["size"].to_numpy(), tasks["covers"].to_numpy()
+    # The cover comes first and on top. Each part ends with the task that takes it to its size.
+    first = sizes[covers].sum()
+    ends = first + np.cumsum(sizes * ~covers)
+    goals = np.arange((first or ends[0]) + part_rows, ends[-1], part_rows)
+    cuts = np.unique([0, *ends[np.searchsorted(ends, goals)], ends[-1]])
+    return tasks["key"], pl.Series((np.searchsorted(cuts, ends) - 1) * ~covers), cuts.tolist()
 
 
 def _folder(scratch: Path | None, checkpoint: Path | None) -> TemporaryDirectory[str]:
@@ -162,36 +195,3 @@ class _Cover:
                         seen.add(value)
                         rows.append(row)
         return rows
-
-
-@contextmanager
-def _engine(spill: Path) -> Iterator[duckdb.DuckDBPyConnection]:
-    settings = {"memory_limit": SORT_MEMORY, "threads": "2", "temp_directory": str(spill)}
-    with duckdb.connect(config=dict(settings)) as engine:
-        try:
-            engine.execute("SET enable_progress_bar = false")
-            yield engine
-        except RuntimeError as error:
-            # DuckDB swallows Ctrl-C, says this instead, and leaves its threads at work.
-            if str(error) != "Query interrupted":
-                raise
-            engine.interrupt()
-            raise KeyboardInterrupt from None
-
-
-def _sort(path: Path, n_ids: int, seed: int, group_rows: int) -> NDArray[np.int64]:
-    """Sort the chunks beside `path` into it. Returns the tasks' sizes, the cover's tasks as one.
-
-    No text of a user's is in the SQL: the columns have our names, and paths are passed as values.
-    """
-    ids = ", ".join(f"x{i}" for i in range(n_ids))
-    # md5 gives the same order in every version of DuckDB. The key 0 is kept for the cover.
-    task = f"greatest(md5_number_lower(concat_ws(chr(31), {ids}, {seed:d})), 1)"
-    with _engine(path.with_name("spill")) as engine:
-        chunks = str(Path(glob.escape(str(path.parent))) / "*.parquet")
-        engine.read_parquet(chunks, hive_partitioning=False).create_view("chunks")
-        engine.execute(f"CREATE TABLE cover AS SELECT DISTINCT {task} FROM chunks WHERE covers")
-        keyed = engine.sql(f"SELECT *, if({task} IN (FROM cover), 0, {task}) AS key FROM chunks")
-        keyed.order("key").write_parquet(str(path), row_group_size=group_rows)
-        sizes = keyed.aggregate("key, count(*) AS size").order("key").fetchnumpy()["size"]
-    return np.asarray(sizes, dtype=np.int64)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from lrl.core.errors import InputError
+from lrl.files.options import MAX_COLUMNS
 
 HEAD_ROWS = 100  # how far down a header is looked for
 
@@ -48,6 +49,21 @@ def locate(rows: Iterable[Sequence[str]], wanted: Iterable[str]) -> tuple[tuple[
     # A line such as "Grouped by,store" can hold the one wanted name too, but it is narrower.
     index = next(i for i, (n, width) in enumerate(scores) if n == best[0] and 2 * width > best[1])
     return scores[index], index
+
+
+def names_in(header: Iterable[str], label: str) -> list[str]:
+    """A header's names, without the empty cells at its end."""
+    names = list(map(tidy, header))
+    while names and not names[-1]:
+        names.pop()
+    if len(names) > MAX_COLUMNS:
+        raise InputError(
+            f"{label} has more than {MAX_COLUMNS:,} columns, the limit. "
+            "Remove some, or pass a sparse matrix from Python."
+        )
+    if not names:
+        raise InputError(f"{label} is empty. It needs a row of column names, then the data.")
+    return names
 
 
 def find(name: str, names: Sequence[str], source: str) -> int:

@@ -35,12 +35,11 @@ class Reading:
 
 
 @contextmanager
-def writing_scratch(folder: Path | None, *errors: type[Exception]) -> Iterator[None]:
-    """Explain a failure to write temporary files: one of `errors`, by default an OSError."""
-    failures = errors or (OSError,)
+def writing_scratch(folder: Path | None) -> Iterator[None]:
+    """Explain a failure to write temporary files."""
     try:
         yield
-    except failures as error:
+    except OSError as error:
         raise InputError(
             f"Temporary files cannot be written in {folder or gettempdir()} ({error}). "
             "Give --scratch a folder with room for four times the table."

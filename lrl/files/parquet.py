@@ -1,25 +1,26 @@
-"""Parquet, whose typed cells become numbers, or the text that a CSV of them would hold."""
+"""Parquet, whose typed cells become numbers, or the text that a CSV of them would hold.
+
+PyArrow reads it. Polars panics at an INTERVAL or at a zone such as +05:30, misreads Spark's dates
+after 2262, and does not tell a category of integers or a UUID.
+"""
 
 import re
 import struct
 import uuid
-import warnings
+from base64 import b64decode
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from datetime import timedelta
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
-from zoneinfo import available_timezones
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
-from lrl.core.errors import LrlWarning
-from lrl.files.header import fold, quote, tidy
+from lrl.core.errors import InputError
+from lrl.files.header import fold, names_in
 from lrl.files.options import Reading
 from lrl.files.sources import ROW, Source, chunk_rows, damage
 from lrl.tables import arrow, zones
@@ -36,12 +37,11 @@ _PERIODS: dict[str, Callable[[Any], str]] = {
 _WEEK_ENDS = "SUN MON TUE WED THU FRI SAT"
 _YEAR_ENDS = "DEC NOV OCT SEP AUG JUL JUN MAY APR MAR FEB JAN"
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-_zones = cache(available_timezones)
 
 
 def _interval(raw: bytes) -> str:
     months, days, milliseconds = struct.unpack("<3I", raw)
-    return spell(timedelta(30 * months + days, milliseconds=milliseconds))
+    return spell(arrow.duration(months, days, milliseconds * 10**6))
 
 
 def _uuid(raw: bytes, knows: Callable[[str], bool]) -> str:
@@ -51,94 +51,94 @@ def _uuid(raw: bytes, knows: Callable[[str], bool]) -> str:
 def read(
     path: Path, label: str, wanted: Sequence[str], reading: Reading, stack: ExitStack
 ) -> Source:
-    """PyArrow reads it, because Polars panics at an INTERVAL or at a zone such as +05:30."""
     with damage(label, "Parquet"):
-        file = _open(path, stack)
-        fields = list(file.schema_arrow)
+        file = _open(stack.enter_context(path.open("rb")), label)
+        fields, categories = list(file.schema_arrow), _categories(file)
         logical = {column.path: str(column.logical_type) for column in file.schema}
-    size = chunk_rows(len(fields), label)
-    times = [f for f in fields if reading.time and fold(tidy(f.name)) == fold(reading.time)]
-    time = next((f for f in times if tidy(f.name) == reading.time), times[0] if times else None)
-    zone = getattr(time.type, "tz", None) if time else None
+    names, faults = names_in([field.name for field in fields], label), dict[int, str]()
+    times = [i for i, name in enumerate(names) if reading.time and fold(name) == fold(reading.time)]
+    time = min(times, key=lambda i: names[i] != reading.time, default=None)
+    zone = None if time is None else arrow.zone_of(fields[time].type)
 
-    def cells(array: Any, field: Any) -> pl.Series:
-        write = (
-            _interval if logical.get(field.name) == "Interval" else _PERIODS.get(_frequency(field))
-        )
-        if field is time and zone and zones.FIXED.fullmatch(zone):
-            return arrow.with_offset(array)  # type: ignore[no-any-return]
-        if field is time:
-            write = _starts(_frequency(field)) or write
+    def cells(array: Any, i: int) -> pl.Series:
+        field, frequency = fields[i], _frequency(fields[i])
+        write = (_starts(frequency) if i == time else None) or _PERIODS.get(frequency)
+        write = _interval if logical.get(field.name) == "Interval" else write
         # Older versions of PyArrow mark a UUID only in their own metadata.
         if logical.get(field.name) == "UUID" or isinstance(field.type, pa.UuidType):
-            write = partial(_uuid, knows=partial(reading.knows, tidy(field.name)))
+            write = partial(_uuid, knows=partial(reading.knows, names[i]))
+        if i == time and zone and zones.FIXED.fullmatch(zone):
+            return pl.Series(arrow.with_offset(array, zone))
         try:
-            return _cells(array, write)
+            return _cells(arrow.plain(getattr(array, "storage", array)), write)
         except (OverflowError, ValueError, LookupError) as error:
-            message = f"In {label}, {quote(field.name)} cannot be read, and is empty ({error})."
-            warnings.warn(message, LrlWarning, stacklevel=2)
+            faults[i] = f"cannot be read ({error}). Save it as numbers, dates or text"
             return pl.Series(dtype=pl.String).clear(len(array))
 
     def chunks() -> Iterator[pl.DataFrame]:
         first = 1
         with damage(label, "Parquet"):
-            for batch in file.iter_batches(size):
-                columns = {str(i): cells(batch.column(i), field) for i, field in enumerate(fields)}
+            for batch in file.iter_batches(chunk_rows(len(fields))):
+                columns = {str(i): cells(batch.column(i), i) for i in range(len(names))}
                 yield pl.DataFrame({ROW: pl.int_range(len(batch), eager=True) + first, **columns})
                 first += len(batch)
 
-    kinds = {i: "category" for i, field in enumerate(fields) if pa.types.is_dictionary(field.type)}
-    # pandas and Dask store their index under such names. Like the index in a CSV, it is no feature.
-    names = [tidy(field.name) for field in fields]
-    names = ["" if _INDEX.fullmatch(name) and name not in wanted else name for name in names]
-    is_known = zone and (zone in _zones() or zones.FIXED.fullmatch(zone))
-    return Source(names, chunks(), kinds, zone=zones.polars_name(str(zone)) if is_known else None)
+    return Source(
+        # pandas and Dask store their index under such names. As in a CSV, it is no feature.
+        ["" if _INDEX.fullmatch(name) and name not in wanted else name for name in names],
+        chunks(),
+        {i: "category" for i, field in enumerate(fields) if field.name in categories},
+        zone=zone and zones.polars_name(zone),
+        is_typed=True,
+        faults=faults,
+    )
 
 
-def _open(path: Path, stack: ExitStack) -> Any:
-    options = {"buffer_size": 2**16, "pre_buffer": False}
+def _open(file: Any, label: str) -> Any:
     try:
-        return ParquetFile(stack.enter_context(path.open("rb")), **options)
-    except pa.ArrowNotImplementedError:
-        # Only Polars writes and reads 128-bit integers.
-        copy = stack.enter_context(TemporaryFile())  # noqa: SIM115
-        scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
-        scan.with_columns(pl.col(pl.Int128, pl.UInt128).cast(pl.String)).sink_parquet(copy)
-        return ParquetFile(copy, **options)
+        # In nanoseconds, Spark's 9999-12-31 would overflow.
+        return ParquetFile(
+            file, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
+    except pa.ArrowNotImplementedError as error:
+        raise InputError(
+            f"{label} has a column of a type that Parquet lacks, such as Polars' Int128 ({error}). "
+            "Cast it to text or to 64 bits, and save the file again."
+        ) from None
+
+
+def _categories(file: Any) -> set[str]:
+    """The columns that were written from categories. PyArrow itself restores only those of text."""
+    stored = (file.metadata.metadata or {}).get(b"ARROW:schema")
+    schema = pa.ipc.read_schema(pa.py_buffer(b64decode(stored))) if stored else ()
+    columns = (file.schema_arrow.pandas_metadata or {}).get("columns", ()) if not stored else ()
+    marked = {column["name"] for column in columns if column["pandas_type"] == "categorical"}
+    return marked | {field.name for field in schema if arrow.is_category(field.type)}
 
 
 def _cells(array: Any, write: Callable[[Any], str] | None) -> pl.Series:
     """An Arrow column as integers, as floats, or as the text that a CSV of it would hold."""
-    array = getattr(array, "storage", array)
-    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     kind = array.type
     if pa.types.is_decimal(kind):
         is_narrow = pa.types.is_decimal128(kind)
         digits = pl.Series(array).cast(pl.String) if is_narrow else _each(array, "{:f}".format)
         return digits + TYPED if kind.scale > 0 else digits
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return _moments(array)
     if pa.types.is_duration(kind):
         return _each(array.cast(pa.duration("us"), safe=False), spell)
     if write or pa.types.is_nested(kind) or "binary" in str(kind):
         return _each(array, write or spell)
     cells = pl.Series(array)
+    if cells.dtype in (pl.Date, pl.Datetime):
+        # A database's infinity is the largest number that the type holds.
+        ticks = cells.to_physical().cast(pl.Float64).abs()
+        is_infinite = (ticks > (2e9 if cells.dtype == pl.Date else 9e18)).fill_null(False)
+        finite = cells.to_frame("at").select(pl.when(~is_infinite).then("at")).to_series()
+        return finite.cast(pl.String).set(is_infinite, "infinity")
     return cells if cells.dtype.is_numeric() else cells.cast(pl.String)
 
 
 def _each(array: Any, write: Callable[[Any], str]) -> pl.Series:
     return pl.Series([v if v is None else write(v) for v in array.to_pylist()], dtype=pl.String)
-
-
-def _moments(array: Any) -> pl.Series:
-    """Dates as text. A zone with no standard name becomes UTC, and a database's infinity stays."""
-    if getattr(array.type, "tz", None) and array.type.tz not in _zones():
-        array = array.cast(pa.timestamp(array.type.unit, "UTC"))
-    moments = pl.Series(array)
-    ticks = moments.to_physical().cast(pl.Float64).abs()
-    is_infinite = (ticks > (9e18 if moments.dtype == pl.Datetime else 2e9)).fill_null(False)
-    texts = moments.to_frame("at").select(pl.when(~is_infinite).then("at")).to_series()
-    return texts.cast(pl.String).set(is_infinite, "infinity")
 
 
 def _starts(frequency: str) -> Callable[[int], str] | None:

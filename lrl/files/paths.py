@@ -35,7 +35,7 @@ def sources(
             with ExitStack() as stack:
                 path, label = _seekable(str(file), reading, stack), label_of(str(file))
                 source = _with_constants(_open(path, label, wanted, reading, stack), constants)
-                for column in wanted if any(source.names) else ():
+                for column in wanted:
                     find(column, source.names, label)
                 yield source, label
 
@@ -62,7 +62,7 @@ def _open(
         case "xlsx":
             from lrl.files import workbook
 
-            return workbook.read(path, label, wanted, reading, stack)
+            return workbook.read(path, label, wanted, reading)
     return delimited.read(path, label, wanted, reading)
 
 

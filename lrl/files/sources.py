@@ -1,15 +1,12 @@
 """What each file format gives: column names, and then chunks of cells."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 
 import attrs
 import polars as pl
 
 from lrl.core.errors import InputError
-from lrl.files.header import quote, tidy
-from lrl.files.options import MAX_COLUMNS
 
 ROW = "row"  # the column of row numbers; a cell's column is named by its position
 CHUNK_CELLS = 1_000_000
@@ -24,52 +21,26 @@ class Source:
     kinds: dict[int, str] = attrs.Factory(dict)  # what the format itself says a column is
     commas_free: bool = False  # text that another separator parts, as where commas are decimal
     zone: str | None = None  # that of the column of times, if the format stores one
+    is_typed: bool = False  # whether the format stores a type for each column
+    hidden: set[int] = attrs.Factory(set)  # the columns that the file's user does not see
+    # Why a column cannot be used. Reading the chunks may add to it.
+    faults: dict[int, str] = attrs.Factory(dict)
 
 
-def chunk_rows(width: int, label: str) -> int:
-    if width > MAX_COLUMNS:
-        raise InputError(
-            f"{label} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "Remove some, or pass a sparse matrix from Python."
-        )
+def chunk_rows(width: int) -> int:
     return max(CHUNK_CELLS // max(width, 1), 500)
 
 
-def from_text(
-    header: Sequence[str], read: Callable[[int, int, int], pl.DataFrame], first: int, label: str
-) -> Source:
-    """Number the chunks from `first` on. `read(width, size, number)` gives the next one."""
-    names = list(map(tidy, header))
-    while names and not names[-1]:
-        names.pop()
-    size = chunk_rows(len(names), label)
-
-    def chunks(number: int) -> Iterator[pl.DataFrame]:
-        while (chunk := read(len(names), size, number)).height:
-            yield chunk.with_columns(pl.int_range(pl.len()).alias(ROW) + number)
-            number += chunk.height
-
-    return Source(names, chunks(first))
-
-
-def packed(rows: Iterable[list[str]], width: int, first: int, label: str) -> pl.DataFrame:
-    """Rows, the first of which has the number `first`, as a chunk as wide as the header."""
-
-    def fitted(row: list[str], number: int) -> list[str]:
-        if len(row) > width and not "".join(row[width:]).strip():
-            return row[:width]
-        if not "".join(row).strip():
-            return [""] * width
-        raise InputError(
-            f"Row {number} of {label} has {'more' if len(row) > width else 'fewer'} cells than the "
-            f"header's {width}. It starts with {quote(row[0])}. Delete the row if it is a note; "
-            "otherwise give it one cell a column, with quotes around any that holds the separator."
-        )
-
-    even = (row if len(row) == width else fitted(row, n) for n, row in enumerate(rows, first))
-    # One flat list, since many live lists would keep the garbage collector busy.
-    cells = pl.Series(list(chain.from_iterable(even)), dtype=pl.String)
-    return pl.DataFrame({str(i): cells.gather_every(width, i) for i in range(width)})
+def even_chunks(frames: Iterable[pl.DataFrame], width: int) -> Iterator[pl.DataFrame]:
+    """The rows in chunks of one size, on which the fingerprint in a checkpoint depends."""
+    held, size = pl.DataFrame(), chunk_rows(width)
+    for frame in frames:
+        held = pl.concat([held, frame]) if held.height else frame
+        while held.height >= size:
+            yield held[:size]
+            held = held[size:]
+    if held.height:
+        yield held
 
 
 @contextmanager

@@ -1,90 +1,82 @@
-"""xlsx, read as its user sees it."""
+"""A workbook's table, read as its user sees it."""
 
-import re
 import warnings
-import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from datetime import datetime, timedelta
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, zip_longest
 from pathlib import Path
-from typing import IO, Any
-from xml.etree.ElementTree import iterparse
+from xml.etree.ElementTree import Element
+from zipfile import ZipFile
 
 import attrs
-
-# The faster readers turn #DIV/0! into an empty cell without a word.
-import openpyxl
 import polars as pl
-from openpyxl.utils.cell import range_boundaries
+from openpyxl.utils.cell import column_index_from_string, range_boundaries
 
 from lrl.core.errors import InputError, LrlWarning
-from lrl.files.header import HEAD_ROWS, fold, listing, locate, quote, tidy
+from lrl.files.header import HEAD_ROWS, fold, listing, locate, names_in, quote
 from lrl.files.options import MAX_WORKBOOK_BYTES, Reading
-from lrl.files.sources import Source, damage, from_text, packed
+from lrl.files.sources import ROW, Source, chunk_rows, damage
+from lrl.files.xlsx import TRUE, Book
 from lrl.tables.forms import TYPED
-from lrl.tables.spelling import spell
 
-_CODE = re.compile(r"(0{4,}|0+\\?-0+)(;@)?")  # the number formats of postcodes and padded ids
+_LAST_ROW = 2**20
+_UNCALCULATED = (
+    "has formulas that were never calculated. Open the workbook in a spreadsheet program, "
+    "recalculate and save it"
+)
 
 
-def read(
-    path: Path, label: str, wanted: Sequence[str], reading: Reading, stack: ExitStack
-) -> Source:
-    stack.enter_context(warnings.catch_warnings())
-    warnings.filterwarnings("ignore", module="openpyxl")  # about styles that it does not know
-    file = stack.enter_context(path.open("rb"))
-    with damage(label, "xlsx"):
-        archive = zipfile.ZipFile(file)
+def read(path: Path, label: str, wanted: Sequence[str], reading: Reading) -> Source:
+    with damage(label, "xlsx"), ZipFile(path) as archive:
         if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
             raise InputError(
                 f"{label} unpacks to more than {MAX_WORKBOOK_BYTES // 2**30} GiB, the limit for "
                 "a workbook. Export the sheet as CSV."
             )
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        sheet, index = _sheet(book, label, wanted, reading.sheet)
-        # Read row by row, openpyxl tells of neither formulas nor merged cells.
-        with archive.open(sheet._worksheet_path) as part:
-            layout = _Layout.of(part, _awaits_calculation(archive), first_row=index + 2)
-        rows, kinds = _rows(sheet, label), dict[int, str]()
-        header = list(map(_text, next(islice(rows, index, None), [])))
-    for problem, columns in (
-        ("were never calculated, and count as missing", layout.uncalculated),
-        ("are mostly 0, and may never have been calculated", layout.doubtful),
-    ):
-        if names := [name for i, name in enumerate(header) if i in columns]:
-            remedy = "To calculate them, open the workbook in a spreadsheet program and save it."
-            message = f"In {label}, formulas in {listing(names)} {problem}. {remedy}"
-            warnings.warn(message, LrlWarning, stacklevel=2)
-
-    def cells(row: Sequence[Any], number: int, width: int) -> list[str]:
-        # A sheet stores no empty cells at the end of a row.
-        texts = list(map(_body_text, row)) + [""] * (width - len(row))
-        for i, cell in enumerate(row[: len(header)]):
-            if _is_code(cell) and not reading.knows(tidy(header[i]), texts[i]):
-                texts[i] = _formatted(cell)
-                if fold(header[i]) not in map(fold, wanted):
-                    kinds[i] = "category"
-        return layout.applied(texts, number)
-
-    def next_chunk(width: int, size: int, first: int) -> pl.DataFrame:
-        numbered = enumerate(islice(rows, size), first)
-        return packed((cells(row, n, width) for n, row in numbered), width, first, label)
-
-    return attrs.evolve(from_text(header, next_chunk, index + 2, label), kinds=kinds)
+        book = Book(archive)
+        part, header, top = _table(book, label, wanted, reading.sheet)
+        names = names_in(header, label)
+        sheet = _Sheet(
+            book, part, top, lambda i, text: i >= len(names) or reading.knows(names[i], text)
+        )
+        rows, size, frames = islice(sheet.rows(), top, None), chunk_rows(len(names)), []
+        # Merged ranges are listed after the last row, so all rows are held.
+        while batch := list(islice(rows, size)):
+            columns = islice(zip_longest(names, *batch, fillvalue=""), len(names))
+            frames.append(pl.DataFrame({str(i): own[1:] for i, own in enumerate(columns)}))
+        cells = _spread(pl.concat(frames), sheet.merged, top) if frames else pl.DataFrame()
+    if sheet.n_hidden:
+        message = (
+            f"{label} hides {sheet.n_hidden:,} of its rows. They are read like the others; "
+            "to leave them out, delete them."
+        )
+        warnings.warn(message, LrlWarning, stacklevel=2)
+    # XlsxWriter stores 0 for each formula, unless it was given the value.
+    stale = {i for i, lead in sheet.zeros.items() if book.awaits_calculation and lead > 0}
+    return Source(
+        names,
+        cells.with_row_index(ROW, top + 1).cast({ROW: pl.Int64}).iter_slices(size),
+        {i: "category" for i in sheet.coded if fold(names[i]) not in map(fold, wanted)},
+        hidden=sheet.hidden,
+        faults=dict.fromkeys(sheet.valueless | stale, _UNCALCULATED),
+    )
 
 
-def _sheet(book: Any, label: str, wanted: Sequence[str], asked: str | None) -> tuple[Any, int]:
-    """The sheet with the wanted columns, and the index of its header."""
-    sheets = {sheet.title: sheet for sheet in book.worksheets}
-    titles = [title for title in sheets if asked is None or fold(title) == fold(asked)]
+def _table(
+    book: Book, label: str, wanted: Sequence[str], asked: str | None
+) -> tuple[str, list[str], int]:
+    """The part of the sheet with the wanted columns, its header, and the header's row."""
+    titles = [
+        title
+        for title, (_, state) in book.sheets.items()
+        if (state != "veryHidden" if asked is None else fold(title) == fold(asked))
+    ]
     if not titles:
         raise InputError(
-            f"{label} has no sheet {quote(asked)}. Its sheets are {listing([*sheets])}."
+            f"{label} has no sheet {quote(asked)}. Its sheets are {listing([*book.sheets])}."
         )
-    heads = {title: islice(_rows(sheets[title], label), HEAD_ROWS) for title in titles}
-    trials = {t: locate((list(map(_text, row)) for row in heads[t]), wanted) for t in titles}
+    heads = {t: list(islice(_Sheet(book, book.sheets[t][0]).rows(), HEAD_ROWS)) for t in titles}
+    trials = {title: locate(rows, wanted) for title, rows in heads.items()}
     title = max(trials, key=lambda t: trials[t][0])
     (found, _), index = trials[title]
     rivals = [t for t in titles if trials[t][0][0] == found]
@@ -93,103 +85,77 @@ def _sheet(book: Any, label: str, wanted: Sequence[str], asked: str | None) -> t
             f"In {label}, the sheets {listing(rivals)} all have the columns. "
             "Choose one with --sheet."
         )
-    return sheets[title], index
+    header = heads[title][index] if heads[title] else []
+    return book.sheets[title][0], [name.removesuffix(TYPED) for name in header], index + 1
 
 
-def _rows(sheet: Any, label: str) -> Iterator[Sequence[Any]]:
-    with damage(label, "xlsx"):
-        sheet.reset_dimensions()  # some programs record a wrong size
-        yield from sheet.iter_rows()
+@attrs.define
+class _Sheet:
+    """A sheet's rows, and what it says of those below row `top` once they have been read.
 
-
-def _text(cell: Any) -> str:
-    value = cell.value
-    # str() would give "None" or "1 day, 6:00:00".
-    return spell(value) if value is None or isinstance(value, datetime | timedelta) else str(value)
-
-
-def _is_code(cell: Any) -> bool:
-    return type(cell.value) is int and cell.value >= 0 and bool(_CODE.fullmatch(cell.number_format))
-
-
-def _formatted(cell: Any) -> str:
-    """A code as the sheet shows it: with its zeros, and any hyphen."""
-    digits = str(cell.value).zfill(cell.number_format.count("0"))
-    tail = cell.number_format.partition("-")[2].count("0")
-    return f"{digits[:-tail]}-{digits[-tail:]}" if tail else digits
-
-
-def _body_text(cell: Any) -> str:
-    text = _text(cell)
-    return text + TYPED if type(cell.value) is float and "e" not in text else text
-
-
-def _awaits_calculation(archive: zipfile.ZipFile) -> bool:
-    """Whether the writer left its formulas to the reader, which openpyxl assumes by default."""
-    parts = (archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml"))
-    return any(re.search(rb"fullCalcOnLoad=.(?:1|true)", part) for part in parts)
-
-
-def _span(reference: str) -> tuple[range, range]:
-    """The columns and the rows of a range such as A2:B5."""
-    left, top, right, bottom = range_boundaries(reference)
-    return range(left - 1, right), range(top, bottom + 1)
-
-
-@attrs.frozen
-class _Layout:
-    """What a sheet says of its cells besides their values. Columns count from 0, and rows from 1.
-
-    Attributes:
-        uncalculated: By column, the rows whose formulas have no value.
-        doubtful: The columns in which most formulas hold 0, but others have a value.
-        merged: By first row, the columns and the last row of each merged range.
-        spreading: By column, the text and the last row of the range that is being read.
+    Columns count from 0. `is_plain` says whether a column's number is read without its zeros.
     """
 
-    uncalculated: dict[int, set[int]]
-    doubtful: set[int]
-    merged: dict[int, list[tuple[range, int]]]
-    spreading: dict[int, tuple[str, int]] = attrs.Factory(dict)
+    book: Book
+    part: str
+    top: int = _LAST_ROW
+    is_plain: Callable[[int, str], bool] = lambda column, text: True
+    coded: set[int] = attrs.Factory(set)
+    hidden: set[int] = attrs.Factory(set)
+    valueless: set[int] = attrs.Factory(set)  # the columns with a formula that has no value
+    zeros: Counter[int] = attrs.Factory(Counter)  # how many more formulas hold 0 than do not
+    merged: list[str] = attrs.Factory(list)
+    n_hidden: int = 0
 
-    @classmethod
-    def of(cls, part: IO[bytes], awaits_calculation: bool, first_row: int) -> "_Layout":
-        empty, zeros = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)
-        merged, calculated = defaultdict(list), Counter[int]()
-        for _, element in iterparse(part):
-            tag = element.tag.rpartition("}")[2]
-            if tag == "row":
-                element.clear()
-            elif tag == "mergeCell":
-                columns, rows = _span(element.attrib["ref"])
-                if rows[0] >= first_row:
-                    merged[rows[0]].append((columns, rows[-1]))
-            elif tag == "c" and len(element) and element[0].tag.endswith("}f") and element.get("r"):
+    def rows(self) -> Iterator[list[str]]:
+        """Every row from the first on, without its empty last cells."""
+        number = 0
+        for tag, element in self.book.elements(self.part, "row", "col", "mergeCell"):
+            given, is_hidden = element.attrib, element.get("hidden") in TRUE
+            if tag == "mergeCell":
+                self.merged.append(given["ref"])
+            elif tag == "col" and (is_hidden or float(given.get("width", 1)) == 0):
+                self.hidden.update(range(int(given["min"]) - 1, min(int(given["max"]), 2**14)))
+            elif tag == "row":
+                above, number = number, int(float(given.get("r", number + 1)))
+                if not above < number <= _LAST_ROW:
+                    raise ValueError(f"row {number} follows row {above}")
+                yield from [[]] * (number - above - 1)
+                texts = self._texts(element, number > self.top)
+                self.n_hidden += is_hidden and number > self.top and any(texts)
+                yield texts
+
+    def _texts(self, row: Element, is_body: bool) -> list[str]:
+        texts, column, space = dict[int, str](), -1, row.tag.removesuffix("row")
+        for cell in row.findall(space + "c"):
+            letters = cell.get("r", "").rstrip("0123456789")
+            column = column_index_from_string(letters) - 1 if letters else column + 1
+            value, formula = cell.findtext(space + "v", ""), cell.find(space + "f")
+            texts[column] = text = self.book.text(cell, value)
+            if (code := self.book.code(cell, text)) and not self.is_plain(column, text):
+                texts[column] = code
+                self.coded.update([column] * is_body)
+            if formula is not None and is_body:
                 # An array formula stands in only the first of its cells.
-                is_array, value = element[0].get("t") == "array", element.findtext("{*}v")
-                columns, rows = _span(element[0].attrib["ref"] if is_array else element.attrib["r"])
-                if value != "0" and (value or element.get("t") == "str"):
-                    calculated.update(columns)
-                    continue
-                for column in columns:
-                    (zeros if value == "0" else empty)[column].update(rows)
-        # XlsxWriter stores 0 for each formula, unless it was given the value.
-        stale = {c for c in zeros if awaits_calculation and len(zeros[c]) > calculated[c]}
-        for column in stale - calculated.keys():
-            empty[column] |= zeros[column]
-        return cls(dict(empty), stale & calculated.keys(), dict(merged))
+                is_array = formula.get("t") == "array"
+                stop = range_boundaries(formula.attrib["ref"])[2] if is_array else column + 1
+                for own in range(column, stop):
+                    self.zeros[own] += 1 if value == "0" else -1
+                    if not text and cell.get("t") not in ("str", "s", "inlineStr"):
+                        self.valueless.add(own)
+        return [texts.get(i, "") for i in range(max(texts, default=-1) + 1)]
 
-    def applied(self, texts: list[str], row: int) -> list[str]:
-        """The next row, with a merged range's text in all of its cells."""
-        for column, rows in self.uncalculated.items():
-            if row in rows and column < len(texts):
-                texts[column] = ""
+
+def _spread(cells: pl.DataFrame, merged: list[str], top: int) -> pl.DataFrame:
+    """The rows below row `top`, with each merged range's text in all of its cells."""
+    n_filled = cells.select(pl.sum_horizontal(pl.all() != "")).to_series()
+    copies = defaultdict[int, dict[int, str]](dict)
+    for left, first, right, last in map(range_boundaries, merged):
+        rows = range(first - top - 1, min(last - top, cells.height))
         # A note that is merged across its row is no data.
-        is_note = sum(map(bool, texts)) == 1
-        for columns, bottom in self.merged.get(row, ()):
-            if columns[0] < len(texts) and not (is_note and len(columns) > 1):
-                self.spreading.update(dict.fromkeys(columns, (texts[columns[0]], bottom)))
-        for column, (text, bottom) in self.spreading.items():
-            if row <= bottom and column < len(texts):
-                texts[column] = text
-        return texts
+        if first > top and rows and (left == right or n_filled[rows[0]] > 1):
+            for column in range(left - 1, min(right, cells.width)):
+                copies[column] |= dict.fromkeys(rows, cells[rows[0], left - 1])
+    return cells.with_columns(
+        cells[str(column)].scatter([*own], [*own.values()]) for column, own in copies.items()
+    )

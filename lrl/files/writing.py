@@ -1,6 +1,7 @@
 """Writing rows as CSV in which no text becomes a formula, or as JSON."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
@@ -30,11 +31,14 @@ def as_csv(names: Sequence[str], frames: Iterable[pl.DataFrame], separator: str)
 
 
 def as_json(names: Sequence[str], frames: Iterable[pl.DataFrame]) -> Iterator[str]:
-    """One array with an object for each row. Columns with no name are left out."""
-    opening = "["
+    """One array with an object for each row. Empty names are left out, and repeats numbered."""
+    opening, seen, keys = "[", Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        keys.append(f"{name} ({seen[name]})" if name and seen[name] > 1 else name)
     for frame in frames:
         frame = frame.fill_nan(None)  # JSON has no NaN
-        rows = ({k: v for k, v in zip(names, row, strict=True) if k} for row in frame.iter_rows())
+        rows = ({k: v for k, v in zip(keys, row, strict=True) if k} for row in frame.iter_rows())
         yield opening + ",\n".join(map(json.dumps, rows))
         opening = ",\n"
     yield "]\n"

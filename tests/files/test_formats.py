@@ -1,13 +1,17 @@
 """A file as people save it gives the numbers of a clean one."""
 
 import codecs
+import csv
+import io
+import random
 from datetime import datetime
 
 import polars as pl
 import pytest
 
 from lrl.core.errors import InputError
-from lrl.files import sources, table
+from lrl.files import delimited, sources, table
+from lrl.files.options import Reading
 
 CLEAN = """store,day,price,region,sales
 007,2024-01-15,1234.5,North,10.25
@@ -79,10 +83,16 @@ def test_another_encoding_needs_the_option(load, encoding):
     assert load(CLEAN.encode(encoding), encoding=encoding) == COLUMNS
 
 
-def test_another_separator_needs_the_option(load):
+@pytest.mark.parametrize("separator", "~^¦")
+def test_another_separator_needs_the_option(load, separator):
     with pytest.raises(InputError, match="--separator"):
-        load(CLEAN.replace(",", "~"))
-    assert load(CLEAN.replace(",", "~"), separator="~") == COLUMNS
+        load(CLEAN.replace(",", separator))
+    assert load(CLEAN.replace(",", separator), separator=separator) == COLUMNS
+
+
+def test_columns_may_be_lined_up_with_spaces(load):
+    found = load('store    sales\n"a  b"      1\n  c 2 \n', separator=" ")
+    assert found == {"store": ["a  b", "c"], "sales": [1, 2]}
 
 
 @pytest.mark.parametrize(
@@ -92,7 +102,7 @@ def test_another_separator_needs_the_option(load):
         (" \n\n", "is empty"),
         ("store,sales\n", "no rows"),
         ("store,sale\n1,2\n", "no column 'sales'.*Did you mean 'sale'"),
-        ("store,x,x,sales\n1,2,3,4\n", "more than one column called 'x'"),
+        ('"store,sales\na,1\n', "Row 1 .* quotation mark"),
         ("Store,STORE,sales\n1,2,3\n", "could be any of 'Store', 'STORE'"),
         ("Title\n\nstore,sales\na,1\n\nb,2,5\n", "Row 6 .* has more cells"),
         ("store,x,sales\na,1,2\nb,3", "Row 3 .* has fewer cells"),
@@ -104,7 +114,7 @@ def test_another_separator_needs_the_option(load):
         ('store,sales\n"' + "a" * 200_000 + '",1\n', "row 2.*100,000 characters"),
         ("store,sales\n" + "a" * 100_001 + ",1\n", "row 2.*100,000 characters"),
         ("store,sales\n" + "a" * 200_000 + ",1\n", "row 2.*100,000 characters"),
-        ("store,sales," + ",".join(map(str, range(9999))), "10,001 columns"),
+        ("store,sales," + ",".join(map(str, range(9999))), "more than 10,000 columns"),
         (b"PAR1\x15 cut short", "cannot be read as Parquet"),
         (b"PK\x03\x04 cut short", "cannot be read as xlsx"),
     ],
@@ -119,7 +129,98 @@ def test_a_first_column_called_par1_is_no_parquet(load):
     assert load("PAR1,store,sales\n1,a,2\n")["par1"] == [1]
 
 
-def test_quoted_cells_read_alike_whichever_reader_gets_them(load):
+def test_quoted_cells_read_as_they_were_written(load):
     stores = ['say "a"', "b, c", "d;e", "\ufefff", "#g"]
     regular = pl.DataFrame({"store": stores, "x": "", "sales": 1}).write_csv(quote_style="always")
     assert load(regular) == load(regular + "\n") == {"store": stores, "sales": [1] * 5}
+
+
+@pytest.mark.parametrize("separator", ",;\t§")
+def test_cells_and_row_numbers_are_those_of_the_csv_module(tmp_path, monkeypatch, separator):
+    """Small blocks end within quoted cells."""
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 200)
+    monkeypatch.setattr(sources, "CHUNK_CELLS", 1)
+    draw, letters = random.Random(0), ["a", "é", " ", '"', "\n", separator]
+    rows = [[str(n), *("".join(draw.choices(letters, k=k)) for k in (6, 2))] for n in range(2, 700)]
+    csv.writer(text := io.StringIO(), delimiter=separator).writerows([["n", "a", "b"], *rows])
+    (path := tmp_path / "a.csv").write_bytes(text.getvalue().encode())
+    with table.read_table([str(path)], ["n"], Reading(separator=separator)) as found:
+        chunks = list(found.chunks())
+    assert pl.concat(chunks).rows() == [(int(row[0]), *row) for row in rows]
+    assert [chunk.height for chunk in chunks] == [500, 198]
+
+
+def test_a_quotation_mark_within_a_cell_is_part_of_it(load):
+    content = '"Best" shops\nstore,sales\n5" pipe,1\n6",2\n "a, ""b"" , c" ,3\n"Ace" Ltd,4\n'
+    assert load(content)["store"] == ['5" pipe', '6"', 'a, "b" , c', '"Ace" Ltd']
+
+
+def survey(last):
+    """The lines of a table of 80 rows, with these last cells."""
+    return ["store,x,sales,last", *(f"s{i % 5},{i}.5,{i},{last(i)}" for i in range(80))]
+
+
+def as_excel(lines):
+    runs = (lines[start : start + 16] for start in range(0, len(lines), 16))
+    trimmed = ((run, all(line.endswith(",") for line in run)) for run in runs)
+    return [line[:-1] if is_empty else line for run, is_empty in trimmed for line in run]
+
+
+LAST = {
+    "empty": lambda i: "",
+    "a few remarks": lambda i: "late" if i in (3, 40) else "",
+    "remarks in most": lambda i: "" if i == 30 else "late",
+    "a few numbers": lambda i: i if i in (3, 40) else "",
+    "numbers in most": lambda i: i if i % 7 else "",
+}
+
+
+@pytest.mark.parametrize("last", LAST.values(), ids=LAST)
+@pytest.mark.parametrize("trim", [as_excel, lambda lines: [line.rstrip(",") for line in lines]])
+def test_empty_last_cells_may_be_left_out(load, last, trim):
+    assert load("\n".join(trim(survey(last))) + "\n") == load("\n".join(survey(last)))
+
+
+@pytest.mark.parametrize("last", [*LAST.values(), str], ids=[*LAST, "numbers"])
+@pytest.mark.parametrize("trim", [list, as_excel])
+@pytest.mark.parametrize("rows", [[2], [41, 42], [81]])
+def test_a_row_that_lost_a_cell_is_refused(load, last, trim, rows):
+    lines = trim(survey(last))
+    for row in rows:
+        lines[row - 1] = lines[row - 1].replace(f",{row - 2}.5", "")
+    with pytest.raises(InputError, match=f"Row {rows[0]} .* fewer cells"):
+        load("\n".join(lines) + "\n")
+
+
+def test_rows_that_were_appended_without_a_column_are_refused(load):
+    lines = survey(str)
+    lines[20:] = [f"s1,{i},{i}" for i in range(60)]
+    with pytest.raises(InputError, match=r"Row 21 .* fewer cells"):
+        load("\n".join(lines) + "\n")
+
+
+@pytest.mark.parametrize("last", LAST.values(), ids=LAST)
+def test_a_file_that_is_cut_off_in_its_last_row_is_refused(load, last):
+    with pytest.raises(InputError, match=r"Row 82 .* cut off"):
+        load("\n".join([*survey(last), "s1,0.5,1"]))
+
+
+def test_a_note_is_padded(tmp_path):
+    (path := tmp_path / "a.csv").write_text("store,x,sales\nNorth\na,1,2\n,checked\nThe end")
+    with table.read_table([str(path)], ["store"], Reading()) as found:
+        assert next(found.chunks()).rows() == [
+            (2, "North", "", ""),
+            (3, "a", "1", "2"),
+            (4, "", "checked", ""),
+            (5, "The end", "", ""),
+        ]
+
+
+@pytest.mark.parametrize("units", [",m2,kg", "id,[°C],(1000 EUR)", "-,-,%"])
+def test_a_row_of_units_is_named_as_that(load, units):
+    rows = "".join(f"s{i % 2},{i},{i * i}\n" for i in range(9))
+    with pytest.raises(InputError, match=r"row 3, .* row of units under the header"):
+        load(f"Title\nstore,x,sales\n{units}\n{rows}")
+    with pytest.raises(InputError, match="row 2") as refusal:
+        load(f"store,x,sales\na,oops,1\n{rows}")
+    assert "row of units" not in str(refusal.value)

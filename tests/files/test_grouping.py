@@ -4,6 +4,7 @@ import hashlib
 import pickle
 from contextlib import contextmanager
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -85,3 +86,25 @@ def test_the_fingerprint_follows_the_data_and_the_seed(frame, tmp_path):
     assert fingerprint(frame) == fingerprint(frame.clone())
     assert fingerprint(frame) != fingerprint(frame, seed=1)
     assert fingerprint(frame) != fingerprint(frame.with_columns(flag=pl.col("flag") * 2))
+
+
+@pytest.mark.parametrize("seed", [0, 5])
+def test_the_parts_are_those_that_released_checkpoints_count(frame, tmp_path, monkeypatch, seed):
+    """The first has the tasks that cover the values, and then all go by DuckDB's md5."""
+    monkeypatch.setattr(sources, "CHUNK_CELLS", 1)
+    with group(frame, tmp_path, seed) as (_, result):
+        parts = [part()[0] for part in result.parts]
+    assert all(part["index"].is_sorted() for part in parts)
+    rows = pl.concat(parts).select("index", task=TASK).to_pandas()
+    duckdb.register("rows", rows)
+    order = duckdb.sql(
+        f"SELECT task, count(*), bool_or(index IN (0, 1, 900, 1100, 1400)) AS covers FROM rows "
+        f"GROUP BY task ORDER BY covers DESC, md5_number_lower(task || chr(31) || '{seed}')"
+    ).fetchall()
+    expected, done = [set()], 0
+    for task, size, covers in order:
+        if done >= 200 * len(expected):
+            expected.append(set())
+        expected[-1].add(task)
+        done += 0 if covers else size
+    assert [set(part[TASK]) for part in parts] == expected

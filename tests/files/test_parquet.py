@@ -1,7 +1,7 @@
 """Parquet, as pandas, Polars, DuckDB, Spark and Dask write it, gives what a CSV of it would."""
 
 import uuid
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import duckdb
@@ -9,9 +9,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from pyarrow.parquet import write_table
+from pyarrow.parquet import ParquetWriter, write_table
 
-from lrl.core.errors import InputError, LrlWarning
+from lrl.core.errors import InputError
+from lrl.files.options import Reading
+from lrl.files.table import read_table
+from lrl.tables.arrow import for_polars
 
 ID = uuid.UUID("cc4b3b2a-5ee2-4d46-a3f8-f9d2cbb36e96")
 
@@ -87,8 +90,7 @@ def test_duckdb_writes_uuids_and_intervals(load, tmp_path):
 def test_infinite_dates_trouble_only_their_own_columns(load, tmp_path):
     columns = "'infinity'::DATE d, '-infinity'::TIMESTAMP t, {'a': 'infinity'::DATE} s"
     duckdb.sql(f"SELECT 'a' store, {columns}, 1 sales").write_parquet(str(tmp_path / "a"))
-    with pytest.warns(LrlWarning, match="'s' cannot be read"):
-        assert load(tmp_path / "a", roles={"drop": ["d", "t"]}) == {"store": ["a"], "sales": [1]}
+    assert load(tmp_path / "a", roles={"drop": ["d", "t", "s"]}) == {"store": ["a"], "sales": [1]}
 
 
 def test_a_decimal_id_keeps_its_digits(load, tmp_path):
@@ -104,10 +106,11 @@ def test_only_some_parts_may_have_an_index(load, tmp_path):
     assert load(tmp_path)["sales"] == [5, 2, 3, 0, 1, 4, 1, 2]
 
 
-def test_polars_writes_integers_of_128_bits(load, tmp_path):
+def test_integers_of_128_bits_are_refused_with_the_remedy(load, tmp_path):
     frame = pl.DataFrame({"store": pl.Series([10**30 + 1], dtype=pl.Int128), "sales": 1})
     frame.write_parquet(tmp_path / "a")
-    assert load(tmp_path / "a")["store"] == [str(10**30 + 1)]
+    with pytest.raises(InputError, match=r"Int128.*Cast it to text"):
+        load(tmp_path / "a")
 
 
 def test_the_code_for_missing_is_found_in_single_precision(load, tmp_path):
@@ -141,3 +144,64 @@ def test_a_folder_with_a_log_of_versions_is_refused(load, tmp_path, log, name):
     (tmp_path / log).touch()
     with pytest.raises(InputError, match=f"{name}.* table.*Export its current version"):
         load(tmp_path)
+
+
+def test_sparks_dates_may_lie_beyond_the_range_of_nanoseconds(load, tmp_path):
+    days = [datetime(9999, 12, 31), datetime(1600, 1, 1), datetime(2024, 1, 2, 3, 4, 5, 678)]
+    table = pa.table({"store": ["a"] * 3, "x": days, "sales": [1, 2, 3]})
+    write_table(table, tmp_path / "a", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert load(tmp_path / "a")["x"] == days
+
+
+@pytest.mark.parametrize("writer", ["pandas", "arrow", "pandas' metadata alone"])
+def test_a_category_of_integers_stays_one(load, tmp_path, writer):
+    frame = pd.DataFrame({"store": "a", "x": pd.Categorical([95, 97, 95]), "sales": [1, 2, 3]})
+    table = pa.Table.from_pandas(frame)
+    if writer == "pandas' metadata alone":
+        with ParquetWriter(tmp_path / "a", table.schema, store_schema=False) as file:
+            file.write_table(table)
+            file.add_key_value_metadata(table.schema.metadata)
+    else:
+        write_table(
+            table if writer == "pandas" else table.replace_schema_metadata(), tmp_path / "a"
+        )
+    assert load(tmp_path / "a")["x"] == ["95", "97", "95"]
+
+
+def test_a_table_is_typed_if_all_its_files_are(tmp_path):
+    frame, paths = pl.DataFrame({"x": [1]}), [str(tmp_path / name) for name in "ab"]
+    frame.write_parquet(paths[0])
+    frame.write_csv(paths[1])
+    for own, is_typed in ((paths[:1], True), (paths, False), (paths[::-1], False)):
+        with read_table(own, ["x"], Reading()) as table:
+            assert table.is_typed == is_typed
+
+
+def zoned(zone):
+    return pa.array([0, None], pa.timestamp("s", zone))
+
+
+INDIA = "1970-01-01 05:30:00.000+05:30"
+ARROW = {
+    "offset": (zoned("+05:30"), INDIA),
+    "offset with no colon": (zoned("+0530"), INDIA),
+    "offset in a dictionary": (zoned("+05:30").dictionary_encode(), INDIA),
+    "whole hours": (zoned("-03:00"), datetime(1970, 1, 1, tzinfo=UTC)),
+    "nameless zone": (zoned("tzlocal()"), datetime(1970, 1, 1, tzinfo=UTC)),
+    "interval": (pa.array([(1, 2, 10**9), None], pa.month_day_nano_interval()), timedelta(32, 1)),
+    "integer category": (pa.array([95, None]).dictionary_encode(), "95"),
+    "text category": (pa.array(["a", None]).dictionary_encode(), "a"),
+}
+
+
+@pytest.mark.parametrize(("column", "value"), ARROW.values(), ids=ARROW)
+def test_an_arrow_table_reaches_polars_with_its_meaning(column, value):
+    found = pl.DataFrame(for_polars(pa.table({"x": pa.chunked_array([column, column])})))["x"]
+    assert found.to_list() == [value, None] * 2
+    assert (found.dtype == pl.Categorical) == (value in ("95", "a"))
+
+
+def test_an_arrow_column_that_polars_cannot_hold_is_refused_by_name():
+    nested = pa.StructArray.from_arrays([zoned("+05:30")], ["at"])
+    with pytest.raises(InputError, match="Column 'x' has the Arrow type struct"):
+        for_polars(pa.table({"x": nested}))

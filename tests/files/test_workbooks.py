@@ -94,32 +94,74 @@ def test_a_postcode_is_a_category(load, tmp_path, code, values, shown):
     assert load(path)["zip"] == shown
 
 
-def test_a_formula_that_was_never_calculated_is_missing_and_says_so(load, tmp_path):
-    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+def written(path, change, options=None):
+    """A table of three rows from XlsxWriter, once `change(book, sheet)` has been made."""
+    with xlsxwriter.Workbook(path, options) as book:
         sheet = book.add_worksheet()
-        sheet.write_row(0, 0, ["store", "stale", "given", "sales"])
-        sheet.write_row(1, 0, ["a", "=D2*2", None, 0])
-        sheet.write_row(2, 0, ["b", 0, None, 4])
-        sheet.write_formula("C2", "=D2", value=0)
-        sheet.write_formula("C3", "=D3", value=4)
-    with pytest.warns(LrlWarning, match="formulas in 'stale' were never calculated"):
-        found = load(path)
-    assert (found["stale"], found["given"], found["sales"]) == ([None, 0], [0, 4], [0, 4])
-    rows = [["store", "x", "sales"], ["a", "=C2", 1], ["a", 2, 1]]
-    with pytest.warns(LrlWarning, match="formulas in 'x'"):
-        assert load(workbook(path, Data=rows))["x"] == [None, 2]
+        for row, cells in enumerate([["store", "x", "sales"], *(["a", n, n] for n in (1, 2, 3))]):
+            sheet.write_row(row, 0, cells)
+        change(book, sheet)
+    return path
 
 
-def test_the_zeros_of_array_formulas_and_of_partly_given_columns_are_not_trusted(load, tmp_path):
-    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+def test_formulas_have_their_saved_values(load, tmp_path):
+    def change(_, sheet):
+        for row, value in enumerate([0, 4, 2.5], 1):
+            sheet.write_formula(row, 1, "=C2", value=value)
+
+    assert load(written(tmp_path / "a.xlsx", change))["x"] == [0, 4, 2.5]
+
+
+def test_hidden_rows_are_read_and_counted(load, tmp_path):
+    def change(_, sheet):
+        for row in (1, 3, 9):
+            sheet.set_row(row, options={"hidden": True})
+
+    with pytest.warns(LrlWarning, match="hides 2 of its rows"):
+        assert load(written(tmp_path / "a.xlsx", change))["sales"] == [1, 2, 3]
+
+
+def test_a_very_hidden_sheet_is_read_only_by_name(load, tmp_path):
+    def change(book, _):
+        (old := book.add_worksheet("Old")).very_hidden()
+        old.write_row(0, 0, ["store", "sales"])
+        old.write_row(1, 0, ["b", 9])
+
+    path = written(tmp_path / "a.xlsx", change)
+    assert (load(path)["sales"], load(path, sheet="old")["sales"]) == ([1, 2, 3], [9])
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_escaped_characters_are_restored(load, tmp_path, inline):
+    stores = ["a\r\nb", "c_x000D_", "bold"]
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx", {"constant_memory": inline}) as book:
         sheet = book.add_worksheet()
-        sheet.write_row(0, 0, ["store", "array", "partly", "sales"])
-        for row in (1, 2, 3):
-            sheet.write_row(row, 0, ["a", None, None, row])
-            sheet.write_formula(row, 2, "=1", value=int(row == 1))
-        sheet.write_array_formula("B2:B4", "{=D2:D4}")
-    with (
-        pytest.warns(LrlWarning, match="'array' were never calculated"),
-        pytest.warns(LrlWarning, match="'partly' are mostly 0"),
-    ):
-        assert load(path) == {"store": ["a"] * 3, "partly": [1, 0, 0], "sales": [1, 2, 3]}
+        for row, cells in enumerate([["store\r", "sales"], [stores[0], 1], [stores[1], 1]]):
+            sheet.write_row(row, 0, cells)
+        sheet.write_rich_string(3, 0, "bo", book.add_format({"bold": True}), "ld")
+        sheet.write(3, 1, 1)
+    assert load(path)["store"] == stores
+
+
+@pytest.mark.parametrize("number", [14, *range(27, 37), *range(50, 59)])
+@pytest.mark.parametrize("from_1904", [False, True])
+def test_the_built_in_date_formats_are_dates(load, tmp_path, number, from_1904):
+    def change(book, sheet):
+        sheet.write_column("B2", COLUMNS["day"], book.add_format({"num_format": number}))
+
+    path = written(tmp_path / "a.xlsx", change, {"date_1904": from_1904})
+    assert load(path)["x"] == COLUMNS["day"]
+
+
+def test_a_number_of_over_15_digits_is_no_id_but_is_a_number(load, tmp_path):
+    rows = [["store", "x", "sales"], [10**15 - 1, 1234567890123456e3, 1]]
+    found = load(workbook(tmp_path / "a.xlsx", Data=rows))
+    assert found == {"store": ["9" * 15], "x": [1234567890123456e3], "sales": [1]}
+    path = workbook(tmp_path / "a.xlsx", Data=[*rows, [31 * 10**16 + 7, 1, 1]])
+    with pytest.raises(InputError, match=r"row 3, column 'store'.* rounded"):
+        load(path)
+
+
+def test_a_note_beside_the_table_is_in_no_column(load, tmp_path):
+    path = written(tmp_path / "a.xlsx", lambda _, sheet: sheet.write("E3", "Ask about this"))
+    assert load(path) == {"store": ["a"] * 3, "x": [1, 2, 3], "sales": [1, 2, 3]}

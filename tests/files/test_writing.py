@@ -20,3 +20,8 @@ def test_json_is_one_array_over_all_the_frames():
     frames = [pl.DataFrame({"a": ["=1"], "b": [1.5]}), pl.DataFrame({"a": "x", "b": float("nan")})]
     rows = json.loads("".join(as_json(["id", "p"], frames)))
     assert rows == [{"id": "=1", "p": 1.5}, {"id": "x", "p": None}]
+
+
+def test_json_keeps_both_columns_of_one_name():
+    text = "".join(as_json(["a", "", "a"], [pl.DataFrame([[1, 2, 3]], orient="row")]))
+    assert json.loads(text) == [{"a": 1, "a (2)": 3}]

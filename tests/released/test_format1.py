@@ -1,9 +1,11 @@
 """Files of format 1 keep opening, and keep their meaning."""
 
+import hashlib
 import json
 import shutil
 
 import numpy as np
+import polars as pl
 import pytest
 
 import lrl
@@ -47,14 +49,34 @@ def test_a_checkpoint_of_learn_resumes_to_the_same_result(learner, tmp_path, mon
     assert sum(solved) <= 35
 
 
-def test_a_checkpoint_of_the_command_line_resumes(tmp_path, monkeypatch):
-    stored = lrl.load(shutil.copy(FOLDER / "stream.lrl.checkpoint", tmp_path))
-    # The table's fingerprint depends on the version of Polars. The rest of the note must match.
-    fingerprint = stored.notes_["run"].split()[0]
-    monkeypatch.setattr("lrl.files.grouping._format1_fingerprint", lambda *_: fingerprint)
+def fingerprint(shift=0.0):
+    """What format 1 notes of the streamed table, under the Polars that is installed.
+
+    It is a digest of the options, and of Polars' hash of each row's number and typed cells.
+    """
+    X, y = make.table(0, 30)
+    typed = X.cast({"region": pl.String, "day": pl.Datetime("us")}).with_columns(y=y + shift)
+    hashes = typed.with_row_index(offset=2).cast({"index": pl.Int64}).hash_rows()
+    return hashlib.sha256(
+        repr((0, 60, X.columns)).encode() + hashes.to_numpy().tobytes()
+    ).hexdigest()
+
+
+@pytest.mark.parametrize("note", ["as released", "of this Polars", "of another table"])
+def test_a_checkpoint_of_the_command_line_resumes_if_it_is_of_the_table(tmp_path, note):
+    stored = lrl.load(path := shutil.copy(FOLDER / "stream.lrl.checkpoint", tmp_path))
+    noted, _, method = stored.notes_["run"].partition(" ")
+    if note != "as released":
+        noted = fingerprint(1e-9 * (note == "of another table"))
+        lrl.save(stored, path, stored.notes_ | {"run": f"{noted} {method}"})
     result = make.streamed(tmp_path)
-    assert (result.exit_code, "Resuming" in result.stderr) == (0, True)
-    assert lrl.load(tmp_path / "stream.lrl").n_tasks_ == 30 > stored.n_tasks_
+    # The released note is this Polars' too, unless its hash has changed since.
+    if noted == fingerprint():
+        assert (result.exit_code, "Resuming" in result.stderr) == (0, True)
+        assert lrl.load(tmp_path / "stream.lrl").n_tasks_ == 30 > stored.n_tasks_
+    else:
+        assert (result.exit_code, "version of Polars" in result.stderr) == (1, True)
+        assert lrl.load(path).n_tasks_ == stored.n_tasks_
 
 
 @pytest.mark.parametrize("name", ["regressor", "classifier", "wide", "levels"])
