@@ -23,7 +23,7 @@ These words are used throughout, with lme4's or scikit-learn's beside them:
     score       The linear predictor, before any inverse link.
     response    A column of Y with a score of its own. Three classes or more have one each.
     group       The rows that share an id in the `task` columns.
-    task        One response of one group. It is the unit that a `DualSolver` solves.
+    task        One response of one group. It is the unit of the paper's problem.
     task term   z(x)ᵀw, the groups' random intercepts and slopes. Z is its design matrix.
     prior       The normal distribution of w. Its mean holds the fixed effects of Z's columns.
     shared      The other fixed effects, and the random intercepts b of the factors' levels.

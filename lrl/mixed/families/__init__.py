@@ -1,4 +1,4 @@
-"""A family gives each row a Gaussian site, and says how a target is distributed about its score.
+"""A family wraps a loss with what the mixed model needs of it, above all each row's Gaussian site.
 
 `Family` serves a loss on the target itself, and `Linked`, `Counts` and `Shares` one with a link.
 `Labels` serves a label of ±1, `Ranks` classes that have an order, and `Classes` and `Options` the

@@ -111,7 +111,10 @@ class Family:
 
     @property
     def uses_solver(self) -> bool:
-        """Whether the `DualSolver` fits its tasks. It cannot where rows are tied together."""
+        """Whether the `DualSolver` fits a group that has no earlier rows.
+
+        It never adds rows to a known group, and knows nothing of time or of choice sets.
+        """
         return (self.at_mode or not self.likelihood) and not (self.moves or self.has_sets)
 
     @property

@@ -1,6 +1,7 @@
 """Tasks at their modes, as the `DualSolver` finds them.
 
-It serves a loss that is no likelihood, a Z too wide to factor, and the paper's own optimum.
+It serves a loss that is no likelihood, a Z too wide to factor, and `refine=False`. Series, choice
+sets and further rows of a known group are solved through their sites instead.
 """
 
 import attrs
