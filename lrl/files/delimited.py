@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lrl.core.errors import InputError
 from lrl.files import ragged
-from lrl.files.header import HEAD_ROWS, locate, names_in, quote
+from lrl.files.header import HEAD_ROWS, find, locate, names_in, quote
 from lrl.files.options import MAX_CELL_CHARACTERS, MAX_COLUMNS, Reading
 from lrl.files.sources import ROW, Source, even_chunks
 
@@ -32,6 +32,7 @@ def read(path: Path, label: str, wanted: Sequence[str], reading: Reading) -> Sou
     if not found and _parsed(head, separator)[2]:
         raise _open_quote(len(heads[separator]) + 1, label)
     names = names_in(heads[separator][index], label)
+    needed = max((find(name, names, label) + 1 for name in wanted), default=0)
 
     def frames() -> Iterator[pl.DataFrame]:
         done, rest = 0, ""
@@ -41,7 +42,7 @@ def read(path: Path, label: str, wanted: Sequence[str], reading: Reading) -> Sou
                 break
             rows = cells.with_row_index(ROW, done + 1).cast({ROW: pl.Int64})
             body = slice(max(index - done, 0), None)
-            ragged.refuse_shifted(rows[body], counts[body], block.endswith("\n"), label)
+            ragged.refuse_shifted(rows[body], counts[body], block.endswith("\n"), needed, label)
             yield rows[max(index + 1 - done, 0) :]
             done += rows.height
         if rest:

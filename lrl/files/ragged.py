@@ -11,10 +11,13 @@ from lrl.files.sources import ROW
 _RUN = 16  # Excel writes each run of so many rows only as wide as the widest of them
 
 
-def refuse_shifted(rows: pl.DataFrame, counts: NDArray[np.intp], ended: bool, label: str) -> None:
+def refuse_shifted(
+    rows: pl.DataFrame, counts: NDArray[np.intp], ended: bool, needed: int, label: str
+) -> None:
     """Refuse a row that is too long, and a short one unless only empty last cells are left out.
 
     `counts` are the rows' cells before padding, and `ended` says that the last has its line end.
+    The columns that were asked for are among the first `needed`.
     """
     cells = rows.drop(ROW)
     bad = counts > cells.width
@@ -24,7 +27,7 @@ def refuse_shifted(rows: pl.DataFrame, counts: NDArray[np.intp], ended: bool, la
         is_data = n_filled.to_numpy() > 1
         for count in np.unique(counts[is_short & is_data]).tolist():
             own = is_data & (counts == count)
-            bad |= own & ~_trimmed(rows, np.where(is_data, counts, 0), count)
+            bad |= own & ~_trimmed(rows, np.where(is_data, counts, 0), count, needed)
             bad[-1] |= own[-1] and own.sum() == 1 and not ended
     if bad.any():
         at = int(bad.argmax())
@@ -36,12 +39,15 @@ def refuse_shifted(rows: pl.DataFrame, counts: NDArray[np.intp], ended: bool, la
         )
 
 
-def _trimmed(rows: pl.DataFrame, counts: NDArray[np.intp], count: int) -> NDArray[np.bool_]:
+def _trimmed(
+    rows: pl.DataFrame, counts: NDArray[np.intp], count: int, needed: int
+) -> NDArray[np.bool_]:
     """Which rows of `count` cells lack only their last ones, as far as the other rows show."""
     own, numbers = counts == count, rows[ROW].to_numpy()
     last, following = _looks(rows[str(count - 1)]), _looks(rows[str(count)])
     # Had a cell been lost, the row would end in one that belongs in the following column.
-    unshifted = ~np.isin(last, following[(counts > count) & (numbers > numbers[0])])
+    wider = (counts > count) & (numbers > numbers[0])
+    unshifted = ~np.isin(last, following[wider]) & (wider.any() or count >= needed)
     # A last row that would be a run by itself counts with those above.
     runs = np.minimum(numbers - 1, numbers[-1] - 2) // _RUN
     is_widest = ~np.isin(runs, runs[counts > count])

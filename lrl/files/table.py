@@ -112,7 +112,7 @@ class RawTable:
         self.zone = self.zone if source.zone == self.zone else None
         self.commas_free |= source.commas_free
         self.is_typed &= source.is_typed
-        theirs = dict(enumerate(range(len(self.names))))
+        theirs = {p: p for p in range(len(self.names))}
         if source.names != self.names:
             # A column with no name, such as an index, is in only some of a folder's parts.
             for name in filter(None, source.names):

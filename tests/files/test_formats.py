@@ -106,6 +106,7 @@ def test_columns_may_be_lined_up_with_spaces(load):
         ("Store,STORE,sales\n1,2,3\n", "could be any of 'Store', 'STORE'"),
         ("Title\n\nstore,sales\na,1\n\nb,2,5\n", "Row 6 .* has more cells"),
         ("store,x,sales\na,1,2\nb,3", "Row 3 .* has fewer cells"),
+        ("store,x,sales\na,1\nb,3\n", "Row 2 .* has fewer cells"),
         ('store,sales,note\na,1,"open\nb,2,\n', "Row 2 .* quotation mark"),
         ('store,n,sales\na,"two\nlines",1\n,x,2\n', "row 3, column 'store': the task id"),
         ("store,sales\na,1\nb,2\nTotal,3\n", "row 4.*row of totals"),
@@ -118,7 +119,7 @@ def test_columns_may_be_lined_up_with_spaces(load):
         (b"PAR1\x15 cut short", "cannot be read as Parquet"),
         (b"PK\x03\x04 cut short", "cannot be read as xlsx"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_a_broken_file_is_refused_with_its_cause(load, content, message):
     with pytest.raises(InputError, match=message):
