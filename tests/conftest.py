@@ -12,7 +12,20 @@ settings.register_profile("thorough", patient, derandomize=False, max_examples=4
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="module")
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers",
+        "thorough: takes over a second, and runs no line of lrl that the other quick tests do not, "
+        "so the tox environment oldest omits it",
+    )
+
+
+def pytest_collection_modifyitems(items):
+    """Run the cluster's tests last, so that its threads and workers do not idle beside the rest."""
+    items.sort(key=lambda item: "client" in item.fixturenames)
+
+
+@pytest.fixture(scope="session")
 def client(tmp_path_factory):
     """A Dask client of two worker processes on the loopback interface."""
     distributed = pytest.importorskip("distributed")

@@ -54,6 +54,7 @@ def test_the_dual_value_is_the_primal_minimum(loss, solver, data, lam):
 
 
 @for_every_pair
+@pytest.mark.thorough
 def test_the_gradient_is_bounded(loss, solver, data, lam):
     if loss == "poisson":
         pytest.skip("The bound is for a loss that is Lipschitz or squared.")
@@ -83,6 +84,7 @@ def test_fenchel_young_inequality(name, a, b, y):
 
 
 @for_every_pair
+@pytest.mark.thorough
 def test_fenchel_young_is_an_equality_at_the_solution(loss, solver, data, lam):
     task, solution = draw_solved(data, loss, solver, lam)
     scalar, slack = lrl.component("loss", loss), []
@@ -97,6 +99,7 @@ def test_fenchel_young_is_an_equality_at_the_solution(loss, solver, data, lam):
 
 
 @for_every_pair
+@pytest.mark.thorough
 def test_the_objective_is_convex_and_lies_above_its_tangent(loss, solver, data, lam):
     (task, d), share = draw_task(data, loss), data.draw(st.sampled_from([0.1, 0.5]))
     A, B = (data.draw(strategies.representations(d)).matrix() for _ in range(2))
@@ -109,6 +112,7 @@ def test_the_objective_is_convex_and_lies_above_its_tangent(loss, solver, data, 
 
 
 @for_every_pair
+@pytest.mark.thorough
 def test_the_gradient_matches_finite_differences(loss, solver, data, lam):
     """At a B of full rank u is unique, so G is differentiable even for hinge."""
     task, d = draw_task(data, loss)

@@ -155,6 +155,7 @@ def test_every_iterate_is_psd_with_trace_one(name, data, d, rank, oracle):
 
 @pytest.mark.parametrize(("loss", "solver"), PAIRS)
 @given(data=st.data(), d=st.integers(1, 6), learner=st.sampled_from(LEARNERS))
+@pytest.mark.thorough
 def test_the_average_is_feasible_and_frank_wolfe_keeps_it_thin(loss, solver, data, d, learner):
     tasks = data.draw(st.lists(strategies.tasks(LABELS[loss], d), min_size=1, max_size=3))
     B = lrl.learn(tasks, loss=loss, lam=LAM, solver=solver, learner=learner).representation

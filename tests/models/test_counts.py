@@ -43,6 +43,7 @@ def model():
 
 
 @pytest.mark.parametrize("task", ["group", None])
+@pytest.mark.thorough
 def test_groups_that_do_not_differ_get_the_poisson_regression_and_its_intervals(task):
     X, y, _ = counts(spread=0, slopes=0)(30)
     found = poisson(task).fit(X if task else X.drop(columns="group"), y).mean_coefficients(0.9)
@@ -70,6 +71,7 @@ def test_overdispersed_counts_get_the_negative_binomial_regression_and_its_inter
     ],
     ids=["rare", "usual", "millions", "overdispersed"],
 )
+@pytest.mark.thorough
 def test_predictions_are_near_the_planted_means_and_have_their_total(planted, rows):
     draw = counts(**planted)
     model, (later, y, mean) = poisson().fit(*draw(rows)[:2]), draw(60)
@@ -80,6 +82,7 @@ def test_predictions_are_near_the_planted_means_and_have_their_total(planted, ro
 
 
 @pytest.mark.parametrize("noise", ["grows with the square", "grows with the mean"])
+@pytest.mark.slow
 def test_intervals_cover_small_and_large_counts_in_small_and_large_groups(noise):
     draw, rng = counts(160, level=3, spread=1.3), np.random.default_rng(1)
 
@@ -114,6 +117,7 @@ def test_a_missing_category_is_averaged_over_on_the_scale_of_the_counts(missing,
     assert covered(model, blank, rng.poisson(mean)).mean() > 0.87
 
 
+@pytest.mark.thorough
 def test_a_new_level_of_a_factor_is_averaged_over_on_the_scale_of_the_counts():
     (X, _, mean), rng = counts(30, level=2, slopes=0)(40), np.random.default_rng(1)
     X = X.assign(item=rng.integers(0, 100, len(X)))
@@ -141,6 +145,7 @@ def test_an_interval_is_that_of_the_poisson_distribution_once_the_mean_is_known(
     assert_allclose(np.ravel(model.predict([[1]], True)), [y.mean(), y.mean() ** 0.5], rtol=0.01)
 
 
+@pytest.mark.thorough
 def test_a_prediction_is_proportional_to_its_exposure_in_any_unit(model):
     assert_allclose(model.predict(X.assign(days=3 * X["days"])), 3 * model.predict(X), rtol=1e-6)
     seconds = X.assign(days=86_400.0 * X["days"])
@@ -148,6 +153,7 @@ def test_a_prediction_is_proportional_to_its_exposure_in_any_unit(model):
     assert "days" not in model.coefficients().columns
 
 
+@pytest.mark.thorough
 def test_no_exposure_means_no_events(model):
     closed = X[:30].assign(days=0)
     assert not np.any([*model.predict(closed, True), *model.predict_interval(closed)])
@@ -215,12 +221,14 @@ def test_update_and_adapt_agree_and_a_file_keeps_both(model, tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [{"refine": False}, {"solver": "sdca"}, {"rank": 2}], ids=str)
+@pytest.mark.thorough
 def test_other_methods_predict_about_as_well(model, arguments):
     later, y, _ = DRAW(40)
     found, usual = (m.predict(later) for m in (poisson(**arguments).fit(X, Y), model))
     assert mean_poisson_deviance(y, found) < 1.1 * mean_poisson_deviance(y, usual)
 
 
+@pytest.mark.thorough
 def test_a_stream_predicts_about_as_well(tmp_path):
     draw = counts(200, excess=0.3)
     (X, y, _), (later, truth, _), model = draw(10), draw(20), poisson()
@@ -299,6 +307,7 @@ class Partial(Unlinked):
     inverse_link = Poisson.inverse_link
 
 
+@pytest.mark.thorough
 def test_a_plugins_poisson_loss_is_fitted_like_the_built_in_one(model):
     assert_allclose(poisson(loss=Linked()).fit(X, Y).predict(X, True), model.predict(X, True))
 
@@ -378,6 +387,7 @@ class Tweedie:
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
+@pytest.mark.thorough
 def test_amounts_that_are_often_zero_are_covered_in_any_unit(unit):
     draw, rng = counts(100, level=1), np.random.default_rng(1)
 
@@ -391,6 +401,7 @@ def test_amounts_that_are_often_zero_are_covered_in_any_unit(unit):
 
 
 @pytest.mark.parametrize("excess", [0.0, 0.4])
+@pytest.mark.slow
 def test_a_large_table_shows_its_own_overdispersion(excess):
     found = poisson().fit(*counts(2000, excess=excess)(10)[:2]).summary().deviations
     noise = found[found["grouping"] == "noise"]["deviation"]

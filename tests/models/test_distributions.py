@@ -93,6 +93,7 @@ def test_a_random_walks_draws_have_its_covariance():
 
 
 @pytest.mark.parametrize("loss", [None, "poisson"])
+@pytest.mark.slow
 def test_totals_cover_where_the_series_of_a_region_move_together(loss):
     rng, (g, t) = np.random.default_rng(0), grid(240, 54)
     own, regions = (rng.normal(size=(n, 54)).cumsum(axis=1) for n in (240, 60))
@@ -107,6 +108,7 @@ def test_totals_cover_where_the_series_of_a_region_move_together(loss):
 @pytest.mark.parametrize(
     "kind", ["squared", "overdispersed", "counts with zeros", "binomial", "ordinal"]
 )
+@pytest.mark.slow
 def test_totals_of_groups_cover(kind):
     model, draw = fit(kind)
     for new in (False, True):
@@ -312,6 +314,7 @@ def test_a_very_unsure_count_has_the_deviation_of_its_draws():
 
 
 @pytest.mark.parametrize("seed", [0, 4, 5])
+@pytest.mark.thorough
 def test_independent_series_are_drawn_independently(seed):
     rng, (g, t) = np.random.default_rng(seed), np.divmod(np.arange(300 * 30), 30)
     walks = 5 * rng.normal(size=(300, 1)) + 0.5 * rng.normal(size=(300, 30)).cumsum(axis=1)

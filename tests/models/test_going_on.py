@@ -1,5 +1,7 @@
 """Rows that come later teach as much as they would have with the earlier ones."""
 
+import copy
+import functools
 import warnings
 
 import numpy as np
@@ -38,6 +40,7 @@ def models():
         ("classes", [0] * 20 + [1] * 20),
     ],
 )
+@pytest.mark.thorough
 def test_update_agrees_with_adapt_after_a_jump(models, kind, ys, spread):
     rows = [{"g": -1, "x": x} for x in spread * np.random.default_rng(1).normal(size=len(ys))]
     model, whole, asked = models[kind], models[kind].adapt(rows, ys), {"g": -1, "x": 0.0}
@@ -50,9 +53,9 @@ def test_update_agrees_with_adapt_after_a_jump(models, kind, ys, spread):
     assert found == pytest.approx(expected, rel=0.2 if spread else 0.02)
 
 
-@pytest.mark.parametrize("loss", ["squared", "poisson"])
-@pytest.mark.parametrize("call", ["update", "partial_fit", "adapt"])
-def test_a_new_level_goes_on_learning(call, loss):
+@functools.cache
+def with_items(loss):
+    """Return a model with a factor, and each group's target for a new item whose effect is 1.5."""
     rng = np.random.default_rng(0)
     item, level = rng.integers(0, 30, 2000), 0.5 * rng.normal(size=100)
 
@@ -66,7 +69,14 @@ def test_a_new_level_goes_on_learning(call, loss):
     X = pd.DataFrame({"g": G, "item": item})
     model = lrl.MetaRegressor("g", factors=["item"], loss=loss)
     model.fit(X, targets(level[G] + rng.normal(size=30)[item]))
-    for g, y in enumerate(np.append(0, targets(level[1:] + 1.5))):
+    return model, np.append(0, targets(level[1:] + 1.5))
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+@pytest.mark.parametrize("call", ["update", "partial_fit", "adapt"])
+def test_a_new_level_goes_on_learning(call, loss):
+    model, targets = copy.deepcopy(with_items(loss))
+    for g, y in enumerate(targets):
         with warnings.catch_warnings(action="ignore" if call == "adapt" else "error"):
             model = getattr(model, call)({"g": g, "item": 99}, y)
     effects = model.factor_effects("item").set_index("item")["(effect)"]
@@ -106,6 +116,7 @@ def test_batches_about_the_same_groups_teach_as_much_as_one_table(first, tmp_pat
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
+@pytest.mark.slow
 def test_a_young_stream_that_is_saved_at_every_call_is_still_tuned(classes, tmp_path):
     rng, g = np.random.default_rng(0), np.repeat(np.arange(150), 12)
     X = pd.DataFrame({"g": g, "a": rng.normal(size=1800), "b": rng.normal(size=1800)})
@@ -124,6 +135,7 @@ def test_a_young_stream_that_is_saved_at_every_call_is_still_tuned(classes, tmp_
 
 
 @pytest.mark.parametrize("deviation", [3, 8])
+@pytest.mark.thorough
 def test_update_follows_a_jump_among_a_factors_levels(deviation):
     rng = np.random.default_rng(0)
     item = rng.integers(0, 20, 2000)

@@ -49,6 +49,7 @@ def test_it_counts_by_its_logarithm_and_is_named_so(tail, loss, tmp_path):
     assert model.predict(X.assign(size=0)).max() < 2 * mean.max()
 
 
+@pytest.mark.thorough
 def test_the_effect_of_a_logarithm_is_the_power_also_with_holes():
     X, y, _ = table(*TAILS["power"][:2])
     X.loc[::40, "size"] = np.nan
@@ -66,6 +67,7 @@ def test_a_linear_effect_stays_linear_within_the_range_that_was_seen():
     assert_allclose(model.predict(X.assign(size=1e4)), model.predict(X.assign(size=top)))
 
 
+@pytest.mark.thorough
 def test_a_plain_fit_and_a_short_tail_stay_as_they_are():
     X, y, _ = table(*TAILS["power"][:2])
     assert lrl.MetaRegressor("g", loss="squared").fit(X, y).encoder_.names == ["size"]
@@ -85,6 +87,7 @@ def test_so_it_does_with_trees_or_time_and_under_a_scale_that_was_chosen(argumen
 
 
 @pytest.mark.parametrize("spread", [1.0, 1.3])
+@pytest.mark.thorough
 def test_a_small_sample_that_shows_little_of_the_tail_is_safe_too(spread):
     for seed in range(8, 16):
         rng = np.random.default_rng(seed)

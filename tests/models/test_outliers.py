@@ -54,6 +54,7 @@ def ratings():
     ],
     ids=str,
 )
+@pytest.mark.thorough
 def test_a_fit_is_that_of_the_other_rows(kind, wrong):
     X, y = planted(kind, 100)(10)
     rows = np.flatnonzero(y)[::31][: len(wrong)]
@@ -81,6 +82,7 @@ def test_groups_of_very_few_rows_are_screened_too(rows):
 @pytest.mark.parametrize(
     ("times", "factor"), [([0], 100), ([20], 10), ([20], -1), ([20, 21, 22], 100), ([39], 10)]
 )
+@pytest.mark.thorough
 def test_a_slip_in_a_small_series_moves_no_forecast(series, times, factor):
     (clean, *_), (X, y) = series, walks()
     is_wrong, past = (X["g"] == 2) & X["t"].isin(times), X["t"] < 40
@@ -102,6 +104,7 @@ def test_a_slip_in_a_small_series_moves_no_forecast(series, times, factor):
     ],
     ids=["lognormal", "Pareto", "gamma", "Student", "lumpy"],
 )
+@pytest.mark.thorough
 def test_skew_counts_in_the_mean(noise):
     for seed in range(4):
         rng, (g, _) = np.random.default_rng(seed), grid(100, 20)
@@ -112,6 +115,7 @@ def test_skew_counts_in_the_mean(noise):
 
 
 @pytest.mark.parametrize("cause", ["flag", "level", "feature", "time", "season", "habit"])
+@pytest.mark.thorough
 def test_a_far_target_that_something_explains_is_kept(cause):
     rng, (g, t) = np.random.default_rng(0), grid(40, 50)
     x, item = rng.normal(size=2000), rng.integers(200, size=2000)
@@ -239,6 +243,7 @@ def test_a_peak_that_comes_back_each_year_is_learned(hit):
     assert model.forecast(1)["prediction"][0] > 2.5 * 20
 
 
+@pytest.mark.thorough
 def test_zeros_between_them_do_not_end_a_run():
     rng, (g, t) = np.random.default_rng(0), grid(40, 40)
     model = fitted(

@@ -35,10 +35,11 @@ def sized():
 
 
 @pytest.mark.parametrize("signs", [False, True])
-def test_small_series_do_not_feel_large_ones(signs):
+@pytest.mark.thorough
+def test_small_series_do_not_feel_large_ones(sized, signs):
     X, y, size = shops(signs=signs)
     past, small = X["t"] < 36, (X["t"] >= 36) & (X["g"] < 14)
-    model = fitted(X[past], y[past])
+    model = fitted(X[past], y[past]) if signs else sized
     assert model.choice_.scale in (["relative"] if signs else ["log", "root"])
     # The true process errs by about 0.08 of a series' size.
     assert rmse(model.predict(X[small]) / size[small], y[small] / size[small]) < 0.12
@@ -48,6 +49,7 @@ def test_small_series_do_not_feel_large_ones(signs):
 
 
 @pytest.mark.parametrize("signs", [False, True])
+@pytest.mark.thorough
 def test_updates_end_where_all_rows_at_once_do_on_any_scale(signs, tmp_path):
     (X, y, _), new = shops(signs=signs), shops(1, signs)
     lrl.save(fitted(X, y), tmp_path / "model")
@@ -59,6 +61,7 @@ def test_updates_end_where_all_rows_at_once_do_on_any_scale(signs, tmp_path):
     assert_allclose(model.predict(later, True), whole.predict(later, True), rtol=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_target_that_was_never_negative_is_not_forecast_so():
     rng, (g, t) = np.random.default_rng(0), grid(30, 30)
     y = np.maximum(30 - t + 3 * rng.normal(size=900), 0)
@@ -101,6 +104,7 @@ def test_each_series_moves_at_its_own_pace():
     assert rmse(found[::2], 0) < 0.25
 
 
+@pytest.mark.thorough
 def test_a_past_step_stays_a_step_and_growth_goes_on():
     rng, (g, t) = np.random.default_rng(1), grid(50, 40)
     X, level = pd.DataFrame({"g": g, "t": t}), 100 + 5 * rng.normal(size=50)

@@ -18,6 +18,7 @@ def monthly(groups=40, months=48, seed=0):
 
 
 @pytest.mark.parametrize("loss", [None, "poisson"])
+@pytest.mark.thorough
 def test_a_launch_or_a_closure_does_not_explode(loss):
     rng, g, t, X = monthly()
     size = np.geomspace(50, 500, 40)[g]
@@ -29,6 +30,7 @@ def test_a_launch_or_a_closure_does_not_explode(loss):
 
 
 @pytest.mark.parametrize("left", [0.0, 1e-4])
+@pytest.mark.thorough
 def test_one_stock_out_does_not_raise_a_forecast(left):
     X, y, _ = shops()
     past, ahead = X["t"] < 36, X[(X["t"] >= 36) & (X["g"] == 35)]
@@ -37,6 +39,7 @@ def test_one_stock_out_does_not_raise_a_forecast(left):
     assert 0.6 < ratios.mean() < 1.2
 
 
+@pytest.mark.thorough
 def test_a_series_that_has_died_stays_dead():
     X, y, size = shops()
     y = np.where((X["g"] == 30) & (X["t"] >= 24), 0.0, y)
@@ -44,6 +47,7 @@ def test_a_series_that_has_died_stays_dead():
     assert fitted(X, y).predict(ahead).mean() < 0.15 * size[30 * 40]
 
 
+@pytest.mark.thorough
 def test_a_series_own_step_stays_a_step():
     rng, g, t, X = monthly(50, 66)
     when = np.where(rng.random(50) < 0.5, rng.integers(8, 38, 50), 99)
@@ -53,6 +57,7 @@ def test_a_series_own_step_stays_a_step():
 
 
 @pytest.mark.parametrize("when", [20, 30, 34])
+@pytest.mark.thorough
 def test_a_shock_to_all_series_does_not_come_back_as_a_season(when):
     rng, g, t, X = monthly()
     truth = 100 + 5 * rng.normal(size=40)[g] + 3 * rng.normal(size=12)[t % 12]
@@ -61,6 +66,7 @@ def test_a_shock_to_all_series_does_not_come_back_as_a_season(when):
 
 
 @pytest.mark.parametrize("when", [18, 33, 34, 35])
+@pytest.mark.thorough
 def test_a_step_of_all_series_is_no_trend_however_recent(when):
     rng, g, t, X = monthly()
     truth = 100 + 5 * rng.normal(size=40)[g] - 30 * (t >= when)
@@ -122,12 +128,17 @@ def steady():
     return walks()
 
 
+@pytest.fixture(scope="module")
+def credulous():
+    return walks(keep_outliers=True)
+
+
 @pytest.mark.parametrize("after", [1, 3])
-def test_a_late_row_in_a_gap_keeps_the_rows_after_it(after):
-    steady = walks(keep_outliers=True)
+@pytest.mark.thorough
+def test_a_late_row_in_a_gap_keeps_the_rows_after_it(credulous, after):
     _, g, t, X = monthly(20, 48)
     new = (t >= 36) & ((g > 0) | (t >= 48 - after))
-    model = steady.update(X[new], 100.0 + 10 * g[new] + 50 * (g[new] == 0))
+    model = credulous.update(X[new], 100.0 + 10 * g[new] + 50 * (g[new] == 0))
     before, found = (m.forecast(1)[:1] for m in (model, model.update(X[36:37], [100.0])))
     assert found["t"][0] == MONTHS[48]
     assert found["prediction"][0] == pytest.approx(before["prediction"][0], abs=5)
@@ -201,6 +212,7 @@ def test_series_that_have_ended_do_not_hold_back_the_present():
 
 
 @pytest.mark.parametrize("loss", [None, "poisson"])
+@pytest.mark.thorough
 def test_a_series_that_has_just_been_launched_keeps_its_size_and_its_interval(loss):
     rng, g, t, X = monthly(30, 24)
     y = rng.poisson(50 * np.exp(0.2 * rng.normal(size=len(g))) * ((g % 3 > 0) | (t >= 20)))
@@ -211,6 +223,7 @@ def test_a_series_that_has_just_been_launched_keeps_its_size_and_its_interval(lo
     assert_allclose(model.adapt(X, y).forecast(12)["prediction"], found["prediction"], rtol=1e-3)
 
 
+@pytest.mark.thorough
 def test_a_count_that_comes_back_from_a_closure_keeps_an_interval():
     rng, g, t, X = monthly(20, 36)
     y = rng.poisson(50 * ((g > 0) | (t < 20) | (t >= 32)))

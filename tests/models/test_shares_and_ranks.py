@@ -1,6 +1,7 @@
 """The binomial and the ordinal loss, against statsmodels and planted tables."""
 
 import copy
+import functools
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,14 @@ def error(model, X, y):
     return -stats.binom.logpmf(y, X["n"], model.predict(X) / X["n"]).mean()
 
 
+@functools.cache
+def usual(kind):
+    """Return the default fit of a small table, that table, and later rows of its groups."""
+    draw = planted(kind, 40)
+    rows = draw(10)
+    return estimator(kind).fit(*rows), rows, draw(30)
+
+
 def test_one_group_of_shares_gets_the_binomial_regression():
     X, y = planted("binomial", 1)(300)
     summary = lrl.MetaRegressor(loss="binomial", trials="n").fit(X[["x", "n"]], y).summary()
@@ -48,6 +57,7 @@ def test_one_group_of_ratings_gets_the_cumulative_logit():
 
 
 @pytest.mark.parametrize(("groups", "rows"), [(1000, 3), (200, 15)])
+@pytest.mark.thorough
 def test_ratings_give_back_their_planted_thresholds(groups, rows):
     found = [
         estimator("ordinal").fit(*planted("ordinal", groups, seed)(rows)).summary()
@@ -104,8 +114,8 @@ def test_trials_and_the_binomial_loss_go_together():
 
 
 def test_words_are_taken_in_the_order_of_their_type(tmp_path):
-    X, y = planted("ordinal", 40)(10)
-    expected = estimator("ordinal").fit(X, y).predict_proba(X)
+    model, (X, y), _ = usual("ordinal")
+    expected = model.predict_proba(X)
     given = pd.Series(pd.Categorical(WORDS[y - 1], [*WORDS, "unused"], ordered=True))
     for words in (given, given.array, pl.Series(WORDS[y - 1], dtype=pl.Enum(WORDS))):
         lrl.save(estimator("ordinal").fit(X, words), tmp_path / "model")
@@ -152,11 +162,10 @@ def test_further_rows_are_learned_and_saved(kind, tmp_path):
 @pytest.mark.parametrize(
     "arguments", [{"refine": False}, {"solver": "sdca", "refine": False}], ids=str
 )
+@pytest.mark.thorough
 def test_the_papers_optimum_predicts_about_as_well(kind, arguments):
-    draw = planted(kind, 40)
-    rows, later = draw(10), draw(30)
-    found, usual = (error(estimator(kind, **own).fit(*rows), *later) for own in (arguments, {}))
-    assert found < 1.05 * usual
+    model, rows, later = usual(kind)
+    assert error(estimator(kind, **arguments).fit(*rows), *later) < 1.05 * error(model, *later)
 
 
 @BOTH

@@ -33,6 +33,7 @@ def model():
 
 
 @pytest.mark.parametrize("task", ["group", None])
+@pytest.mark.thorough
 def test_groups_that_do_not_differ_get_the_multinomial_regression_and_its_intervals(task):
     X, y, _ = classes(3, spread=0, d=2)(60)
     found = lrl.MetaClassifier(task).fit(X if task else X[["x0", "x1"]], y).mean_coefficients(0.9)
@@ -47,6 +48,7 @@ def test_groups_that_do_not_differ_get_the_multinomial_regression_and_its_interv
 
 
 @pytest.mark.parametrize("call", ["adapt", "update"])
+@pytest.mark.thorough
 def test_a_groups_coefficients_are_their_posterior_mean(model, call):
     rows, y = LATER[LATER["group"] == 3].assign(group=99), TRUTH[LATER["group"] == 3]
     Z, B = model.encoder_.transform(lrl.tables.frames.as_table(rows)), model.representation_
@@ -73,6 +75,7 @@ def test_probabilities_are_the_softmax_of_the_scores(model):
 
 @pytest.mark.parametrize("k", [10, pytest.param(20, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("spread", [0.0, 0.7])
+@pytest.mark.thorough
 def test_many_classes_are_no_worse_than_one_multinomial_model(k, spread):
     draw = classes(k, groups=40, spread=spread, d=3)
     (X, y, _), (later, truth, _) = draw(30), draw(100)

@@ -52,6 +52,7 @@ def test_intervals_widen_with_the_horizon_and_cover_at_each(model):
     assert (np.diff(model.predict(ahead, return_std=True)[1]) > 0).all()
 
 
+@pytest.mark.thorough
 def test_shocks_that_all_groups_share_widen_forecasts():
     shocks = np.random.default_rng(0).normal(size=160)
     table = panel(20, 160, drift=0.3).assign(y=lambda t: t["y"] + shocks[t["week"]])
@@ -165,6 +166,7 @@ def test_updates_follow_a_level_that_all_groups_share(trees):
     assert_allclose(model.predict(ahead, True), whole.predict(ahead, True), atol=1e-5)
 
 
+@pytest.mark.thorough
 def test_one_stray_date_leaves_the_other_groups_forecasts_as_wide():
     shocks = np.random.default_rng(0).normal(size=60)
     table = panel(20, 60, drift=0.3).assign(y=lambda t: t["y"] + shocks[t["week"]])

@@ -32,6 +32,7 @@ def model():
     return lrl.MetaRegressor("g", trees=True).fit(TRAIN.X, TRAIN.y)
 
 
+@pytest.mark.thorough
 def test_both_stages_are_found_and_say_what_they_gained(model):
     linear = lrl.MetaRegressor("g").fit(TRAIN.X, TRAIN.y)
     assert linear.choice_.trees == ()
@@ -55,6 +56,7 @@ def test_directions_are_found_without_a_shared_curve():
     assert error(found, support, query) < 0.35
 
 
+@pytest.mark.thorough
 def test_intervals_cover(model):
     new = model.adapt(SUPPORT.X, SUPPORT.y)
     known = TRAIN.X.groupby("g").cumcount().to_numpy() < 12
@@ -67,6 +69,7 @@ def test_intervals_cover(model):
 @pytest.mark.parametrize(
     ("groups", "rows"), [(150, 10), (3, 10), (3, 40), (30, 1), (1, 90), (2, 1)]
 )
+@pytest.mark.thorough
 def test_a_linear_table_gets_exactly_the_linear_fit(groups, rows):
     table = curved(groups, rows, curve=0, noise=1)
     found, linear = (lrl.MetaRegressor("g", trees=t).fit(table.X, table.y) for t in (True, False))
@@ -124,6 +127,7 @@ def test_trees_that_only_redo_the_linear_models_work_are_left_out(monkeypatch):
     assert grown[0].gain > 0.05
 
 
+@pytest.mark.thorough
 def test_directions_are_found_after_a_slow_start():
     table = curved(80, 12, differ=1.5, others=2)
     assert kept(lrl.MetaRegressor("g", trees=True).fit(table.X, table.y)) == ["curve", "directions"]

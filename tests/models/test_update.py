@@ -71,8 +71,11 @@ def test_wide_sparse_rows_are_added_exactly():
 
 
 @pytest.mark.parametrize(("loss", "bound"), [("logistic", 0.03), ("hinge", 0.2)])
-def test_other_losses_come_close(loss, bound, data):
-    model = lrl.MetaClassifier("group", loss=loss).fit(data.X, data.label)
+@pytest.mark.thorough
+def test_other_losses_come_close(loss, bound, data, classifier):
+    model = classifier
+    if loss != model.loss:
+        model = lrl.MetaClassifier("group", loss=loss).fit(data.X, data.label)
     new, asked = draw(20, 20, first=1000), draw(20, 100, first=1000, seed=1)
     found, expected = row_by_row(model, new.X, new.label), model.adapt(new.X, new.label)
     scores = expected.decision_function(asked.X)

@@ -76,6 +76,7 @@ def test_a_flag_that_decides_the_zeros_is_learned(arguments):
     assert (model.predict_interval(X[busy])[0] > 0.7 * size[busy]).all()
 
 
+@pytest.mark.slow
 def test_intermittent_demand_of_mixed_sizes_has_its_total():
     rng, (g, t) = np.random.default_rng(0), grid(200, 48)
     size = np.geomspace(1, 30, 200)[g]
@@ -120,6 +121,7 @@ def test_a_group_of_only_zeros_is_known_and_forgets_its_sizes(model):
     assert adapted.predict(rows)[0] < model.predict(rows)[-1]
 
 
+@pytest.mark.thorough
 def test_a_new_level_that_comes_with_only_zeros_is_known_to_both_parts():
     items = X.assign(item=X.index % 7)
     model = estimator("counts with zeros", factors=["item"]).fit(items, Y)
@@ -127,6 +129,7 @@ def test_a_new_level_that_comes_with_only_zeros_is_known_to_both_parts():
     assert model.update([row] * 5, np.zeros(5)).predict(row) < model.predict(row)
 
 
+@pytest.mark.slow
 def test_a_young_stream_finds_the_two_parts():
     draw = planted("amounts with zeros", 100)
     (X, y), model = draw(12), estimator("amounts with zeros")

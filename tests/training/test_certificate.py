@@ -54,6 +54,7 @@ def assert_brackets(certificate, tasks, representation, model):
     max_passes=st.sampled_from([1, 4, 100]),
     sweeps=st.sampled_from([1, 20_000]),
 )
+@pytest.mark.thorough
 def test_optimize_brackets_the_optimum_however_it_stops(loss, data, mean, rank, max_passes, sweeps):
     tasks, model = data.draw(problems(loss))
     solver = lrl.component("solver", "sdca", max_sweeps=sweeps)
@@ -69,6 +70,7 @@ def test_optimize_brackets_the_optimum_however_it_stops(loss, data, mean, rank, 
 @pytest.mark.parametrize("loss", LOSSES)
 @fewer
 @given(data=st.data(), mean=st.booleans())
+@pytest.mark.thorough
 def test_optimize_closes_the_gap(loss, data, mean):
     tasks, model = data.draw(problems(loss))
     found = lrl.optimize(tasks, mean=mean, **model)

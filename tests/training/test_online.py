@@ -36,6 +36,7 @@ class Still:
 
 @pytest.mark.parametrize("learner", LEARNERS)
 @pytest.mark.parametrize("options", [{}, {"mean": True, "by_size": True, "rank": 2}])
+@pytest.mark.thorough
 def test_a_stream_cut_into_calls_gives_the_same(learner, options):
     options = MODEL | options | {"learner": learner, "oracle": "lanczos", "horizon": 70}
 

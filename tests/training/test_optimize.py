@@ -79,6 +79,7 @@ def test_sparse_equals_dense_under_a_rank_cap(learner):
 
 @every_loss
 @pytest.mark.parametrize("by_size", [False, True])
+@pytest.mark.thorough
 def test_a_row_of_weight_two_is_that_row_twice_and_of_weight_zero_its_absence(loss, by_size):
     weighted, repeated = [], []
     for t, task in enumerate(planted(loss, 8)):
@@ -149,6 +150,7 @@ def test_directions_that_stand_out_are_kept_alone_only_if_they_suffice(lam, colu
 
 @every_loss
 @pytest.mark.parametrize("mean", [False, True])
+@pytest.mark.thorough
 def test_a_start_from_a_nearby_lam_reaches_the_optimum_in_fewer_passes(loss, mean):
     tasks = [lrl.Task(t.X * np.geomspace(2, 0.3, 6), t.y) for t in planted(loss, 30)]
     start = lrl.optimize(tasks, loss=loss, lam=1.05e-3, mean=mean).representation
@@ -170,6 +172,7 @@ def test_a_start_from_a_nearby_lam_reaches_the_optimum_in_fewer_passes(loss, mea
     ],
     ids=["identity", "one axis", "more columns than features", "with a floor"],
 )
+@pytest.mark.thorough
 def test_a_poor_start_reaches_the_optimum_too(loss, start):
     tasks, model = planted(loss, 10), {"loss": loss, "lam": 0.01, "mean": True}
     found = lrl.optimize(tasks, start=start, **model)
