@@ -12,11 +12,16 @@ from lrl.fitted.reading import Reader
 from lrl.fitted.recoding import recoded
 from lrl.fitted.rows import EncodedRows
 from lrl.fitted.targets import Labels, Numbers
+from lrl.mixed.design.layout import LEVELS
 from lrl.mixed.fit import refuse_oversized
 from lrl.mixed.retuning import retuned
 from lrl.mixed.settings import Settings
 from lrl.mixed.time.calendar import Calendar
 from lrl.training.passes import Threads
+
+# A prior from fewer groups than this is too rough for the online learner to go on from.
+_FEW_GROUPS = 128
+_ROWS_A_LEVEL = 50
 
 
 def prepared(
@@ -103,7 +108,8 @@ def continue_stream(
     """Return the fit after `rows`. A young stream is fitted again whenever its rows double.
 
     With time it also is when they have outgrown its calendar. One that has lost its rows, as by
-    being saved, is tuned on what its groups have kept.
+    being saved, is tuned on what its groups have kept. So is a fit of few groups, whenever the
+    stream has doubled its weight.
     """
     has_doubled = (old.rows + len(rows.design.Y)).bit_length() > old.rows.bit_length()
     calendar = old.model.calendar
@@ -118,7 +124,19 @@ def continue_stream(
         again = fit_rows(settings(), plain, early, pool, streams=True)
         return attrs.evolve(again, rows=new.rows, skipped=new.skipped)
     new = learning.streamed(old, reader, rows, pool)
-    if not new.young or new.early:
+    if new.early or not (new.young or _has_outgrown_prior(new)):
         return new
     asked = parts.settings_of(reader, settings())
-    return new.with_models(list(map(retuned, new.models, asked))).aged()
+    new = new.with_models(list(map(retuned, new.models, asked)))
+    return new.aged() if new.young else new
+
+
+def _has_outgrown_prior(fitted: Fitted) -> bool:
+    """Whether the prior is from few groups with at most half of the weight, and can be renewed."""
+    model = fitted.model
+    share = model.stream.base_weight / model.stream.total_weight
+    if share > 1 / 2 or share * model.effects.count >= _FEW_GROUPS or not model.knows_mean:
+        return False
+    # Trees, and levels of few rows each, fit their own rows too well for those to show the noise.
+    levels = np.sum(model.predictor.shared.blocks >= LEVELS)
+    return not model.trees and bool(_ROWS_A_LEVEL * levels <= fitted.rows)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import attrs
 import numpy as np
 
-from lrl.core.arrays import Array, Indices, Matrix
+from lrl.core.arrays import DENSE_LIMIT, Array, Indices, Matrix
 from lrl.core.errors import ConvergenceWarning
 from lrl.core.representation import Representation
 from lrl.core.results import Optimum, Status
@@ -23,6 +23,7 @@ from lrl.mixed.groups.block import SIZE, WEIGHT, Block
 from lrl.mixed.groups.effects import Effects, check_size
 from lrl.mixed.groups.lookup import Lookup
 from lrl.mixed.groups.predictor import Predictor
+from lrl.mixed.groups.renewing import renewed
 from lrl.mixed.groups.strays import Strays
 from lrl.mixed.modal import Modal
 from lrl.mixed.paper.stream import Stream
@@ -87,6 +88,14 @@ class Model:
     def calendar(self) -> Calendar | None:
         time = self.predictor.family.time
         return time.calendar if time else None
+
+    @property
+    def knows_mean(self) -> bool:
+        """Whether the prior's mean has a posterior, which further rows can update."""
+        exact, layout = self.predictor.shared.covariance, self.predictor.layout
+        is_narrow = layout.is_dense and len(layout.varying) <= DENSE_LIMIT
+        is_covered = exact is not None and np.isin(layout.varying, exact.columns).all()
+        return bool(is_narrow and is_covered)
 
     def with_season(self, X: Matrix, times: Array) -> Matrix:
         """Return encoded rows, which hold any tree columns, with all of the model's features."""
@@ -194,15 +203,25 @@ class Model:
     ) -> "Model":
         """Return the model after `partial_fit`: the shared part, the prior and these groups."""
         design, is_known = self._in_model_basis(design), self.effects.has(keys)
-        predictor = self._learning(keys, design, 0).predictor
-        tasks, mean = predictor.task_term(design), predictor.prior.mean
-        stream, prior = self.stream.learn(tasks, mean, predictor.shared.noise, threads)
-        shared, exact = predictor.shared, predictor.shared.covariance
-        exact = exact and exact.scaled(self.stream.total_weight / stream.total_weight)
-        shared = attrs.evolve(shared, covariance=exact, freedom=shared.freedom + np.sum(~is_known))
+        model = self._renewed(keys) if (knows_mean := self.knows_mean) else self
+        predictor = (model := model._learning(keys, design, 0, with_mean=knows_mean)).predictor
+        tasks, shared = predictor.task_term(design), predictor.shared
+        mean = predictor.prior.mean
+        stream, prior = self.stream.learn(tasks, mean, shared.noise, threads, knows_mean)
+        if not knows_mean and (exact := shared.covariance):
+            exact = exact.scaled(self.stream.total_weight / stream.total_weight)
+            shared = attrs.evolve(shared, covariance=exact)
+        shared = attrs.evolve(shared, freedom=shared.freedom + np.sum(~is_known))
         model = attrs.evolve(
-            self._with(shared=shared, prior=prior), stream=stream, optimum=None, log_likelihood=None
+            model._with(shared=shared, prior=prior),
+            stream=stream,
+            optimum=None,
+            log_likelihood=None,
         )
+        if knows_mean:
+            # Solving all groups whenever the weight doubles takes a constant time for each row.
+            before, after = (np.frexp(own.total_weight)[1] for own in (self.stream, stream))
+            model = model._renewed(None if after > before else keys)
         left = statistics_budget - sum(block.statistics_size for block in self.effects.blocks)
         budget = np.inf if design.Z.size * design.n_responses <= left else 0
         if not is_known.any():
@@ -234,23 +253,43 @@ class Model:
         design, time = extended(design, self.trees), self.predictor.family.time
         return self.predictor.layout.apply(time.extended(design) if time else design)
 
+    def _renewed(self, keys: Sequence[str] | None) -> "Model":
+        """Return the model whose groups, or those of these keys, are solved under its prior."""
+        if self.calendar:
+            return self
+        if keys is None:
+            blocks = (renewed(self.predictor, block) for block in self.effects.current())
+            return attrs.evolve(self, effects=Effects(tuple(blocks)))
+        found = self.effects.find(keys)
+        blocks = (renewed(self.predictor, block.take(places)) for block, _, places in found)
+        return attrs.evolve(self, effects=self.effects.add(*blocks))
+
     def _learning(
-        self, keys: Sequence[str], design: Design, first: int, held: Indices | None = None
+        self,
+        keys: Sequence[str],
+        design: Design,
+        first: int,
+        held: Indices | None = None,
+        *,
+        with_mean: bool = False,
     ) -> "Model":
         """Return the model whose shared coefficients, from this one on, have seen these rows.
 
-        The rows add to the earlier ones of any of `keys` that is known. The `held` ones stay.
+        The rows add to the earlier ones of any of `keys` that is known. The `held` ones stay, and
+        so does the prior's mean, unless it is `with_mean`.
         """
         layout, shared = (
             self.predictor.layout,
             self.knowing(design.factors, design.codes.shape[1]).predictor.shared,
         )
-        if not layout.has_shared(design) or (
+        if not (with_mean or layout.has_shared(design)) or (
             first and not np.any(design.codes >= first - shared.width)
         ):
             return self
         free = np.arange(len(shared.blocks)) >= first
-        free[layout.varying if held is None else np.append(layout.varying, held)] = False
+        free[layout.varying] = with_mean
+        if held is not None:
+            free[held] = False
         model, time = self._with(shared=shared), self.predictor.family.time
         if time:
             design = (
@@ -260,7 +299,7 @@ class Model:
             )
         found = Lookup(model.predictor, self.effects).posteriors(keys, apart=False)
         known = ((block, groups) for block, groups in found if block.keys)
-        return self._with(shared=levels.learned(model.predictor, design, free, known))
+        return attrs.evolve(self, predictor=levels.learned(model.predictor, design, free, known))
 
     def _solved(
         self, keys: Sequence[str], design: Design, threads: Threads, budget: float

@@ -53,10 +53,12 @@ def train(plan: Plan, passes: Passes) -> Model:
         pooled = pooled_coefficients(family, rows.given(shared.offsets(layout, rows)))
         prior = settings.scaled(Prior.plain(pooled.reshape(mean.shape)), 1.0)
 
-    if not last and family.smooth and layout.is_dense and layout.d <= DENSE_LIMIT:
+    if not last and layout.is_dense and layout.d <= DENSE_LIMIT:
         # The mean was not fitted by the loop, so one round of it finds the noise and the errors.
+        # A loss with a kink has neither, but a stream goes on from that covariance.
         only = Round.of(passes, Estimate(family, layout, shared, prior), moves=False)
-        shared = attrs.evolve(shared, noise=only.noise, covariance=only.at.shared.covariance)
+        noise = only.noise if family.smooth else shared.noise
+        shared = attrs.evolve(shared, noise=noise, covariance=only.at.shared.covariance)
     passes.sum(Chunk.forget)
     described = np.sum(layout.blocks == DESCRIPTORS) + layout.width - layout.d
     freedom = max(float(groups - 1 - described if groups > 1 else count - layout.d), 2.0)

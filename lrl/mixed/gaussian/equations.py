@@ -4,6 +4,7 @@ They are (AᵀSA + Λ)δ = g. Only a small block of AᵀSA is ever formed, so no
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import attrs
 import numpy as np
@@ -54,6 +55,18 @@ class NormalEquations:
         # The small ridge stands above the rounding error of dependent columns.
         unit = scale * H * scale.mT + 1e-13 * np.eye(len(self.exact))
         return scale * np.linalg.inv(unit) * scale.mT
+
+    def correlated(self, across: Array) -> "NormalEquations":
+        """Return the equations whose Λ also has these entries off the exact block's diagonal."""
+
+        def with_them(product: Callable[[Array], Array], V: Array) -> Array:
+            image = product(V)
+            image[:, self.exact] += across @ V[:, self.exact]
+            return image
+
+        product, coupled = partial(with_them, self.product), self.coupled
+        coupled = partial(with_them, coupled) if coupled else None
+        return attrs.evolve(self, block=self.block + across, product=product, coupled=coupled)
 
     def solve(self, rhs: Array, tol: float, *, by_response: bool = False) -> Array:
         """Solve by conjugate gradients, preconditioned by the exact block and the diagonal.

@@ -33,7 +33,7 @@ class ExactBlock:
     conditional: Array
     marginal: Array = attrs.Factory(lambda self: self.conditional, takes_self=True)
 
-    def scaled(self, factor: float) -> "ExactBlock":
+    def scaled(self, factor: Array | float) -> "ExactBlock":
         return ExactBlock(self.columns, factor * self.conditional, factor * self.marginal)
 
 

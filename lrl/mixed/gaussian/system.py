@@ -6,7 +6,7 @@ The rows are repeated for each response in turn, and each response has a β of i
 a value for each row is responses × rows, and one of coefficients is responses × columns.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from lrl.mixed.gaussian import kernels
 from lrl.mixed.gaussian.equations import NormalEquations
 from lrl.mixed.gaussian.precision import MarginalPrecision
 from lrl.mixed.gaussian.whitening import Whitening
-from lrl.training.passes import Sums
+from lrl.training.passes import Sums, add
 
 
 @attrs.frozen(eq=False)
@@ -249,11 +249,11 @@ class System:
 Systems = Callable[..., Any]
 
 
-def alone(system: System) -> Systems:
-    """Return the `Systems` of rows that are all in this one."""
+def over(systems: Sequence[System]) -> Systems:
+    """Return the `Systems` of the rows that are in these."""
 
     def total(method: Callable[..., Sums], *arguments: Any) -> Sums:
-        return method(system, *arguments)
+        return add(method(system, *arguments) for system in systems)
 
     return total
 

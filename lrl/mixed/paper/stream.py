@@ -4,6 +4,8 @@ Each is weighted by the total weight of its rows, so any learner can continue a 
 initialised from it. A learner leaves a little weight on unused directions, which does harm where
 groups differ far more than the noise. So its share is discounted by whichever factor has best
 predicted incoming groups.
+
+The learner's mean is used only where Z is too wide for the mean to have a posterior of its own.
 """
 
 from collections.abc import Callable, Sequence
@@ -84,27 +86,42 @@ class Stream:
         return attrs.evolve(self, state=state, weight=weight)
 
     def learn(
-        self, groups: Design, mean: Array, noise: float, threads: Threads
+        self, groups: Design, mean: Array, noise: float, threads: Threads, keeps_mean: bool
     ) -> tuple["Stream", Prior]:
-        """Return the stream after `groups`, and the blend that has predicted best so far."""
+        """Return the stream after `groups`, and the blend that has predicted best so far.
+
+        Its mean is the learner's blended too, unless it `keeps_mean`, which is already up to date.
+        """
+        kept = mean if keeps_mean else None
         rng = np.random.default_rng([self.seed, self.state.tasks if self.state else 0, 1])
         order = rng.permutation(len(groups))
         held, rest = np.split(order, [min(-(-len(order) // 3), _SCORED)])
         stream = self.feed(groups.take(np.sort(rest)), mean, threads) if len(rest) else self
         if stream.state and len(scorable := held[groups.counts[held] > 1]):
-            episodes, blend = few_shots(groups, scorable, rng), stream._blender()
+            episodes, blend = few_shots(groups, scorable, rng), stream._blender(kept)
             family = attrs.evolve(self.family, time=None, drift=None)
             losses = [episodes.losses(family, blend(k), noise).sum() for k in _DISCOUNTS]
             stream = attrs.evolve(stream, costs=np.add(stream.costs, losses).tolist())
         stream = stream.feed(groups.take(np.sort(held)), mean, threads)
-        return stream, stream._blender()(_DISCOUNTS[int(np.argmin(stream.costs))])
+        return stream, stream._blender(kept)(stream._discount)
 
-    def _blender(self) -> Callable[[float], Prior]:
-        """Return the function that blends, given a discount on the learner's share."""
+    @property
+    def _discount(self) -> float:
+        """The most cautious one that is nearly as good as the best, which may be so by chance."""
+        assert self.state
+        # A third of the groups are scored, so the allowance is about the loss of two of them.
+        least = min(self.costs)
+        allowed = least + abs(least) * 6 * len(np.atleast_2d(self.base.mean)) / self.state.tasks
+        near = [k for k, cost in zip(_DISCOUNTS, self.costs, strict=True) if cost <= allowed]
+        return min(near) if least else 1.0
+
+    def _blender(self, mean: Array | None) -> Callable[[float], Prior]:
+        """Return the function that blends, given a discount on the learner's share of B."""
         assert self.state
         learned = self.online(self.state.horizon).result(self.state).representation
         share = self.weight / self.total_weight
-        shift = Prior(learned, 1.0).mean - self.base.mean
+        if mean is None:
+            mean = self.base.mean + share * (Prior(learned, 1.0).mean - self.base.mean)
         if self.refined:
             # The optimum is the square root of the coefficients' covariance, and a prior should
             # be that covariance itself.
@@ -114,7 +131,6 @@ class Stream:
 
         def blend(discount: float) -> Prior:
             total = (1 - discount * share) * old + discount * share * new
-            mean = self.base.mean + discount * share * shift
             return Prior(total.normalize(self.rank).with_mean(mean), self.base.strength)
 
         return blend

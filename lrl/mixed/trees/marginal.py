@@ -14,7 +14,7 @@ from lrl.mixed.design.rows import Design, indicators, repeated
 from lrl.mixed.families import Family
 from lrl.mixed.gaussian.priors import Prior
 from lrl.mixed.gaussian.step import damped
-from lrl.mixed.gaussian.system import Columns, System, alone, deviance, normal_equations
+from lrl.mixed.gaussian.system import Columns, System, deviance, normal_equations, over
 from lrl.mixed.trees.posterior import join_columns
 from lrl.mixed.working import Working
 
@@ -78,7 +78,7 @@ class Marginal:
             system = rows.system(family, self.levels, prior, noise, self.fixed.smoothing)
             levels: tuple[Array, ...] = ()
             if self.levels.size:
-                found = normal_equations(alone(system), rows.A.exact, self.penalty, family.is_tied)
+                found = normal_equations(over([system]), rows.A.exact, self.penalty, family.is_tied)
                 step = found[0].solve((found[1] - self.penalty * self.levels)[:, :, None], 0.1)
                 step = step[:, :, 0] if family.quadratic else damped(step[:, :, 0], rows.A.exact)
                 self.levels, system = self.levels + step, system.moved(step)
