@@ -24,7 +24,7 @@ class Curve:
         places: Its values in its own units, or the codes of its commonest levels.
         head: The index of the output, such as a class's score, that the column moves most.
         shared: The curve for a task with no rows, averaged over all the example rows.
-        own: The curves of a few tasks, by key, each averaged over that task's example rows.
+        own: The curves of a few tasks, by key, averaged over the same rows.
     """
 
     column: Column
@@ -58,14 +58,10 @@ def _curve(fitted: Fitted, j: int) -> Curve | None:
     if column.kind != "category":
         first = sum(before.width for before in encoder.columns[:j])
         places = encoder.center[first] + encoder.scale[first] * grid
-    scores = np.array([_scores(fitted, j, value) for value in grid])
-    shared, own = (target.center + target.scale * scores).swapaxes(0, 1)
-    head = int(shared.mean(axis=1).std(axis=0).argmax())
-    by_task = {
-        key: own[:, examples.owners == k, head].mean(axis=1)
-        for k, key in enumerate(examples.keys[:OWN_CURVES])
-    }
-    return Curve(column, places, head, shared[:, :, head].mean(axis=1), by_task)
+    scores = target.center + target.scale * np.array([_scores(fitted, j, value) for value in grid])
+    head = int(scores[:, 0].std(axis=0).argmax())
+    shared, *own = scores[:, :, head].T
+    return Curve(column, places, head, shared, dict(zip(examples.keys, own, strict=False)))
 
 
 def _levels(codes: Inputs) -> Array:
@@ -78,8 +74,8 @@ def _quantiles(values: Inputs) -> Array:
     return np.unique(np.quantile(known, shares, method="nearest")) if len(known) else known
 
 
-def _scores(fitted: Fitted, j: int, value: float) -> tuple[Array, Array]:
-    """Return the example rows' scores with this value in column j: shared, and their tasks' own."""
+def _scores(fitted: Fitted, j: int, value: float) -> Array:
+    """Return the example rows' mean scores with this value in column j: shared, then by task."""
     model, examples = fitted.model, fitted.model.examples
     assert model.trees
     assert examples
@@ -88,11 +84,12 @@ def _scores(fitted: Fitted, j: int, value: float) -> tuple[Array, Array]:
     X = fitted.reader.encoder.from_cells(cells)
     X = with_columns(X, model.trees.columns(X, cells, examples.codes))
     # Each task is predicted at its latest time.
-    latest = model.effects.totals(examples.keys)[examples.owners, LATEST]
-    own = model.scores(Query(X, examples.codes, latest, examples.keys, examples.owners))
+    latest, owners = model.effects.totals(examples.keys)[:, LATEST], np.zeros(len(cells), np.int64)
+    own = [
+        model.scores(Query(X, examples.codes, latest[owners + k], [key], owners))
+        for k, key in enumerate(examples.keys[:OWN_CURVES])
+    ]
+    times, moves = latest[examples.owners], np.zeros(1)
     if time := model.predictor.family.time:
-        X = model.with_season(X, latest)
-        return model.predictor.mean_scores(X, examples.codes) + time.common.levels(
-            time.calendar.positions(latest)
-        ), own
-    return model.predictor.mean_scores(X, examples.codes), own
+        X, moves = model.with_season(X, times), time.common.levels(time.calendar.positions(times))
+    return np.mean([model.predictor.mean_scores(X, examples.codes) + moves, *own], axis=1)  # type: ignore[no-any-return]
