@@ -73,9 +73,12 @@ class Effects:
         left = dict(zip(keys, range(len(keys)), strict=True)) if self.blocks else {}
         for block in reversed(self.blocks):
             if left and (common := left.keys() & block.places.keys()):
-                pairs = sorted((left.pop(key), block.places[key]) for key in common)
-                asked, places = np.array(pairs).T
-                yield block, asked, places
+                asked = np.fromiter(map(left.pop, common), np.int64)
+                places, order = (
+                    np.fromiter(map(block.places.get, common), np.int64),
+                    asked.argsort(),
+                )
+                yield block, asked[order], places[order]
 
     def has(self, keys: Sequence[str]) -> NDArray[np.bool_]:
         known = np.zeros(len(keys), bool)
