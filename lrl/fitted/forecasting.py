@@ -1,13 +1,14 @@
 """The next periods of every known group, as a table. It needs no scikit-learn."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from lrl.core.arrays import whole
-from lrl.core.errors import ComponentError, InputError, RowError
+from lrl.core.arrays import Array, Indices, whole
+from lrl.core.errors import ComponentError, InputError, LrlWarning, RowError
 from lrl.fitted import notices, predicting, results, totals
 from lrl.fitted.descriptions import CHANGED, as_cells
 from lrl.fitted.model import Fitted
@@ -21,6 +22,8 @@ from lrl.tables.ids import task_columns
 MOST_ROWS, MOST_PERIODS = 20_000_000, 100_000
 # Whole groups are predicted about so many rows at a time, which bounds the memory.
 _CHUNK_ROWS = 2**18
+# A series that lacks more of the latest periods is taken to have ended.
+_MOST_LATE = 3
 _REMEDY = "Make a table of the future rows, and give it to predict (lrl predict)."
 
 
@@ -34,7 +37,10 @@ def forecast(
 ) -> Any:
     """Return a frame of each known group's next rows, sorted by group and time, or their totals."""
     reader, shares = fitted.reader, predicting.columns(interval, quantiles)
-    keys, rows = _future(fitted, periods := _checked(fitted, periods, bool(shares)))
+    by = set(map(str, task_columns(total_by)))
+    is_by_time = reader.clock and str(reader.clock.column.name) in by
+    together = bool(is_by_time and not by.issuperset(map(str, reader.task)))
+    keys, rows = _future(fitted, periods := _checked(fitted, periods, bool(shares)), together)
     assert reader.clock
     try:
         if total_by is not None:
@@ -69,8 +75,28 @@ def _known(reader: Reader, by: Name | Sequence[Name]) -> list[Name]:
     return list(map(str, task_columns(by)))
 
 
-def _future(fitted: Fitted, periods: int) -> tuple[list[str], Any]:
-    """Return the known groups' keys, and a frame of their next rows."""
+def _current(fitted: Fitted, keys: Sequence[str], latest: Array) -> tuple[Indices, float]:
+    """Return the groups that have not ended, and the time at which most have their latest row."""
+    assert fitted.model.calendar
+    ends, kinds, counts = np.unique(latest, return_inverse=True, return_counts=True)
+    present = float(ends[counts == counts.max()][-1])
+    has_ended = (fitted.model.calendar.following(ends, _MOST_LATE)[:, -1] < present)[kinds]
+    if has_ended.any():
+        first, more = fitted.reader.title(keys[int(has_ended.argmax())]), has_ended.sum() - 1
+        message = (
+            f"The totals leave out {first}{f' and {more:,} more' * bool(more)}, with no row in the "
+            f"last {_MOST_LATE + 1} periods. To count them, give the future rows to predict_totals "
+            "(lrl predict --total-by)."
+        )
+        warnings.warn(message, LrlWarning, stacklevel=6)
+    return np.flatnonzero(~has_ended), present
+
+
+def _future(fitted: Fitted, periods: int, together: bool) -> tuple[list[str], Any]:
+    """Return the known groups' keys, and a frame of their next rows.
+
+    For a total of each period they go on `together`, or the first and the last would lack some.
+    """
     reader, clock, calendar = fitted.reader, fitted.reader.clock, fitted.model.calendar
     if clock is None:
         raise InputError(
@@ -99,6 +125,11 @@ def _future(fitted: Fitted, periods: int) -> tuple[list[str], Any]:
         seen = [max((row.time for row in waiting.get(key, ())), default=-np.inf) for key in keys]
         latest = np.maximum(latest, seen)
     notices.of_outgrown_calendar(fitted, latest)
+    if together:
+        current, present = _current(fitted, keys, latest)
+        keys, latest = [keys[k] for k in current], np.full(len(current), present)
+        order, ids = results.sorted_ids(reader, reader.task, keys, 1)
+        keys = [keys[k] for k in order]
     given = {name: values for name, (_, values) in zip(reader.task, ids, strict=True)}
     given |= _descriptions(reader, keys)
     # Most groups end at the same time, so the times are made once for each end.
