@@ -57,6 +57,7 @@ def _teach(
     # The output is often the model itself, which must not change between reading and writing it.
     with exclusive(output, waiting):
         model = inputs.load(model_file)
+        model.keep_totals = file.keep_totals = model.keep_totals or file.keep_totals
         with (
             metered() as meter,
             inputs.for_fitted_model(

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-import lrl
 from lrl.cli.options import AsJson, FileOptions, Method, Roles, Tables, option
 from lrl.cli.terminal import check_output, emit_json, metered, say
 
@@ -61,7 +60,6 @@ def fit(
 ) -> None:
     """Fit a model to a table of many tasks."""
     from lrl.cli import inputs, large, telling
-    from lrl.files.checks import notice_lookalikes
     from lrl.files.grouping import grouped
 
     check_model_output(output, tables)
@@ -82,9 +80,10 @@ def fit(
             inputs.tell_unused(method)
         if scale.stream or client:
             progress = meter.rows("grouping", data.table.n_rows)
-            notice_lookalikes(data.table, data.tasks + data.id_fields)
             kept = checkpoint if scale.stream else None
-            with grouped(data, method.seed, scale.chunk_rows, progress, kept) as groups:
+            with grouped(
+                data.with_spellings(), method.seed, scale.chunk_rows, progress, kept
+            ) as groups:
                 sample = groups.parts[0].n_rows
                 if client:
                     parts = groups.parts
@@ -97,7 +96,7 @@ def fit(
             sample = data.table.n_rows
             with data.loaded() as rows:
                 model.fit(*rows, progress=meter)
-        lrl.save(model, output, inputs.notes(data))
+        inputs.save(model, output, data)
     if scale.stream:
         checkpoint.unlink(missing_ok=True)
     result = telling.result(model, data)

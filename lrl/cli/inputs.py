@@ -1,6 +1,5 @@
 """From a command's arguments to a data set, for a new model or for a fitted one."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,13 +17,14 @@ from lrl.files.fields import Field
 from lrl.files.header import fold, listing, quote
 from lrl.files.options import MISSING, Reading
 from lrl.files.table import read_table
+from lrl.fitted import cleaning
 from lrl.fitted.model import Fitted
 from lrl.fitted.targets import MOST_CLASSES
 from lrl.losses.ordinal import Ordinal
 from lrl.mixed.families import Shares, family_of
 from lrl.registry.lookup import resolve_pair
 from lrl.tables.columns import Column
-from lrl.tables.ids import split_key, task_columns
+from lrl.tables.ids import task_columns
 from lrl.tables.spelling import spell
 
 Model: TypeAlias = "lrl.MetaRegressor | lrl.MetaClassifier"
@@ -90,9 +90,13 @@ def for_new_model(
         estimator = lrl.MetaClassifier if data.target.n_levels else lrl.MetaRegressor
         estimator = lrl.MetaChoice if roles.choice_set else estimator
         parameters |= {"varying": _varying(data, roles), "time": _time(data, roles)}
-        data = data.with_time(parameters["time"]) if roles.time else data
+        if roles.time:
+            is_declared = table.find(roles.time) in map(table.find, types)
+            data = data.with_time(parameters["time"], may_be_digits=not is_declared)
         if method.keep_outliers and estimator is lrl.MetaRegressor:
             parameters["keep_outliers"] = True
+        if file.keep_totals:
+            parameters["keep_totals"] = True
         yield estimator(**arguments(data), **parameters), data
 
 
@@ -195,9 +199,12 @@ def load(path: str | Path) -> Model:
     return cast(Model, model)
 
 
-def notes(data: Dataset) -> dict[str, Any]:
-    """What a model file remembers, so that later commands read their tables alike."""
-    return {"weight": data.weight and data.weight.name, "missing": data.table.reading.missing}
+def save(model: Model, path: Path, data: Dataset) -> None:
+    """Save a new model, which remembers its table so that later ones are read alike."""
+    fitted, forms = model._fitted, data.forms
+    model._set_fitted(attrs.evolve(fitted, reader=fitted.reader.written(forms)))
+    notes = {"weight": data.weight and data.weight.name, "missing": data.table.reading.missing}
+    lrl.save(model, path, notes | {"forms": forms})
 
 
 @contextmanager
@@ -227,10 +234,11 @@ def for_fitted_model(
         wanted.append(target)
     reading = _reading(file, remembered.get("missing", MISSING))
     reading = attrs.evolve(reading, knows=_vocabulary(fitted), time=time)
+    forms = {str(column.name): column.form for column in columns} | remembered.get("forms", {})
     with read_table(tables, wanted, reading, meter.rows("reading")) as table:
 
         def field(name: str, kind: str | None = None, known: Sequence[str] = ()) -> Field:
-            return Field(name, table.find(name), kind, tuple(known))
+            return Field(name, table.find(name), kind, tuple(known), written=forms.get(name))
 
         features = [
             field(str(column.name), column.kind, column.levels)
@@ -270,6 +278,8 @@ def for_fitted_model(
         loss = loss if loss == LOGNORMAL else getattr(reader.target, "loss", None)
         _check_numbers(data, None if reader.has_trials else loss)
         data = data.with_time(time) if time else data
+        if data.first_note is not None:
+            say(f"Passing over the notes from {table.where(data.first_note)} on.")
         _tell_gaps([own for own in data.features if own.name != exposure])
         yield data
 
@@ -286,23 +296,16 @@ def _columns(fitted: Fitted) -> list[Column]:
 def _vocabulary(fitted: Fitted) -> Callable[[str, str], bool]:
     """A test of whether the model knows a column's text: as an id, a level, or any number."""
     reader = fitted.reader
+    labelled = {fold(str(name)): name for name in reader.labelled}
+    numbers = {fold(str(column.name)) for column in _columns(fitted)} - labelled.keys()
+    classes = set(map(spell, getattr(reader.target, "classes", ())))
 
-    @functools.cache
-    def known(name: str) -> set[str] | None:
-        groupings = [(reader.task, [k for b in fitted.effects.blocks for k in b.keys])]
-        groupings += [
-            (own, reader.levels.keys_of(k)) for k, own in enumerate(reader.levels.columns)
-        ]
-        for columns, keys in groupings:
-            if fold(name) in (names := [fold(str(column)) for column in columns]):
-                place = names.index(fold(name))
-                return {split_key(key, len(names))[place] for key in keys}
-        for column in _columns(fitted):
-            if fold(str(column.name)) == fold(name):
-                return set(column.levels) if column.kind == "category" else None
-        return set(map(spell, getattr(reader.target, "classes", ())))
+    def knows(column: str, text: str) -> bool:
+        if (name := labelled.get(fold(column))) is None:
+            return fold(column) in numbers or text in classes
+        return any(text in own.texts for own in cleaning.spellings(fitted, name))
 
-    return lambda name, text: (texts := known(name)) is None or text in texts
+    return knows
 
 
 def _tell_gaps(features: Sequence[Field]) -> None:

@@ -21,7 +21,11 @@ def stream(model: Model, groups: Grouped, checkpoint: Path, seconds: float, mete
     # Checkpoints of format 1 know nothing of these arguments, so they count only where given.
     later = {"factors": None, "varying": None, "time": None, "trees": False, "exposure": None}
     later |= {"weights": None, "season": None, "trials": None, "keep_outliers": False}
-    unsaid = ["n_jobs", *(name for name, no in later.items() if getattr(model, name, no) is no)]
+    unsaid = [
+        "n_jobs",
+        "keep_totals",
+        *(name for name, no in later.items() if getattr(model, name, no) is no),
+    ]
     settings = {name: value for name, value in model.get_params().items() if name not in unsaid}
     # They also name the default loss.
     settings["loss"] = model.loss or model._loss

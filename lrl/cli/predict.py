@@ -60,7 +60,7 @@ def predict(
             names, found = predictions.totals(data)
             frames = iter([found])
         else:
-            names = predictions.header(data.table.names)
+            names = predictions.header([data.table.names[p] for p in data.shown])
             frames = predictions.frames(data, meter.rows("predicting", data.table.n_rows))
         if as_json and not output:
             emit(writing.as_json(names, frames))

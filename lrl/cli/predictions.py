@@ -10,15 +10,15 @@ import polars as pl
 
 from lrl.cli.terminal import say
 from lrl.core.errors import InputError
+from lrl.files.cells import as_written, canonical
 from lrl.files.dataset import Dataset
 from lrl.files.header import fold
 from lrl.files.sources import ROW
-from lrl.fitted import predicting, totals
+from lrl.fitted import cleaning, predicting, totals
 from lrl.fitted.model import Fitted
 from lrl.fitted.targets import Labels
-from lrl.tables.forms import as_written, canonical
 from lrl.tables.frames import Table as Features
-from lrl.tables.frames import as_table
+from lrl.tables.frames import as_table, native
 from lrl.tables.spelling import spell
 from lrl.training.passes import threads
 
@@ -55,29 +55,29 @@ class Predictions:
         table, given = data.table, self.total_by or ()
         is_whole = list(map(fold, given)) == ["none"] and "none" not in map(fold, table.names)
         by = [] if is_whole else [str(p) for p in dict.fromkeys(map(table.find, given))]
-        chunks = [(data.typed(chunk), chunk.select(ROW, *by)) for chunk in table.chunks()]
+        chunks = [(data.typed(chunk), chunk.select(ROW, *by)) for chunk in data.raw()]
         typed, written = (pl.concat(own) for own in zip(*chunks, strict=True))
-        X = data.split(typed)[0]
+        X = self._features(data, typed)
         # A column that the model reads is compared by its values, and any other by its text.
-        read = {str(field.position): field.name for field in data.features}
-        keys = [X[read[p]] if p in read else canonical(written[p]) for p in by]
-        owners = np.zeros(X.height, np.int64)
+        read = {str(f.position): f.name for f in data.tasks + data.features + data.id_fields}
+        frame = native(X)
+        keys = {p: frame[read[p]] if p in read else canonical(written[p]) for p in by}
+        owners = np.zeros(frame.height, np.int64)
         if by:
-            rows = pl.DataFrame(
-                [key.alias(p) for key, p in zip(keys, by, strict=True)]
-            ).with_row_index()
-            owners = rows.select(pl.col("index").first().over(by)).to_series().to_numpy()
-        name = "_" * max(map(len, X.columns)) + "total"
+            others = [p for p in by if p not in read]
+            owners = totals.owners_of(cleaning.alike(as_table(pl.DataFrame(keys)), others), by)
+        name = "_" * max(map(len, frame.columns)) + "total"
+        first_rows = np.unique(owners, return_index=True)[1]
         with table.numbering(typed[ROW]), threads(1):
             found = totals.totals(
                 self.fitted,
-                as_table(X.with_columns(pl.Series(name, owners))),
+                as_table(frame.with_columns(pl.Series(name, first_rows[owners]))),
                 "the model",
                 name,
                 self.interval,
                 self.quantiles,
             )
-        self.n_unknown = int((~self.fitted.knows(as_table(X), "the model")).sum())
+        self.n_unknown = int((~self.fitted.knows(X, "the model")).sum())
         firsts = written.drop(ROW)[found[name]] if by else pl.DataFrame()
         added = [column.alias(f"new{k}") for k, column in enumerate(found.drop(name))]
         return self.header([table.names[int(p)] for p in by]), pl.DataFrame(
@@ -102,17 +102,21 @@ class Predictions:
         # The options of a choice set may lie anywhere in the table, so it is predicted whole.
         whole = self._added(data, pl.concat(data.chunks())) if data.choice_set else None
         done = 0
-        for chunk in data.table.chunks():
+        for chunk in data.raw():
             added = (
                 self._added(data, data.typed(chunk))
                 if whole is None
                 else whole.slice(done, chunk.height)
             )
-            yield pl.DataFrame([*map(as_written, chunk.drop(ROW)), *added])
+            yield pl.DataFrame([*(as_written(chunk[str(p)]) for p in data.shown), *added])
             progress(done := done + chunk.height)
 
+    def _features(self, data: Dataset, typed: pl.DataFrame) -> Features:
+        # The table as a whole has been checked for totals.
+        return cleaning.for_prediction(self.fitted, data.split(typed)[0], keep_totals=True)
+
     def _added(self, data: Dataset, typed: pl.DataFrame) -> pl.DataFrame:
-        X = as_table(data.split(typed)[0])
+        X = self._features(data, typed)
         with data.table.numbering(typed[ROW]), threads(1):
             added = {f"new{i}": values for i, values in enumerate(self._columns(X))}
         self.n_unknown += int((~self.fitted.knows(X, "the model")).sum())

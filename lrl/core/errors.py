@@ -44,10 +44,6 @@ class RowWarning(LrlWarning):
         return f"{self.before}row {self.row} (counting from 0){self.after}"
 
 
-class TotalsWarning(RowWarning):
-    """A row looks like the total of other rows."""
-
-
 class ConvergenceWarning(LrlWarning):
     """A solver or the optimiser stopped short of its tolerance."""
 

@@ -45,7 +45,7 @@ class Baselines:
 
     def __init__(self, trial: Trial, model: MetaEstimator, rng: np.random.Generator) -> None:
         self.trial, self.rng, plain = trial, rng, trial.unfitted(trees=False)
-        self.reader, self.train = plain._first_rows(*trial.training, plain._reader(*trial.training))
+        self.reader, self.train = plain._first_rows(*trial.training)
         is_wide = is_sparse(self.train.design.X) or self.train.design.X.shape[1] > DENSE_LIMIT
         self.family = attrs.evolve(plain._settings(self.reader).family, at_mode=is_wide)
         predictor = model._fitted.model.predictor

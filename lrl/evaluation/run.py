@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 from lrl.core.arrays import Indices, whole
 from lrl.core.errors import InputError
@@ -16,10 +16,12 @@ from lrl.evaluation.scoring import Metric
 from lrl.evaluation.splits import Sample, Split, Splitter
 from lrl.evaluation.timeline import Timeline
 from lrl.evaluation.trial import Data, Trial, parts
+from lrl.fitted import cleaning
 from lrl.fitted.reading import Reader
 from lrl.fitted.targets import Labels, Ordered
 from lrl.models.base import MetaEstimator
 from lrl.tables import frames, targets
+from lrl.tables.forms import RIVALS
 from lrl.tables.ids import split_key
 
 
@@ -66,6 +68,7 @@ def evaluate(
             f"Cannot evaluate {estimator!r}. Pass a MetaRegressor or MetaClassifier, or a Pipeline "
             "that ends in one."
         )
+    X = X if steps else cleaning.for_fit(X, y, sample_weight, model, is_classifier(model))
     data, rng = _data(model, X, y, sample_weight), np.random.default_rng(whole(seed, "seed", 0))
     table, model = data.prepared(steps, np.flatnonzero(data.weights)), clone(model)
     reader, rows = model._first_rows(table, data.y, data.weights)
@@ -84,8 +87,14 @@ def evaluate(
     if timeline:
         folds, cuts = list(map(timeline.soon_after, folds)), timeline.cuts()
         measure = measure.over(timeline, [(timeline.rows, timeline.rows)])
-    # A fold's weights mean what the whole table's do.
-    parts(estimator := clone(estimator))[1].set_params(weights=reader.weighting.meaning)
+    # A fold's weights mean what the whole table's do, and that has been checked for totals.
+    settled: dict[str, Any] = {"weights": reader.weighting.meaning, "keep_totals": True}
+    if reader.clock and not reader.clock.period:
+        # The times of an early cut might not show what they are.
+        column = reader.clock.column
+        kind = column.form if column.form in RIVALS else column.kind
+        settled["types"] = {column.name: kind, **(model.types or {})}
+    parts(estimator := clone(estimator))[1].set_params(**settled)
     trials = [Trial(data, split, estimator) for split in (*folds, *(cut.split for cut in cuts))]
     query = Sample.join([split.query for split in folds])
     measure = measure.probed(query)

@@ -9,11 +9,12 @@ import polars as pl
 
 from lrl.core.errors import InputError
 from lrl.files import checks, times
-from lrl.files.fields import Field, survey
+from lrl.files.cells import canonical, text
+from lrl.files.fields import Field, survey, tallied
 from lrl.files.header import fold, listing, quote
 from lrl.files.sources import ROW
 from lrl.files.table import RawTable
-from lrl.tables.forms import canonical
+from lrl.tables.inference import Tally
 
 FitData: TypeAlias = tuple[pl.DataFrame, pl.Series | None, pl.Series | None]
 
@@ -47,6 +48,7 @@ class Dataset:
     choice_set: list[Field] = attrs.Factory(list)
     exposure: str | None = None  # the name of the one among the features that is the exposure
     exposure_role: str = "exposure"  # or "trials", which are read in the same way
+    first_note: int | None = None  # the row at which any notes below the table begin
 
     @classmethod
     def choose(
@@ -83,8 +85,8 @@ class Dataset:
                         f"Column {quote(table.names[position])} is given to both "
                         f"--{roles[position]} and --{role}. A column has one role."
                     )
-        for position, name in enumerate(table.names):
-            rest = "not chosen" if features else "feature" if name else "no name"
+        for position in range(len(table.names)):
+            rest = "not chosen" if features else table.passed_over(position) or "feature"
             roles.setdefault(position, rest)
 
         def having(role: str, kind: str | None = None) -> list[Field]:
@@ -113,11 +115,22 @@ class Dataset:
         """The same roles, with every cell checked and every column's kind settled."""
         if not self.table.n_rows:
             raise InputError(f"{self.table.label} has column names but no rows. Export it again.")
+        self.table.refuse_faulty(self.used)
         if not self.table.reading.keep_totals:
             checks.refuse_last_total(self.table)
-        asked = [*self.features, *filter(None, [self.target, self.weight])]
-        found = {field.position: field for field in survey(self.table, asked, self._pass(progress))}
+        # With nothing but its id, a row can still be predicted.
+        kept = [] if self.target else [field.position for field in self.tasks]
+        is_wide = len(self.table.names) > 1
+        self = attrs.evolve(
+            self, first_note=checks.first_note(self.table, kept) if is_wide else None
+        )
+        asked, n_rows = (
+            [*self.features, *filter(None, [self.target, self.weight])],
+            self._checked(progress),
+        )
+        found = {field.position: field for field in survey(self.table, asked, self._labelled)}
         target = self.target and found[self.target.position]
+        target = target and attrs.evolve(target, n_missing=self.table.n_rows - n_rows)
         if target and target.n_missing == self.table.n_rows and target.known is None:
             raise InputError(f"The target {quote(target.name)} has no values. Fill in some rows.")
         empty = {f.position for f in self.features if f.kind is None} & {
@@ -131,12 +144,37 @@ class Dataset:
             ignored=self.ignored | dict.fromkeys(empty, "no values"),
         )
         if target and target.kind == "number" and not self.table.reading.keep_totals:
-            checks.refuse_subtotals(self.table, self.tasks + self.id_fields, data.features, target)
+            ids = self.tasks + self.id_fields
+            checks.refuse_subtotals(self.table, self._labelled(), ids, data.features, target)
         return data
 
-    def with_time(self, name: str) -> "Dataset":
-        """The surveyed columns, of which this one keeps its wall clock."""
-        features = [times.with_clock(self.table, f) if f.name == name else f for f in self.features]
+    def with_spellings(self) -> "Dataset":
+        """The columns with one spelling of each id, for a model that sees only some at a time."""
+        tallies = {field: Tally() for field in self.tasks + self.id_fields}
+        for chunk in self._labelled():
+            for field, tally in tallies.items():
+                tally.add(tallied(field.ids(chunk), chunk[ROW]))
+        found = {field.position: field.with_spellings(tally) for field, tally in tallies.items()}
+
+        def spelled(fields: Sequence[Field]) -> list[Field]:
+            return [found[field.position] for field in fields]
+
+        return attrs.evolve(
+            self,
+            tasks=spelled(self.tasks),
+            factors=[tuple(spelled(fields)) for fields in self.factors],
+            choice_set=spelled(self.choice_set),
+        )
+
+    def with_time(self, name: str, may_be_digits: bool = False) -> "Dataset":
+        """The surveyed columns, of which this one keeps its wall clock, or is dates like 202412."""
+
+        def timed(field: Field) -> Field:
+            if may_be_digits and field.kind == "number":
+                return times.as_dates(self.table, field, self._labelled())
+            return times.with_clock(self.table, field)
+
+        features = [timed(field) if field.name == name else field for field in self.features]
         return attrs.evolve(self, features=features)
 
     def with_classes(self, classify: bool | None, most: int, ordered: bool = False) -> "Dataset":
@@ -161,7 +199,7 @@ class Dataset:
             )
         elif classify is not False:
             values: set[float] = set()
-            for chunk in self.table.chunks():
+            for chunk in self._labelled():
                 values.update(target.read(chunk, missing).drop_nulls().unique())
                 if len(values) > (most if classify else 2):
                     break
@@ -195,16 +233,46 @@ class Dataset:
         """The names of X's columns: the task's, the features', and then the other ids'."""
         return [field.name for field in self.tasks + self.features + self.id_fields]
 
+    @property
+    def used(self) -> list[int]:
+        """The positions of the columns that have a role."""
+        fields = [*self.tasks, *self.id_fields, *self.features, self.target, self.weight]
+        return [field.position for field in fields if field]
+
+    @property
+    def shown(self) -> list[int]:
+        """Those of all columns, but for the hidden ones that are not used."""
+        hidden = self.table.hidden.difference(self.used)
+        return [position for position in range(len(self.table.names)) if position not in hidden]
+
+    @property
+    def forms(self) -> dict[str, str]:
+        """How the columns of numbers and dates were written, where that showed."""
+        fields = filter(None, [*self.features, self.target, self.weight])
+        return {field.name: field.written for field in fields if field.written}
+
+    def raw(self) -> Iterator[pl.DataFrame]:
+        """The table's chunks without its notes, and without rows that have no target and no id."""
+        for chunk in self.table.chunks():
+            if self.first_note is not None:
+                chunk = chunk.filter(pl.col(ROW) < self.first_note)
+            if self.target and not (is_kept := self._has_target(chunk)).all():
+                ids = [text(chunk[str(f.position)]) for f in self.tasks + self.choice_set]
+                is_named = pl.select(pl.all_horizontal(True, *(own.is_not_null() for own in ids)))
+                chunk = chunk.filter(is_kept | is_named.to_series())
+            if chunk.height:
+                yield chunk
+
     def chunks(self) -> Iterator[pl.DataFrame]:
         """The typed chunks, in the file's order."""
-        return map(self.typed, self.table.chunks())
+        return map(self.typed, self.raw())
 
     def typed(self, chunk: pl.DataFrame) -> pl.DataFrame:
         """One of the table's chunks as ROW, x0, x1, ..., TARGET and WEIGHT."""
         missing = self.table.reading.missing
-        inputs = [canonical(chunk[str(field.position)]) for field in self.tasks]
+        inputs = [field.ids(chunk) for field in self.tasks]
         inputs += [field.read(chunk, missing) for field in self.features]
-        inputs += [canonical(chunk[str(field.position)]) for field in self.id_fields]
+        inputs += [field.ids(chunk) for field in self.id_fields]
         columns = {ROW: chunk[ROW]} | {f"x{i}": cells for i, cells in enumerate(inputs)}
         if self.target:
             y = self.target.read(chunk, missing)
@@ -235,27 +303,34 @@ class Dataset:
 
     def refuse_gaps(self, field: Field, problem: str) -> None:
         """Refuse the first missing cell of a surveyed column, unless its row has no target."""
-        missing = self.table.reading.missing
-        for chunk in self.table.chunks() if field.n_missing else ():
-            needed = self.target.read(chunk, missing).is_not_null() if self.target else True
-            self.table.refuse_any(
-                chunk, field.position, field.read(chunk, missing).is_null() & needed, problem
-            )
+        for chunk in self._labelled() if field.n_missing else ():
+            gaps = field.read(chunk, self.table.reading.missing).is_null()
+            self.table.refuse_any(chunk, field.position, gaps, problem)
 
     def refuse_numbers(self, field: Field, accepts: Callable[[Any], Any], problem: str) -> None:
         """Refuse the first number of a surveyed column that a test of NumPy arrays turns down."""
-        for chunk in self.table.chunks():
+        for chunk in self._labelled():
             numbers = field.read(chunk, self.table.reading.missing).cast(pl.Float64)
             wrong = ~pl.Series(accepts(numbers.to_numpy())) & numbers.is_not_null()
             self.table.refuse_any(chunk, field.position, wrong, problem)
 
-    def _pass(self, progress: Callable[[int], None]) -> Iterator[pl.DataFrame]:
-        """The table's chunks, each with its ids checked."""
+    def _has_target(self, chunk: pl.DataFrame) -> pl.Series:
+        assert self.target is not None
+        return self.target.cells(chunk, self.table.reading.missing, point=True).is_not_null()
+
+    def _labelled(self) -> Iterator[pl.DataFrame]:
+        """The chunks of the rows that are read. Whatever stands in one with no target is not."""
+        for chunk in self.raw():
+            if (chunk := chunk.filter(self._has_target(chunk)) if self.target else chunk).height:
+                yield chunk
+
+    def _checked(self, progress: Callable[[int], None]) -> int:
+        """Check the ids, and return the number of rows that are read."""
         roles = dict.fromkeys(self.tasks, "task")
         roles |= {f: "choice set" if f in self.choice_set else "level" for f in self.id_fields}
         done = 0
-        for chunk in self.table.chunks():
+        for chunk in self._labelled():
             for field, role in roles.items():
                 checks.refuse_bad_ids(self.table, chunk, field, role)
-            yield chunk
             progress(done := done + chunk.height)
+        return done

@@ -75,7 +75,7 @@ def _blocks(path: Path, label: str, encoding: str) -> Iterator[str]:
         raise InputError(
             f"{label} is not {encoding} text, nor Parquet or xlsx. If it is text, name its "
             "encoding with --encoding (Excel on Windows writes cp1252 or utf-16), or save it "
-            "as CSV UTF-8."
+            "as CSV UTF-8. If it is compressed, unpack it, or pipe it in and give - as its name."
         ) from None
 
 

@@ -11,7 +11,7 @@ from typing import IO, Any, NoReturn
 import attrs
 import polars as pl
 
-from lrl.core.errors import InputError, LrlWarning, RowError, RowWarning, TotalsWarning
+from lrl.core.errors import InputError, LrlWarning, RowError, RowWarning
 from lrl.files.header import find, quote
 from lrl.files.options import MAX_CELL_CHARACTERS, Reading, writing_scratch
 from lrl.files.paths import label_of, sources
@@ -90,8 +90,6 @@ class RawTable:
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = renumbered
-                if self.reading.keep_totals:
-                    warnings.simplefilter("ignore", TotalsWarning)
                 yield
         except RowError as error:
             place = ", ".join(filter(None, [self.where(rows[error.row]), error.column]))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lrl.core.arrays import Array
-from lrl.core.errors import InputError, LrlWarning, RowWarning, TotalsWarning
+from lrl.core.errors import InputError, LrlWarning, RowWarning
 from lrl.fitted.model import Fitted
 from lrl.fitted.reading import Reader
 from lrl.fitted.rows import EncodedRows
@@ -15,54 +15,26 @@ from lrl.fitted.targets import Labels
 from lrl.mixed.design.screening import same_within_sets
 from lrl.mixed.families import Counts, Family
 from lrl.mixed.groups.block import COUNT, LATEST
-from lrl.tables import lookalikes, targets, totals
-from lrl.tables.frames import Table, cells, listing
-from lrl.tables.ids import split_key
+from lrl.tables.frames import listing
 from lrl.tables.spelling import spell
 
 # The pairs of labels in which the second plainly marks the chosen option.
 _PLAIN_LABELS = {("0", "1"), ("-1", "1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y")}
 
 
-def of_table(reader: Reader, table: Table, y: Any, rows: EncodedRows) -> None:
-    """Give a notice of ids and levels that look alike, and of rows that look like totals."""
-    for names, keys in [
-        (reader.task, rows.keys),
-        *((names, reader.levels.keys_of(k)) for k, names in enumerate(reader.levels.columns)),
-    ]:
-        parts = (
-            [keys]
-            if len(names) == 1
-            else zip(*(split_key(key, len(names)) for key in keys), strict=True)
-        )
-        for name, own in zip(names, parts, strict=False):
-            if name not in reader.whole_ids:
-                lookalikes.notice(own, f"column {name!r}")
-    for column in reader.encoder.columns:
-        lookalikes.notice(column.levels, f"column {column.name!r}")
-    if isinstance(reader.target, Labels):
-        lookalikes.notice(map(spell, reader.target.classes), "y")
-    elif reader.encoder.named and (columns := reader.encoder.columns):
-        gaps = sum(~cells(table, column.name).present() for column in columns)
-        grades = totals.suspicion(np.asarray(gaps), len(columns))
-        sums, numbers = totals.Totals(), targets.numbers(y, len(grades))
-        sums.see(np.arange(len(grades)), numbers, grades)
-        if (row := sums.first()) is not None:
-            problem = f", {numbers[row]:g}, {totals.PROBLEM}."
-            warnings.warn(TotalsWarning("The target in ", row, problem), stacklevel=3)
-
-
 def of_first_rows(reader: Reader, rows: EncodedRows, family: Family) -> None:
-    """Give a notice of counts that look like rates, and of doubtful tables of choices."""
+    """Refuse rates as counts and unclear choices, and say which features can sway no choice."""
     Y = rows.design.Y
-    if isinstance(family, Counts) and (Y % 1).any() and np.median(Y[Y > 0]) < 1:
-        message = (
-            "y looks like rates, not counts, and will be taken for much noisier than it is. "
-            "Give the counts as y, and name what they were divided by as the exposure."
+    # A rate whose weight is its exposure is a count again.
+    counts = Y[:, 0] * rows.design.weights
+    if isinstance(family, Counts) and (Y % 1).any() and np.median(counts[Y[:, 0] > 0]) < 1:
+        raise InputError(
+            "y looks like rates, not counts, and would be taken for much noisier than it is. "
+            "Give the counts as y, and name what they were divided by as the exposure. For "
+            "amounts that are no counts, use the loss 'lognormal'."
         )
-        warnings.warn(message, LrlWarning, stacklevel=4)
     if reader.choice_set and isinstance(reader.target, Labels) and len(Y) == 2 * (Y > 0).sum():
-        _of_chosen_label(*reader.target.classes.tolist())
+        _refuse_unclear_labels(*reader.target.classes.tolist())
     if reader.choice_set and not reader.for_trees:
         schema, columns = reader.schema(), reader.encoder.columns
         null_space = np.unique(schema.sources[:-1][same_within_sets(rows.design, schema)[:-1]])
@@ -74,15 +46,13 @@ def of_first_rows(reader: Reader, rows: EncodedRows, family: Family) -> None:
             warnings.warn(message, LrlWarning, stacklevel=4)
 
 
-def _of_chosen_label(other: Any, chosen: Any) -> None:
-    """Say which label marks the chosen option, since sets of two would pass with either."""
+def _refuse_unclear_labels(other: Any, chosen: Any) -> None:
+    """Refuse labels that do not say which marks the choice. Sets of two would pass with either."""
     if (spell(other).lower(), spell(chosen).lower()) not in _PLAIN_LABELS:
-        message = (
-            f"y is {chosen!r} or {other!r}, and sets of two options cannot show which marks the "
-            f"chosen one. {chosen!r} was taken for that, as the later in order. If that is wrong, "
-            "every effect is reversed. Give y as 1 for the chosen option and 0 for the other."
+        raise InputError(
+            f"y is {other!r} or {chosen!r}, and sets of two options cannot show which marks the "
+            "chosen one. Give y as 1 for the chosen option and 0 for the other."
         )
-        warnings.warn(message, LrlWarning, stacklevel=5)
 
 
 def of_outliers(old: Fitted | None, new: Fitted) -> None:
@@ -131,17 +101,6 @@ def of_replaced_rows(fitted: Fitted, rows: EncodedRows) -> None:
             "To add rows to a task, use update."
         )
         warnings.warn(message, LrlWarning, stacklevel=3)
-
-
-def of_unseen_levels(fitted: Fitted, table: Table, owner: str) -> None:
-    """Give a notice if most rows have a level of some category that the first fit never saw."""
-    if names := fitted.reader.encoder.mostly_unseen(table, owner):
-        message = (
-            f"In most of these rows, {listing(names)} has a level that the first fit did not see, "
-            "which counts as missing. partial_fit learns new levels only of factors, "
-            "so name it in factors=, or fit again on rows that have all levels."
-        )
-        warnings.warn(message, LrlWarning, stacklevel=4)
 
 
 def of_outgrown_calendar(fitted: Fitted, times: Array) -> None:

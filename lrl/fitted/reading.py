@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import attrs
@@ -23,6 +23,7 @@ from lrl.mixed.design.weights import Weighting
 from lrl.mixed.trees.forest import Inputs
 from lrl.tables import exposures, frames, ids, targets
 from lrl.tables.cells import Cells
+from lrl.tables.codes import are_dates
 from lrl.tables.columns import Column
 from lrl.tables.encoder import Encoder, declared_kinds
 from lrl.tables.frames import Name, Table
@@ -94,12 +95,13 @@ class Reader:
         counted = weights * ~np.isnan(values)
         own = levels.with_own_effects(table, task + choice_set)
         types: Any = dict.fromkeys(own, "category") | declared_kinds(table, roles.types or {})
-        types = _dated_periods(table, roles.time) | types
+        types = _dated(table, roles.time, types) | types
         excluded = [name for name in (*grouping, *exposure) if name not in own]
-        clock = None if roles.time is None else _clock(table, roles, task, counted)
+        clock = None if roles.time is None else _clock(table, roles.time, task, counted, types)
         if clock and not _is_feature(table, clock.column.name, roles, types):
             excluded.append(clock.column.name)
-        encoder = Encoder.fit(table, exclude=excluded, weights=counted, types=types)
+        nines = not getattr(roles, "keep_outliers", False)
+        encoder = Encoder.fit(table, exclude=excluded, weights=counted, types=types, nines=nines)
         varying = None
         if roles.varying is not None:
             varying = tuple(frames.locate(table, ids.task_columns(roles.varying)))
@@ -169,6 +171,27 @@ class Reader:
     @property
     def has_trials(self) -> bool:
         return isinstance(self.target, Unscaled) and self.target.has_trials
+
+    @cached_property
+    def grouping(self) -> list[Name]:
+        """The columns of ids, with the task's first."""
+        return list(dict.fromkeys(sum(self.levels.columns, self.task + self.choice_set)))
+
+    @cached_property
+    def labelled(self) -> list[Name]:
+        """The columns of ids and the categories, but for the time."""
+        names = [*self.grouping, *(c.name for c in self.encoder.columns if c.kind == "category")]
+        return [n for n in dict.fromkeys(names) if not self.clock or n != self.clock.column.name]
+
+    def written(self, forms: Mapping[str, str]) -> Self:
+        """Return the reader that knows in which forms typed columns were once written."""
+
+        def told(column: Column) -> Column:
+            return attrs.evolve(column, form=forms.get(str(column.name), column.form))
+
+        encoder = attrs.evolve(self.encoder, columns=tuple(map(told, self.encoder.columns)))
+        clock = self.clock and attrs.evolve(self.clock, column=told(self.clock.column))
+        return attrs.evolve(self, encoder=encoder, clock=clock)
 
     def seeing(self, design: Design) -> Self:
         """Return the reader whose target knows the range of these rows too."""
@@ -296,7 +319,6 @@ class Reader:
             )
         X, (keys, owners) = self._encoded(table, owner), self.tasks(table)
         Y = self.target.encode(y, len(owners))
-        frames.check_alignment(table, y=y, sample_weight=sample_weight)
         labelled = ~np.isnan(Y[:, 0])
         weights = targets.labelled_weights(self._or_default(sample_weight), labelled)
         sets = self.checked_sets(table, Y[:, 0], weights) if self.choice_set else None
@@ -418,21 +440,28 @@ def _first_levels(table: Table, encoder: Encoder) -> tuple[tuple[Name, str], ...
     return tuple((name, levels[0]) for name, levels in found if levels)
 
 
-def _dated_periods(table: Table, time: Any) -> dict[Name, str]:
-    """Return the type of a time in pandas Periods, which as a feature must be a date too."""
+def _dated(table: Table, time: Any, types: Mapping[Name, str]) -> dict[Name, str]:
+    """Return the type of a time in pandas Periods or in digits: a date, even as a feature."""
     names = frames.locate(table, [as_name(time)]) if isinstance(time, str | int) else []
-    return {name: "date" for name in names if frames.cells(table, name).period}
+    return {
+        name: "date"
+        for name in names
+        if name not in types
+        and ((cells := frames.cells(table, name)).period or are_dates(cells, name))
+    }
 
 
-def _clock(table: Table, roles: Any, task: Sequence[Name], weights: Array) -> Clock:
-    if not isinstance(roles.time, str | int | np.integer):
-        raise InputError(f"time is {roles.time!r}. Name one column of numbers or dates.")
-    (name,) = frames.locate(table, [as_name(roles.time)])
+def _clock(
+    table: Table, time: Any, task: Sequence[Name], weights: Array, types: Mapping[Name, str]
+) -> Clock:
+    if not isinstance(time, str | int | np.integer):
+        raise InputError(f"time is {time!r}. Name one column of numbers or dates.")
+    (name,) = frames.locate(table, [as_name(time)])
     if name in task:
         raise InputError(f"The column {name!r} is both the task and the time. Give it one role.")
-    kind = declared_kinds(table, roles.types or {}).get(name)
     # As a feature the time may be a category, with an effect for each period.
-    return Clock.fit(name, frames.cells(table, name), weights, None if kind == "category" else kind)
+    kind = None if types.get(name) == "category" else types.get(name)
+    return Clock.fit(name, frames.cells(table, name), weights, kind)
 
 
 def _is_feature(table: Table, time: Name, roles: Any, types: Mapping[Name, str]) -> bool:

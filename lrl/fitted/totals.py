@@ -10,7 +10,7 @@ from scipy import sparse
 
 from lrl.core.arrays import Array, Indices, whole
 from lrl.core.errors import InputError, RowError
-from lrl.fitted import predicting, results
+from lrl.fitted import cleaning, predicting, results
 from lrl.fitted.distributions import Distribution
 from lrl.fitted.model import Fitted
 from lrl.tables import frames, ids
@@ -53,7 +53,8 @@ def totals(
         predicting.columns(interval, quantiles),
         frames.locate(table, dict.fromkeys(ids.task_columns(by))),
     )
-    values, owners = predicting.class_values(fitted), _owners(table, names)
+    table = cleaning.alike(table, (name for name in names if name not in fitted.reader.labelled))
+    values, owners = predicting.class_values(fitted), owners_of(table, names)
     fitted, order = fitted.knowing_levels(table), owners.argsort(kind="stable")
     starts = np.append(0, np.bincount(owners).cumsum())
     count = int(np.clip(_CHEAP // len(owners), _LEAST_DRAWS, _ENOUGH))
@@ -101,7 +102,7 @@ def _summed(
     )
 
 
-def _owners(table: Table, names: Sequence[Name]) -> Indices:
+def owners_of(table: Table, names: Sequence[Name]) -> Indices:
     """Return each row's total. The rows that lack a key have one too, so that all add up."""
     owners = np.zeros(table.shape[0], np.int64)
     for name in names:

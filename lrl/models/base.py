@@ -19,7 +19,16 @@ from lrl.core.errors import ComponentError, InputError
 from lrl.core.protocols import DualSolver, EigenOracle, Loss, OnlineLearner, SmoothLoss
 from lrl.core.representation import Representation
 from lrl.core.results import Certificate, Optimum, Reporter
-from lrl.fitted import coefficients, forecasting, learning, notices, results, totals
+from lrl.fitted import (
+    cleaning,
+    coefficients,
+    forecasting,
+    learning,
+    notices,
+    results,
+    totals,
+    unlearned,
+)
 from lrl.fitted.fitting import continue_stream, fit_rows
 from lrl.fitted.model import Fitted
 from lrl.fitted.partitions import PartitionLoader, fit_on_cluster
@@ -34,7 +43,7 @@ from lrl.mixed.settings import Settings
 from lrl.registry.hooks import KINDS
 from lrl.registry.lookup import resolve, resolve_pair, title
 from lrl.tables.encoder import Encoder
-from lrl.tables.frames import Name, Table, as_table
+from lrl.tables.frames import Name, Table
 from lrl.tables.targets import row_weights
 from lrl.training.passes import Threads, threads
 
@@ -71,7 +80,9 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         refine: Whether B may be refined on held-out tasks. If not, it is the certified optimum.
         rank: The most directions to learn.
         n_components: The columns that `transform` returns; by default `rank`, or all.
-        types: "number", "category" or "date" for columns whose own type does not say.
+        types: "number", "category" or "date" for columns whose own type does not say. For text
+            that could be read in two ways, "point", "comma", "dmy", "mdy" or "ymd".
+        keep_totals: Whether rows that look like totals are data. By default they are refused.
         tol: The certificate's gap to reach.
         n_jobs: Threads, or -1 for all cores. The result does not depend on it.
         random_state: Seeds the held-out tasks and the order of a stream.
@@ -94,9 +105,12 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     rank: int | None = None
     n_components: int | None = None
     types: Mapping[Name, str] | None = None
+    keep_totals: bool = False
     tol: float = 1e-3
     n_jobs: int | None = None
     random_state: Any = 0
+
+    _refuses_unlearned = True
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, progress: Reporter | None = None
@@ -137,10 +151,11 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         For a group that is already known, these rows replace the old ones; `update` adds to them.
         A factor's new levels are learned, and those that `fit` saw keep their effects.
         """
-        reader, rows = self._rows(table := as_table(X), y, sample_weight, replacing=True)
+        table, reader, rows = self._rows(X, y, sample_weight, replacing=True)
         notices.of_replaced_rows(self._fitted, rows)
         with _threads_for(table, self.n_jobs) as pool:
-            return self._twin(learning.adapted(self._fitted, reader, rows, pool))
+            fitted = learning.adapted(self._fitted, reader, rows, pool)
+            return self._twin(self._explaining(fitted, table, y, sample_weight))
 
     def update(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Return a new model in which these rows are added to their groups, known or new.
@@ -150,10 +165,11 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         unless a row comes late. B and this model stay as they are. With no `task`, the rows
         teach the mean.
         """
-        reader, rows = self._rows(table := as_table(X), y, sample_weight)
+        table, reader, rows = self._rows(X, y, sample_weight)
         notices.check_update(self._fitted, rows)
         with _threads_for(table, 1):
-            return self._twin(learning.updated(self._fitted, reader, rows))
+            fitted = learning.updated(self._fitted, reader, rows)
+            return self._twin(self._explaining(fitted, table, y, sample_weight))
 
     def predict_totals(
         self,
@@ -174,7 +190,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Any) -> Array:
         """Return the rows in B's leading directions, each scaled by the root of its weight."""
         self._check_fitted()
-        table, owner, fitted = as_table(X), type(self).__name__, self._fitted
+        table, owner, fitted = self._table(X), type(self).__name__, self._fitted
         # Without trees or a season, nothing reads the factors' columns, so the table may lack them.
         encoded = (
             fitted.model.with_season(fitted.features(table, owner)[0], fitted.reader.times(table))
@@ -191,7 +207,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def knows(self, X: Any) -> np.ndarray:
         """Return, for each row, whether its group has coefficients of its own."""
         self._check_fitted()
-        return self._fitted.knows(as_table(X), type(self).__name__)
+        return self._fitted.knows(self._table(X), type(self).__name__)
 
     def coefficients(self, interval: float | None = None) -> Any:
         """Return a data frame of each known group's coefficients, in the columns' own units.
@@ -221,7 +237,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def tree_columns(self, X: Any) -> Any:
         """Return a data frame of the features that the trees give these rows. There may be none."""
         self._check_fitted()
-        return results.tree_columns(self._fitted, as_table(X), type(self).__name__)
+        return results.tree_columns(self._fitted, self._table(X), type(self).__name__)
 
     def factor_effects(self, factor: Name | Sequence[Name]) -> Any:
         """Return a data frame of what each level of a factor adds to the score.
@@ -311,8 +327,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _target(self, y: Any, weights: Array, classes: Any) -> Target:
         raise NotImplementedError
 
-    def _reader(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Reader:
-        table = as_table(X)
+    def _reader(self, table: Table, y: Any, sample_weight: Any, classes: Any = None) -> Reader:
         weights = row_weights(sample_weight, table.shape[0])
         return Reader.fit(table, y, weights, self._target(y, weights, classes), self)
 
@@ -340,13 +355,13 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return family
 
     def _first_rows(
-        self, X: Any, y: Any, sample_weight: Any, reader: Reader | None = None
+        self, X: Any, y: Any, sample_weight: Any, classes: Any = None, streams: bool = False
     ) -> tuple[Reader, EncodedRows]:
-        reader, family = reader or self._reader(X, y, sample_weight), self._family()
-        dispersed = family.dispersed and not family.classifies
-        table, owner = as_table(X), type(self).__name__
+        table = cleaning.for_fit(X, y, sample_weight, self, is_classifier(self))
+        reader, family = self._reader(table, y, sample_weight, classes), self._family()
+        reader = reader.keeping_constants() if streams else reader
+        dispersed, owner = family.dispersed and not family.classifies, type(self).__name__
         reader, rows = reader.first_rows(table, y, sample_weight, owner, self.weights, dispersed)
-        notices.of_table(reader, table, y, rows)
         notices.of_first_rows(reader, rows, family)
         return reader, rows
 
@@ -381,19 +396,24 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         if not self.__sklearn_is_fitted__():
-            reader = self._reader(X, y, sample_weight, classes).keeping_constants()
-            reader, rows = self._first_rows(X, y, sample_weight, reader)
+            reader, rows = self._first_rows(X, y, sample_weight, classes, streams=True)
             with threads(self.n_jobs) as pool:
                 return self._after(
                     None, fit_rows(self._settings(reader), reader, rows, pool, streams=True)
                 )
-        (reader, rows), old = self._rows(table := as_table(X), y, sample_weight), self._fitted
+        (table, reader, rows), old = self._rows(X, y, sample_weight), self._fitted
         notices.check_update(old, rows)
         notices.of_outgrown_calendar(old, rows.design.times)
-        notices.of_unseen_levels(old, table, type(self).__name__)
         with threads(self.n_jobs) as pool:
             settings = partial(self._settings, reader)
-            return self._after(old, continue_stream(old, settings, reader, rows, pool))
+            fitted = continue_stream(old, settings, reader, rows, pool)
+            return self._after(old, self._explaining(fitted, table, y, sample_weight))
+
+    def _explaining(self, fitted: Fitted, table: Table, y: Any, sample_weight: Any) -> Fitted:
+        """Return a fit that was taught these rows, unless they hold what it cannot learn."""
+        if self._refuses_unlearned:
+            unlearned.refuse(fitted, table, y, sample_weight, type(self).__name__)
+        return fitted
 
     def _after(self, old: Fitted | None, fitted: Fitted) -> Self:
         notices.of_outliers(old, fitted)
@@ -419,12 +439,16 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 state[name] = value.copy() if type(value) is np.ndarray else copy.deepcopy(value)
         return twin
 
+    def _table(self, X: Any) -> Table:
+        return cleaning.for_prediction(self._fitted, X, self.keep_totals)
+
     def _rows(
-        self, table: Table, y: Any, sample_weight: Any, replacing: bool = False
-    ) -> tuple[Reader, EncodedRows]:
+        self, X: Any, y: Any, sample_weight: Any, replacing: bool = False
+    ) -> tuple[Table, Reader, EncodedRows]:
         self._check_fitted()
-        owner = type(self).__name__
-        return self._fitted.reader.rows(table, y, sample_weight, owner, replacing=replacing)
+        fitted, owner = self._fitted, type(self).__name__
+        table = cleaning.for_teaching(fitted, X, y, sample_weight, self.keep_totals)
+        return table, *fitted.reader.rows(table, y, sample_weight, owner, replacing=replacing)
 
     def _forecast(self, periods: int, *arguments: Any) -> Any:
         self._check_fitted()
@@ -439,7 +463,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _predicted(self, predict: Callable[..., Result], X: Any, *arguments: Any) -> Result:
         self._check_fitted()
-        with _threads_for(table := as_table(X), 1):
+        with _threads_for(table := self._table(X), 1):
             return predict(self._fitted, table, type(self).__name__, *arguments)
 
     def _check_fitted(self) -> None:

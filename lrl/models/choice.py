@@ -13,7 +13,7 @@ from lrl.fitted.targets import Labels
 from lrl.models.base import listing_arguments
 from lrl.models.classifier import MetaClassifier
 from lrl.tables import targets
-from lrl.tables.frames import Name, as_table, check_alignment, listing
+from lrl.tables.frames import Name, Table, check_alignment, listing
 
 
 @listing_arguments
@@ -38,10 +38,10 @@ class MetaChoice(MetaClassifier):
         check_alignment(X, y=y, sample_weight=sample_weight)
         labels = reader.target.encode(y, len(predicted))[:, 0]
         weights = targets.labelled_weights(sample_weight, ~np.isnan(labels))
-        reader.checked_sets(as_table(X), labels, weights)
+        reader.checked_sets(self._table(X), labels, weights)
         return float(np.average(predicted, weights=weights * (labels > 0)))
 
-    def _reader(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Reader:
+    def _reader(self, table: Table, y: Any, sample_weight: Any, classes: Any = None) -> Reader:
         if self.time is not None:
             raise InputError(
                 "MetaChoice cannot use time=, since a drifting level moves all options of a set "
@@ -50,7 +50,7 @@ class MetaChoice(MetaClassifier):
             )
         if self.choice_set is None or not np.size(self.choice_set):
             raise InputError("Name the column that says which set a row is in, as choice_set=.")
-        return super()._reader(X, y, sample_weight, classes)
+        return super()._reader(table, y, sample_weight, classes)
 
     def _target(self, y: Any, weights: Array, classes: Any) -> Labels:
         found = targets.labels(y, len(weights), classes)[0]

@@ -105,7 +105,10 @@ class MetaClassifier(ClassifierMixin, MetaEstimator):  # type: ignore[misc]
         """Return the accuracy over the rows that have a label, which may be of any type."""
         predictions = self.predict(X)
         check_alignment(X, y=y, sample_weight=sample_weight)
-        given, found = (targets.spellings(labels, len(predictions)) for labels in (y, predictions))
+        given, found = (
+            targets.spellings(labels, len(predictions), self.classes_)
+            for labels in (y, predictions)
+        )
         weights = targets.labelled_weights(sample_weight, given != "")
         return float(np.average(given == found, weights=weights))
 

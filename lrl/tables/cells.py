@@ -30,8 +30,6 @@ _QUANTITIES: dict[str, Quantity] = {
 _PLAIN_NUMBERS = {bool, int, float, np.int64, np.float64, NoneType}
 # Values of these types that compare equal are spelled alike, unlike True and 1.
 _SPELLED_BY_VALUE = {str, int, float, date, datetime, NoneType}
-# Below this many rows Polars takes longer to plan a grouping than Python takes to do it.
-_FEW_ROWS = 1000
 _INFINITE = "is infinite. Correct it, or make it a missing value."
 # In standard deviations. Beside a value further out, rounding would erase all the others.
 FURTHEST = 1e15
@@ -88,12 +86,10 @@ class Cells:
 
         dtype = series.dtype
         categorical = isinstance(dtype, pl.Categorical | pl.Enum)
-        if (categorical or dtype == pl.String) and len(series) > _FEW_ROWS:
-            rows = series.to_frame("cell").with_row_index()
-            first = rows.select(pl.col("index").first().over("cell")).to_series().to_numpy()
-            is_first = first == np.arange(len(first))
-            codes = (is_first.cumsum() - 1)[first]
-            return cls(title, series.filter(is_first).to_numpy(), codes, categorical)
+        if categorical or dtype == pl.String:
+            # Grouping in Polars would need its threads, for which a forked process waits for ever.
+            distinct, codes = _factorise(series.to_list())
+            return cls(title, np.array(distinct, object), codes, categorical)
         if dtype.is_nested() or isinstance(dtype, pl.Int128 | pl.UInt128):
             return cls(title, np.fromiter(series.to_list(), dtype=object))
         if series.has_nulls() and (dtype.is_integer() or dtype == pl.Boolean):
@@ -107,7 +103,7 @@ class Cells:
     @cached_property
     def quantity(self) -> Quantity | None:
         """What the cells are known to be without reading them; None for text and mixtures."""
-        if self.values.dtype == object and all(type(v) in _PLAIN_NUMBERS for v in self.values):
+        if self.values.dtype == object and _PLAIN_NUMBERS.issuperset(self.types):
             return "number"
         return _QUANTITIES.get(self.values.dtype.kind)
 
@@ -141,10 +137,15 @@ class Cells:
         """Whether each row has a value."""
         if self.quantity:
             return self.spread(~np.isnan(as_numbers(self.values)), False)
-        return self.levels()[1] >= 0
+        texts, codes = self.texts
+        return np.array(list(map(bool, texts)))[codes]
 
     def levels(self) -> tuple[list[str], Codes]:
         """The distinct canonical texts, sorted, and each row's place among them (-1: missing)."""
+        return self._levels
+
+    @cached_property
+    def _levels(self) -> tuple[list[str], Codes]:
         texts, codes = self.texts
         levels = sorted(set(texts) - {""})
         place = {"": -1} | {level: i for i, level in enumerate(levels)}

@@ -1,13 +1,20 @@
 """What kind of feature a column is, and how its cells are read as that kind."""
 
+import warnings
+from functools import cached_property, partial
 from typing import Any, Literal, cast
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from lrl.core.errors import LrlWarning
+from lrl.tables import text
 from lrl.tables.cells import Cells, Codes, Floats
+from lrl.tables.codes import for_no_value
+from lrl.tables.forms import FORMS, RIVALS
 from lrl.tables.frames import Name, listing
+from lrl.tables.lookalikes import Spellings
 from lrl.tables.moments import center_and_scale, frequencies
 from lrl.tables.spelling import QUANTITIES, Quantity
 from lrl.tables.tails import Bend
@@ -20,7 +27,8 @@ class Column:
     """An input column. An "empty" one had no value in training, so its kind is unknown.
 
     `form` is how the training text was written, if that showed. It settles later text such as
-    01/02/2024, which a single row could not. A number counts through its `bend`, if it has one.
+    01/02/2024, which a single row could not. A number counts through its `bend`, if it has one,
+    and is missing if it is one of the `blanks`.
     """
 
     name: Name
@@ -28,38 +36,65 @@ class Column:
     levels: tuple[str, ...] = ()
     form: str | None = attrs.field(default=None, eq=False)
     bend: Bend | None = None
+    blanks: tuple[float, ...] = ()
 
     @classmethod
-    def fit(cls, name: Name, cells: Cells, weights: Floats, kind: Kind | None) -> "Column":
-        """Describe the rows of positive weight, as the given kind or else an inferred one."""
+    def fit(
+        cls,
+        name: Name,
+        cells: Cells,
+        weights: Floats,
+        kind: str | None,
+        beside: text.Neighbours | None = None,
+    ) -> "Column":
+        """Describe the rows of positive weight, as the given kind or form, or as they show."""
         kind, counted = kind or ("category" if cells.categorical else None), weights > 0
         if cells.quantity and kind is None:
             return cls(name, cells.quantity if (cells.present() & counted).any() else "empty")
-        if kind and (kind == cells.quantity or (kind == "date" and cells.period)):
-            return cls(name, kind)
-        from lrl.tables import text
-
-        found, form = text.infer(cells, name, counted, kind)
+        asked, form = (FORMS[kind].kind, kind) if kind in RIVALS else (kind, None)
+        if asked and (asked == cells.quantity or (asked == "date" and cells.period)):
+            return cls(name, cast(Kind, asked), form=form)
+        found, form = text.infer(cells, name, counted, kind, beside or text.Neighbours())
         if found != "category":
             return cls(name, cast(Kind, found), form=form)
         texts, codes = cells.texts
         used = np.flatnonzero(np.bincount(codes[counted])).tolist()
         return cls(name, "category", tuple(sorted({texts[k] for k in used} - {""})))
 
+    def with_blanks(self, cells: Cells, weights: Floats) -> "Column":
+        """Return the column that takes a code such as −9999 for a missing value."""
+        if self.kind != "number":
+            return self
+        values = self.numbers(cells)[weights > 0]
+        # In most rows, a code stands for a state such as "never", and its number tells that apart.
+        if not (blanks := for_no_value(values)) or np.isin(values, blanks).mean() > 0.5:
+            return self
+        message = (
+            f"In {cells.title}, {blanks[0]:.12g} lies far from all other values, and is read as a "
+            "code for no value. If it is a quantity, write it as a number that is not all nines."
+        )
+        warnings.warn(message, LrlWarning, stacklevel=5)
+        return attrs.evolve(self, blanks=blanks)
+
     def to_json(self) -> list[Any]:
-        bend = [attrs.astuple(self.bend)] if self.bend else []
-        return [self.name, self.kind, list(self.levels), self.form, *bend]
+        more = [self.bend and attrs.astuple(self.bend), list(self.blanks)]
+        return [self.name, self.kind, list(self.levels), self.form, *more]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> "Column":
-        """The inverse of `to_json`. Format 1 has no form."""
-        column, bend = cls(*stored[:4]), Bend(*stored[4]) if stored[4:] else None
-        return attrs.evolve(column, levels=tuple(column.levels), bend=bend)
+        """The inverse of `to_json`. Formats 1 and 2 have only the first three and four entries."""
+        column, (bend, blanks) = cls(*stored[:4]), stored[4:] or (None, ())
+        more: Any = {"bend": Bend(*bend) if bend else None, "blanks": tuple(map(float, blanks))}
+        return attrs.evolve(column, levels=tuple(column.levels), **more)
 
     @property
     def width(self) -> int:
         """How many features the column becomes."""
         return len(self.levels) if self.kind == "category" else 1
+
+    @cached_property
+    def spellings(self) -> Spellings:
+        return Spellings(partial(dict.fromkeys, self.levels))
 
     def moments(self, cells: Cells, weights: Floats) -> Floats:
         """The centres and the scales of its features, as a 2 × width array."""
@@ -79,6 +114,7 @@ class Column:
             return cells.starts()
         advice = f"If the column holds labels, fit with types={{{self.name!r}: 'category'}}."
         values = cells.read(quantity, advice, self.form)
+        values = np.where(np.isin(values, self.blanks), np.nan, values) if self.blanks else values
         return self.bend(values) if self.bend else values
 
     def codes(self, cells: Cells) -> Codes:
@@ -86,7 +122,7 @@ class Column:
         cells.refuse_containers()
         texts, codes = cells.texts
         place = {level: i for i, level in enumerate(self.levels)}
-        unseen = any(text and text not in place for text in texts)
+        unseen = any(own and own not in place for own in texts)
         if quantity := cells.quantity:
             cells.refuse_infinity()
             if unseen and self.levels:
@@ -95,12 +131,10 @@ class Column:
                     f"is a {quantity}, but the column was fitted on text such as "
                     f"{listing(self.levels[:3])}. Pass it as that text.",
                 )
-        return np.array([place.get(text, -1) for text in texts], dtype=np.int64)[codes]
+        return np.array([place.get(own, -1) for own in texts], dtype=np.int64)[codes]
 
     def _retyped(self, texts: list[str], quantity: Quantity) -> NDArray[np.bool_]:
         """Which texts are no new level but a changed type: 7 for "007", or 2 among colours."""
-        from lrl.tables import text
-
         fitted = text.values(list(self.levels), quantity)
         known = {"", *self.levels}
         is_new = np.array([own not in known for own in texts])

@@ -87,6 +87,14 @@ def parse_period(text: str) -> datetime | None:
     return datetime.combine(day, time()) if day and 1900 <= day.year < 2100 else None
 
 
+def parse_compact(text: str) -> datetime | None:
+    """A day such as 20240131, or the start of a month such as 202401."""
+    try:
+        return datetime.fromisoformat(text + "01" * (len(text) == 6)) if text.isdigit() else None
+    except ValueError:
+        return None
+
+
 def may_be_days(periods: Collection[str]) -> bool:
     """Whether periods such as Jan-15 are as likely to be days that were written with no year.
 

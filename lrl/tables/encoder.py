@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from lrl.core.errors import InputError
-from lrl.tables import moments
+from lrl.tables import moments, text
 from lrl.tables.cells import FURTHEST, TOO_FAR, Floats
-from lrl.tables.columns import Column, Kind
+from lrl.tables.columns import Column
+from lrl.tables.forms import RIVALS
 from lrl.tables.frames import (
     MAX_DENSE_COLUMNS,
     Name,
@@ -30,7 +31,7 @@ Sparse: TypeAlias = "sparse.csr_array[np.float64]"
 
 MAX_FRAME_COLUMNS = 20_000
 MAX_SPARSE_CELLS = 2**28
-_TYPES = ("number", "category", "date", "duration")
+_TYPES = ("number", "category", "date", "duration", *RIVALS)
 # Rows are encoded in blocks of about this many cells, which stay in the processor's cache.
 _BLOCK = 2**16
 _BY_VALUE = attrs.cmp_using(eq=np.array_equal)
@@ -62,9 +63,13 @@ class Encoder:
         *,
         exclude: Sequence[Name] = (),
         weights: Floats | None = None,
-        types: Mapping[Name, Kind] | None = None,
+        types: Mapping[Name, str] | None = None,
+        nines: bool = True,
     ) -> "Encoder":
-        """Learn from the rows of positive weight. `types` overrides the kinds inferred."""
+        """Learn from the rows of positive weight.
+
+        `types` overrides the kinds inferred. `nines` such as −9999 may be codes for no value.
+        """
         inputs, named = tuple(column_names(table)), has_names(table)
         if named and len(inputs) > MAX_FRAME_COLUMNS:
             raise InputError(
@@ -80,9 +85,12 @@ class Encoder:
                 return cls._fit_wide(table, names, weights, kinds)
             table = table.toarray()
         columns, statistics = [], []
+        others = [name for name in names if kinds.get(name) != "category"]
+        beside = text.Neighbours(lambda: (cells(table, name) for name in others))
         for name in names:
             source = cells(table, name)
-            columns.append(Column.fit(name, source, weights, kinds.get(name)))
+            column = Column.fit(name, source, weights, kinds.get(name), beside)
+            columns.append(column.with_blanks(source, weights) if nines else column)
             statistics.append(columns[-1].moments(source, weights))
         if _many_levels(columns):
             for column, pairs in zip(columns, statistics, strict=True):
@@ -93,17 +101,19 @@ class Encoder:
 
     @classmethod
     def _fit_wide(
-        cls, table: Sparse, names: list[Name], weights: Floats, kinds: Mapping[Name, Kind]
+        cls, table: Sparse, names: list[Name], weights: Floats, kinds: Mapping[Name, str]
     ) -> "Encoder":
         if set(kinds.values()) - {"number"}:
             raise InputError(
                 f"A sparse X of over {MAX_DENSE_COLUMNS} columns holds only numbers. "
                 "Leave out types=, and one-hot encode any category beforehand."
             )
-        fill, norm = moments.means_and_row_norm(_sparse_features(table, names), weights)
+        X = _sparse_features(table, names)
+        X.data /= (units := moments.odd_units(X, weights))[X.indices]
+        fill, norm = moments.means_and_row_norm(X, weights)
         columns = tuple(Column(name, "number") for name in names)
-        center, scale = np.zeros(len(names)), np.full(len(names), norm)
-        return cls(columns, tuple(column_names(table)), False, center, scale, fill)
+        center, scale = np.zeros(len(names)), norm * units
+        return cls(columns, tuple(column_names(table)), False, center, scale, fill * units)
 
     @property
     def width(self) -> int:
@@ -200,16 +210,6 @@ class Encoder:
                 columns[k] = attrs.evolve(column, bend=column.bend.reaching(values))
         return self if columns == list(self.columns) else attrs.evolve(self, columns=tuple(columns))
 
-    def mostly_unseen(self, table: Table, owner: str) -> list[Name]:
-        """The categories in which most rows have a value that is none of the levels."""
-        return [
-            column.name
-            for column, name in zip(self.columns, self.match(table, owner), strict=True)
-            if column.kind == "category"
-            for given in [cells(table, name)]
-            if np.mean((column.codes(given) < 0) & given.present()) > 0.5
-        ]
-
     def from_cells(self, values: NDArray[np.float32]) -> Floats:
         """The dense encoding of rows that `cells` has read, and that may have more values after."""
         blocks, first = [], 0
@@ -244,9 +244,9 @@ class Encoder:
         raw: list[float] = []
         for column in self.columns:
             cell = table.only(column.name)
-            if column.kind == "category" and (text := plain_text(cell)) in column.levels:
-                raw += [level == text for level in column.levels]
-            elif (value := plain_number(cell, column.kind)) is not None:
+            if column.kind == "category" and (own := plain_text(cell)) in column.levels:
+                raw += [level == own for level in column.levels]
+            elif (value := plain_number(cell, column.kind)) is not None and not column.blanks:
                 raw.append(float(column.bend(np.array(value))) if column.bend else value)
             else:
                 return None
@@ -257,7 +257,9 @@ class Encoder:
     def _transform_dense(self, table: Table, names: list[Name]) -> Floats:
         out = np.empty((table.shape[0], self.width))
         numeric = isinstance(table, np.ndarray) and table.dtype.kind in "biuf"
-        whole = numeric and all(c.kind in ("number", "empty") and not c.bend for c in self.columns)
+        whole = numeric and all(
+            c.kind in ("number", "empty") and not (c.bend or c.blanks) for c in self.columns
+        )
         sources = [] if whole else self._sources(table, names)
         center, scale = np.concatenate([self.center, [0]]), np.concatenate([self.scale, [1]])
         step = max(_BLOCK // self.width, 256)
@@ -318,7 +320,7 @@ class Encoder:
         X = _sparse_features(table, names)
         holes = np.isnan(X.data)
         X.data[holes] = fill[X.indices[holes]]
-        _refuse_entries(table, names, X, _standardise(X.data, 0.0, self.scale[:1]))
+        _refuse_entries(table, names, X, _standardise(X.data, 0.0, self.scale[X.indices]))
         constant = sparse.csr_array(np.ones((X.shape[0], 1)))
         return sparse.hstack([X, constant], format="csr")
 
@@ -352,7 +354,7 @@ class Encoder:
         return encoder
 
 
-def declared_kinds(table: Table, types: Mapping[Name, Kind]) -> dict[Name, Kind]:
+def declared_kinds(table: Table, types: Mapping[Name, str]) -> dict[Name, str]:
     for name, kind in types.items():
         if kind not in _TYPES:
             raise InputError(f"The type of column {name!r} is {kind!r}. Use {listing(_TYPES)}.")

@@ -1,117 +1,90 @@
-"""The forms in which text writes a quantity. Each parses what it can, and leaves the rest null."""
+"""The forms in which text writes a quantity."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import attrs
-import polars as pl
+import numpy as np
+from numpy.typing import NDArray
 
-from lrl.tables.dates import ORDERS, parse_date, parse_duration, parse_period
-from lrl.tables.spelling import spell
+from lrl.tables.dates import ORDERS, parse_compact, parse_date, parse_duration, parse_period
 
-DIGITS = "^[0-9]+$"
 # A typed number has no locale. Among text it gets this exponent, with which every form reads its
 # point as a decimal point.
 TYPED = "e-0"
-_GAP = "[ '’\u00a0\u202f\u2009]"  # between thousands, whichever the decimal mark
+_GAPS = " '’\u00a0\u202f\u2009"  # between thousands, whichever the decimal mark
+_POINTED = re.compile(r"[-+]?(?:\d+\.\d*|\.\d+)e[-+]?\d+", re.I | re.A)
 
 
 @attrs.frozen
 class Form:
     """One way of writing one kind of cell, under the name that its option gives it.
 
-    Labels often look like a `weak` form, as 1:10 does, so it never overrules one that does not fit.
+    `read` gives None for text that does not fit. Labels often look like a `weak` form, as 1:10
+    does, so it never overrules one that does not fit.
     """
 
     kind: str
     name: str
     noun: str
-    parse: Callable[[pl.Series], pl.Series]
+    read: Callable[[str], Any]
     weak: bool = False
 
-
-def text(cells: pl.Series) -> pl.Series:
-    """The cells as text, without stray spaces. Null if empty."""
-    cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
-    cells = cells.cast(pl.String).str.strip_chars()
-    return cells.set(cells == "", None)
+    def parse(self, texts: Sequence[str]) -> NDArray[Any]:
+        """Floats, dates or durations, for which `np.isnan` is true where a text does not fit."""
+        dtype = {"number": "f8", "date": "M8[us]", "duration": "m8[us]"}[self.kind]
+        return np.array(list(map(self.read, texts)), dtype)
 
 
-def as_written(cells: pl.Series) -> pl.Series:
-    """The cells without the mark of a typed number."""
-    if cells.dtype != pl.String or not cells.str.ends_with(TYPED).any():
-        return cells
-    return cells.str.replace(rf"^(-?[0-9.]+){TYPED}$", "${1}")
+def _numbers(decimal: str, thousands: str) -> Callable[[str], float | None]:
+    gap = f"[{thousands}{_GAPS}]"
+    whole = rf"(?:\d*|[1-9]\d{{0,2}}(?:{gap}\d{{2,3}})*{gap}\d{{3}})"
+    digits = rf"(?=[{decimal}]?\d){whole}(?:[{decimal}]\d*)?(?:e[-+−–]?\d+)?"
+    fits = re.compile(rf"[-+−–]?(?:{digits}|inf|infinity)", re.I | re.A).fullmatch
+    plain = str.maketrans(f"{decimal}−–", ".--", thousands + _GAPS)
+
+    def read(text: str) -> float | None:
+        if decimal != "." and _POINTED.fullmatch(text):
+            return float(text)
+        return float(text.translate(plain)) if fits(text) else None
+
+    return read
 
 
-def canonical(cells: pl.Series) -> pl.Series:
-    """Ids or levels as a model spells them, whichever format they came in: 7.0 is "7"."""
-    cells = as_written(text(cells))
-    return cells if cells.str.contains(DIGITS).all() else each(cells, spell, pl.String())
-
-
-def each(cells: pl.Series, parse: Callable[[str], Any], dtype: pl.DataType) -> pl.Series:
-    """The cells, with each distinct one parsed once."""
-    cells = cells.cast(pl.String)
-    distinct = cells.drop_nulls().unique()
-    values = pl.Series(list(map(parse, distinct.to_list())), dtype=dtype)
-    return cells.replace_strict(distinct, values, default=None, return_dtype=dtype)
-
-
-def _numbers(cells: pl.Series, decimal: str, thousands: str) -> pl.Series:
-    plain = cells.cast(pl.Float64, strict=False).fill_nan(None)
-    if cells.dtype != pl.String:
-        return plain
-    if decimal != "." and plain.count():
-        plain = plain.set(cells.str.contains(r"\.[0-9]*$"), None)
-    if plain.null_count() == cells.null_count():
-        return plain
-    gap = f"(?:[{thousands}]|{_GAP})"
-    whole = rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{gap}[0-9]{{2,3}})*{gap}[0-9]{{3}})"
-    number = rf"(?i)^[-+]?(?:{whole}(?:[{decimal}][0-9]*)?(?:e[-+]?[0-9]+)?|inf|infinity)$"
-    cells = cells.str.replace("[−–]", "-")
-    cells = cells.set(~cells.str.contains(number), None).str.replace_all(gap, "")
-    rest = cells.str.replace(decimal, ".", literal=True).cast(pl.Float64, strict=False)
-    return plain.zip_with(plain.is_not_null(), rest) if plain.count() else rest
-
-
-def _booleans(cells: pl.Series) -> pl.Series:
-    lowered = text(cells).str.to_lowercase()
-    return lowered.replace_strict({"true": True, "false": False}, default=None)
-
-
-def _dates(cells: pl.Series, order: str) -> pl.Series:
-    return each(cells, partial(parse_date, order=order), pl.Datetime("us"))
-
-
-def _periods(cells: pl.Series) -> pl.Series:
-    return each(cells, parse_period, pl.Datetime("us"))
-
-
-def _durations(cells: pl.Series, seconds: bool) -> pl.Series:
-    return each(cells, partial(parse_duration, seconds=seconds), pl.Duration("us"))
+def _boolean(text: str) -> bool | None:
+    return {"true": True, "false": False}.get(text.lower())
 
 
 _DATE, _DURATION = "a date, written like the others", "a duration, written like the others"
-FORMS = (
-    Form("number", "point", "a number", partial(_numbers, decimal=".", thousands=",")),
-    Form(
-        "number",
-        "comma",
-        "a number with a decimal comma",
-        partial(_numbers, decimal=",", thousands="."),
-    ),
-    Form("number", "boolean", "true or false", _booleans),
-    *(Form("date", order, _DATE, partial(_dates, order=order)) for order in ORDERS),
-    Form("date", "period", _DATE, _periods, weak=True),
-    Form("duration", "clock", _DURATION, partial(_durations, seconds=True)),
-    Form("duration", "minutes", _DURATION, partial(_durations, seconds=False), weak=True),
-)
+FORMS = {
+    form.name: form
+    for form in (
+        Form("number", "point", "a number", _numbers(".", ",")),
+        Form("number", "comma", "a number with a decimal comma", _numbers(",", ".")),
+        Form("number", "boolean", "true or false", _boolean),
+        *(Form("date", order, _DATE, partial(parse_date, order=order)) for order in ORDERS),
+        Form("date", "period", _DATE, parse_period, weak=True),
+        Form("date", "compact", _DATE, parse_compact),
+        Form("duration", "clock", _DURATION, partial(parse_duration, seconds=True)),
+        Form("duration", "minutes", _DURATION, partial(parse_duration, seconds=False), weak=True),
+    )
+}
+# The forms that can read one text in different ways, as a message words them.
+RIVALS = {
+    "point": "a decimal point",
+    "comma": "a decimal comma",
+    "dmy": "the day first",
+    "mdy": "the month first",
+    "ymd": "the year first",
+}
 
 
 def forms(kind: str | None, *settled: str | None) -> list[Form]:
     """The forms of a kind (None: of any), without the rivals of those that are `settled`."""
-    rivals = [names for names in ({"point", "comma"}, set(ORDERS)) if names.intersection(settled)]
-    ruled_out = set().union(*rivals).difference(settled)
-    return [form for form in FORMS if kind in (None, form.kind) and form.name not in ruled_out]
+    kinds = {FORMS[name].kind for name in settled if name and name in RIVALS}
+    ruled_out = {name for name in RIVALS if FORMS[name].kind in kinds}.difference(settled)
+    # Digits that are run together are a number, unless a date is asked for.
+    ruled_out |= set() if kind else {"compact"}
+    return [f for f in FORMS.values() if kind in (None, f.kind) and f.name not in ruled_out]

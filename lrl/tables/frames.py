@@ -1,6 +1,5 @@
 """Frames, records, arrays and sparse matrices behind one small set of operations."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from lrl.core.arrays import stack
-from lrl.core.errors import InputError, LrlWarning
+from lrl.core.errors import InputError
 from lrl.tables import arrow
 from lrl.tables.cells import Cells
 from lrl.tables.records import Records, as_name
@@ -27,6 +26,8 @@ Name = str | int
 
 # Sparse input, and one-hot output, of up to this many columns is held dense.
 MAX_DENSE_COLUMNS = 128
+# The attribute in which our view of a frame, which lasts for one call, keeps its columns of text.
+_READ = "lrl_cells"
 
 
 def as_table(X: Any, title: str = "X") -> Table:
@@ -85,6 +86,8 @@ def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | None":
             raise InputError(f"The columns of {title} differ in length. Make them equal.")
         X = make_frame({str(name): as_array(column, title) for name, column in X.items()}, None)
     if isinstance(X, nw.DataFrame):
+        if hasattr(X, _READ):
+            return X
         X = X.to_native()
     if nw.dependencies.is_pandas_dataframe(X):
         given = X.columns.tolist()
@@ -103,7 +106,9 @@ def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | None":
 
 
 def _wrap(native: Any) -> "nw.DataFrame[Any]":
-    return cast("nw.DataFrame[Any]", nw.from_native(native, eager_only=True))
+    frame = cast("nw.DataFrame[Any]", nw.from_native(native, eager_only=True))
+    setattr(frame, _READ, {})
+    return frame
 
 
 def _check_shape(shape: tuple[int, ...], title: str) -> None:
@@ -133,6 +138,11 @@ def backend(table: Table) -> Backend | None:
 
 def has_names(table: Table) -> TypeGuard["nw.DataFrame[Any] | Records"]:
     return isinstance(table, Records | nw.DataFrame)
+
+
+def holds_text(table: Table) -> bool:
+    """Whether it is more than a matrix of numbers."""
+    return has_names(table) or table.dtype.kind in "OU"  # type: ignore[union-attr]
 
 
 def column_names(table: Table) -> list[Name]:
@@ -167,9 +177,14 @@ def cells(table: Table, name: Name) -> Cells:
     if isinstance(table, Records):
         return Cells(title, np.fromiter(table.columns[name], object))
     if isinstance(table, nw.DataFrame):
+        read: dict[Name, Cells] = getattr(table, _READ, {})
+        if name in read:
+            return read[name]
         if backend(table) == "pandas":
-            return Cells.from_pandas(title, table.to_native()[name])
-        return Cells.from_polars(title, table.to_native().get_column(name))
+            found = Cells.from_pandas(title, table.to_native()[name])
+        else:
+            found = Cells.from_polars(title, table.to_native().get_column(name))
+        return read.setdefault(name, found) if found.values.dtype == object else found
     if isinstance(table, np.ndarray):
         return Cells(title, np.ascontiguousarray(table[:, int(name)]))
     return Cells(title, table[:, [int(name)]].toarray().ravel())
@@ -180,7 +195,33 @@ def take(table: Table, rows: NDArray[np.integer[Any]]) -> Table:
     if isinstance(table, Records):
         columns = {name: [own[k] for k in rows] for name, own in table.columns.items()}
         return Records(columns, (len(rows), len(columns)))
-    return table[rows, :]
+    return _wrap(table[rows, :].to_native()) if isinstance(table, nw.DataFrame) else table[rows, :]
+
+
+def respelled(table: Table, name: Name, spellings: Mapping[str, str]) -> Table:
+    """The table in which some texts of a column have become others."""
+    column = cells(table, name)
+    texts, codes = column.texts
+    texts = [spellings.get(text, text) for text in texts]
+    values: Any = np.array([text or None for text in texts], object)[codes]
+    if isinstance(table, Records):
+        return Records(table.columns | {name: values.tolist()}, table.shape)
+    if not isinstance(table, nw.DataFrame):
+        table = np.array(table, object)
+        table[:, int(name)] = values
+        return table
+    frame = table.to_native()
+    if backend(table) == "polars":
+        import polars as pl
+
+        dtype = frame.schema[name] if set(texts) <= set(column.texts[0]) else None
+        values = pl.Series(str(name), values.tolist(), dtype if column.categorical else pl.String)
+        return _wrap(frame.clone().replace_column(frame.get_column_index(name), values))
+    frame, dtype = frame.copy(deep=False), frame[name].dtype
+    frame[name] = values
+    if column.categorical and set(texts) - {""} <= set(dtype.categories):
+        frame[name] = frame[name].astype(dtype)
+    return _wrap(frame)
 
 
 def declared_levels(table: Table, name: Name) -> list[str]:
@@ -219,7 +260,7 @@ def make_frame(columns: Mapping[str, Any], backend: Backend | None) -> Any:
 
 
 def check_alignment(X: Any, **beside: Any) -> None:
-    """Give a notice if pandas' indexes show that values beside X are out of step with it."""
+    """Refuse values beside X that pandas' indexes show to be out of step with it."""
     if isinstance(X, Records) or (index := _index(X)) is None:
         return
     for name, values in beside.items():
@@ -230,12 +271,11 @@ def check_alignment(X: Any, **beside: Any) -> None:
         common, counting = index.isin(other), np.arange(len(index))
         is_reset = any(np.array_equal(labels, counting) for labels in (index, other))
         if common.all() or (common.any() and not is_reset):
-            message = (
-                f"X and {name} are paired by position, but their pandas indexes are in different "
-                f"orders. If the indexes are right, pass {name}.loc[X.index], and otherwise "
-                f"{name}.to_numpy()."
+            raise InputError(
+                f"The pandas indexes of X and {name} are in different orders, so their rows may "
+                f"not belong together. If the indexes are right, pass {name}.loc[X.index], and if "
+                f"the positions are, {name}.to_numpy()."
             )
-            warnings.warn(message, LrlWarning, stacklevel=4)
 
 
 def _index(values: Any) -> Any:

@@ -1,13 +1,15 @@
 """Task ids of any type, from one column or several, as canonical text."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from numbers import Integral
 
 import numpy as np
 
 from lrl.tables.cells import Codes, renumber
 from lrl.tables.frames import Name, Table, backend, cells, locate
+from lrl.tables.lookalikes import Spellings
 from lrl.tables.records import Records, plain_text
 
 _join = json.JSONEncoder(ensure_ascii=False).encode
@@ -55,6 +57,17 @@ def task_ids(
 def split_key(key: str, n_columns: int) -> list[str]:
     """The text of each task column in a key."""
     return list(json.loads(key)) if n_columns > 1 else [key] * n_columns
+
+
+def spellings(keys: Collection[str], n_columns: int) -> list[Spellings]:
+    """The texts that some keys have in each of their columns."""
+    return [Spellings(partial(_texts, keys, n_columns, k)) for k in range(n_columns)]
+
+
+def _texts(keys: Collection[str], n_columns: int, k: int) -> Collection[str]:
+    if n_columns == 1:
+        return keys
+    return dict.fromkeys(parts[k] for parts in json.loads(f"[{','.join(keys)}]"))
 
 
 def _ids(table: Table, name: Name, optional: bool) -> tuple[list[str], Codes]:

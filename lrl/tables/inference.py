@@ -1,29 +1,38 @@
-"""What a column of text holds, and in which form. Files and frames both ask here."""
+"""What a column of text holds, and in which form. Files and frames both ask here.
+
+It needs no Polars, whose threads do not survive the fork with which a server starts its workers.
+"""
 
 import re
-from collections.abc import Collection
-from typing import NoReturn, Protocol
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NoReturn, Protocol
 
 import attrs
-import polars as pl
+import numpy as np
+from numpy.typing import NDArray
 
 from lrl.tables.dates import may_be_days
-from lrl.tables.forms import DIGITS, Form
+from lrl.tables.forms import FORMS, RIVALS, Form
 from lrl.tables.spelling import MAX_LEVELS
 
-# The columns of a tally: each distinct text, its first row, and how many rows have it.
-TALLY = {"text": pl.String(), "row": pl.Int64(), "count": pl.Int64()}
+# So few values that each can have an effect of its own, whatever they stand for.
+_FEW = 20
 
-_AMOUNT = r"^[+-]?[$€£]?\d+([,.]\d+)*%?$"
+_AMOUNT = re.compile(r"^[+-]?[$€£]?\d+([,.]\d+)*%?$")
+_CURRENCY, _LETTER = "[$¢-¥฿\u20a0-\u20c0＄￡￥￦]", r"[^\W\d_]"
 # A number with a unit or in accountants' style, which might also be a label: 3.5 kg, (40), 40-.
-_MEASURE = (
-    r"^'?[-+−(]?\s?(?:[A-Z]{0,2}\p{Sc})?\s?[-−]?\d[\d.,\s]*(?:e[-+]?\d+)?"
-    r"(?:[-)%‰]|\p{Sc}|\s[\p{L}°/²³]{1,4}|[.,]\d+\p{L}{1,4}|[kmc][gml]|lbs?|°[CF]?)?$"
-    r"|^[A-Z]{3} -?[\d.,]+[.,]\d\d$"
+_MEASURE = re.compile(
+    rf"^'?[-+−(]?\s?(?:[A-Z]{{0,2}}{_CURRENCY})?\s?[-−]?\d[\d.,\s]*(?:e[-+]?\d+)?"
+    rf"(?:[-)%‰]|{_CURRENCY}|\s(?:{_LETTER}|[°/]){{1,4}}|(?<=[.,])\d+{_LETTER}{{1,4}}"
+    r"|[kmc][gml]|lbs?|°[CF]?)?$|^[A-Z]{3} -?[\d.,]+[.,]\d\d$"
 )
 # What stands where a number would: a dash, or a spreadsheet's error such as #DIV/0!.
-_PLACEHOLDER = r"^[-–—?.]+$|^#[A-Z/0]+[!?]$|^#+$|(?i:^(?:#?n/a|na|nan|none|null)$)"
-_SEASONS = [f"{year}{mark}{(year + 1) % 100:02}" for year in range(1800, 2100) for mark in "-/"]
+_PLACEHOLDER = re.compile(r"^[-–—?.]+$|^#[A-Z/0]+[!?]$|^#+$|(?i:^(?:#?n/a|na|nan|none|null)$)")
+_QUANTITY = re.compile(r"(?i)\d|^true$|^false$")
+_DIGITS, _WHOLE = re.compile("[0-9]+"), re.compile("-?[0-9]+")
+_SEASONS = {f"{year}{mark}{(year + 1) % 100:02}" for year in range(1800, 2100) for mark in "-/"}
+
+Cell = tuple[int, str]  # a row and its text
 
 
 class Origin(Protocol):
@@ -32,14 +41,22 @@ class Origin(Protocol):
     def refuse(self, row: int, cell: str, problem: str) -> NoReturn:
         """Stop at a cell."""
 
-    def doubt(self, row: int, cell: str, problem: str) -> None:
-        """Object to a cell of a column that might also hold labels. If this returns, it does."""
-
-    def notice(self, row: int, cell: str, problem: str) -> None:
-        """Warn that because of this cell the column is read as a category."""
-
     def remedy(self, name: str, value: str = "") -> str:
-        """How to ask for "missing", "type", "drop", "factor", "decimal" or "date-order"."""
+        """How to ask for "missing", "type", "drop", "factor", or a "form" by its name."""
+
+
+@attrs.define
+class Tally:
+    """The distinct texts of a column in the order of their first rows, and how many have each."""
+
+    firsts: dict[str, int] = attrs.Factory(dict)
+    counts: dict[str, int] = attrs.Factory(dict)
+
+    def add(self, found: Iterable[tuple[str, int, int]]) -> None:
+        """Take in texts, each with its first row and its count."""
+        for text, row, count in found:
+            self.firsts.setdefault(text, row)
+            self.counts[text] = self.counts.get(text, 0) + count
 
 
 @attrs.define
@@ -48,131 +65,179 @@ class Survey:
 
     Attributes:
         declared: Whether the column's kind is given, so that a cell must fit one of `forms`.
-        filled: The cells seen.
-        disputes: For two forms that both fit, the first cell that they read differently.
+        remembered: The form in which a fitted model's rows had this column.
+        disputes: For two forms, the first cell that both read, and differently.
+        strays: For each form that was ruled out, the cell that did it.
     """
 
     origin: Origin
     forms: list[Form]
     declared: bool
-    filled: int = 0
-    disputes: dict[tuple[str, str], tuple[int, str]] = attrs.Factory(dict)
+    remembered: str | None = None
+    disputes: dict[tuple[str, str], Cell] = attrs.Factory(dict)
+    strays: dict[str, Cell] = attrs.Factory(dict)
     only_digits: bool = True
+    _few: dict[str, int] = attrs.Factory(dict)  # the first texts, and all periods, with their rows
+    _daily: set[Form] = attrs.Factory(set)  # the forms that read a day other than a month's first
     _padded: bool = False
     _only_seasons: bool = True
-    _periods: dict[str, int] = attrs.Factory(dict)  # each with its first row
 
-    def see(self, cells: pl.Series, rows: pl.Series) -> None:
-        """Take in further cells, none of them missing."""
-        if cells.is_empty() or not self.forms:
+    def see(self, texts: list[str], rows: Sequence[int]) -> None:
+        """Take in further cells, none of them missing. A text that repeats may be left out."""
+        if not texts or not self.forms:
             return
         # One cell is enough to rule out most forms.
-        first = cells.head(1)
-        parsed = {f: f.parse(cells) for f in self.forms if not f.parse(first).has_nulls()}
-        fitting = {form: values for form, values in parsed.items() if not values.has_nulls()}
-        is_text = cells.dtype == pl.String
-        self._only_seasons = self._only_seasons and is_text and cells.is_in(_SEASONS).all()
-        if not fitting and (self.declared or self.filled):
-            form, strays = _closest(self.forms, cells)
-            if self.declared or (strays.sum() < self.filled and not form.weak):
-                at = strays.arg_true()[0]
-                self.origin.refuse(rows[at], cells[at], self._stray(cells[at], form))
-        self.forms, self.filled = list(fitting), self.filled + len(cells)
-        self.only_digits = self.only_digits and is_text and cells.str.contains(DIGITS).all()
-        self._padded = self.only_digits and (self._padded or cells.str.contains("^0.").any())
-        if not self.declared and [form.name for form in fitting] == ["period"]:
-            firsts = cells.arg_unique()
-            for cell, row in zip(cells[firsts], rows[firsts], strict=True):
-                self._periods.setdefault(cell, row)
-        for form, values in fitting.items():
-            if values.dtype.is_float() and (at := values.is_infinite().arg_true()).len():
+        parsed = {f: f.parse(texts) for f in self.forms if f.read(texts[0]) is not None}
+        if (known := FORMS.get(self.remembered or "")) and known not in parsed:
+            parsed[known] = known.parse(texts)
+        misfits = {form: np.isnan(values) for form, values in parsed.items()}
+        fitting = [form for form in self.forms if form in parsed and not misfits[form].any()]
+        if not fitting and self.declared:
+            form, strays = _closest(self.forms, texts)
+            at = int(strays.argmax())
+            self.origin.refuse(rows[at], texts[at], self._stray(texts[at], form))
+        for form in set(self.forms).difference(fitting):
+            at = int(misfits[form].argmax()) if form in parsed else 0
+            self.strays[form.name] = rows[at], texts[at]
+        self.forms = fitting
+        for form in fitting:
+            values = parsed[form]
+            if form.kind == "date" and (values != values.astype("M8[M]")).any():
+                self._daily.add(form)
+            for at in np.flatnonzero(np.isinf(values))[:1].tolist():
                 problem = "is infinite. Correct it, or make it a missing value."
-                self.origin.refuse(rows[at[0]], cells[at[0]], problem)
-            for other, theirs in fitting.items():
-                if form.name < other.name and (at := (values != theirs).arg_true()).len():
-                    self.disputes.setdefault((form.name, other.name), (rows[at[0]], cells[at[0]]))
+                self.origin.refuse(rows[at], texts[at], problem)
+            for other in (own for own in parsed if own.kind == form.kind and own is not form):
+                for at in np.flatnonzero((values != parsed[other]) & ~misfits[other])[:1].tolist():
+                    self.disputes.setdefault((form.name, other.name), (rows[at], texts[at]))
+        self._only_seasons = self._only_seasons and _SEASONS.issuperset(texts)
+        self.only_digits = self.only_digits and all(map(_DIGITS.fullmatch, texts))
+        self._padded = self.only_digits and (
+            self._padded or any(text[0] == "0" and len(text) > 1 for text in texts)
+        )
+        for text, row in zip(texts, rows, strict=True):
+            if len(self._few) > _FEW and fitting != [FORMS["period"]]:
+                break
+            self._few.setdefault(text, row)
 
     @property
     def holds_codes(self) -> bool:
         """Nobody writes a quantity as 007, and 2010-11 beside 2011-12 is a season, not a month."""
-        return not self.declared and (self._padded or (self._only_seasons and self.filled > 0))
+        return not self.declared and (self._padded or (self._only_seasons and bool(self._few)))
 
-    def settle(self, habits: Collection[str] = (), commas_free: bool = False) -> Form | None:
-        """Return the column's form, or None if it is a category.
+    @property
+    def holds_few_wholes(self) -> bool:
+        """Whether it is text such as "95", "96", "97", which beside typed numbers is labels."""
+        is_few = not self.declared and self.forms and 0 < len(self._few) <= _FEW
+        return bool(is_few) and all(map(_WHOLE.fullmatch, self._few))
+
+    @property
+    def habit(self) -> str | None:
+        """The form that the column shows by itself."""
+        return self.forms[0].name if len(self.forms) == 1 and self._few else None
+
+    def settle(
+        self, habits: Collection[str | None] = (), commas_free: bool = False
+    ) -> Sequence[Form]:
+        """Return the forms that may be the column's, which all read it alike. A category has none.
 
         Args:
-            habits: The forms of the table's columns that left no doubt.
+            habits: Those of the table's columns.
             commas_free: Whether the text may come from where commas are decimal marks. Only there
                 would anybody write 1.234 for a thousand.
         """
         if not self.forms or self.holds_codes:
-            return None
-        if may_be_days(self._periods):
-            cell, row = next(iter(self._periods.items()))
+            return []
+        if not self.declared and may_be_days(self._few):
+            cell, row = next(iter(self._few.items()))
             problem = (
                 "could be a day with no year, or a month of a year. Write days as 2024-01-31, "
                 f"or for months {self.origin.remedy('type', 'date')}.{self._keep}"
             )
-            self.origin.doubt(row, cell, problem)
-            return None
-        choice = [form for form in self.forms if form.name in habits] or self.forms
+            self.origin.refuse(row, cell, problem)
+        choice = (
+            [form for form in self.forms if form.name in habits] or self._monthly() or self.forms
+        )
         names = [form.name for form in choice]
+        if self.remembered in names:
+            return [FORMS[self.remembered]]
+        for (name, other), (row, cell) in self.disputes.items():
+            if name in names and other == self.remembered:
+                self._refuse_change(name, other, (row, cell))
         for pair, (row, cell) in self.disputes.items():
-            if not set(pair) <= set(names):
-                continue
-            if choice[0].kind == "date":
-                remedy = self.origin.remedy("date-order", " or ".join(names))
-                complain = self.origin.refuse if self.declared else self.origin.doubt
-                complain(row, cell, f"could be more than one date. {_sentence(remedy)}{self._keep}")
-                return None
-            if commas_free or "," in cell:
-                remedy = _sentence(self.origin.remedy("decimal"))
-                self.origin.refuse(row, cell, f"could have decimals or thousands. {remedy}")
-        return choice[0]
+            is_date = choice[0].kind == "date"
+            if set(pair) <= set(names) and (is_date or commas_free or "," in cell):
+                doubt = "be more than one date" if is_date else "have decimals or thousands"
+                remedy = _sentence(" or ".join(self.origin.remedy("form", name) for name in names))
+                self.origin.refuse(row, cell, f"could {doubt}. {remedy}{self._keep * is_date}")
+        return choice
 
-    def check_category(self, tally: pl.DataFrame, allowed: list[Form]) -> None:
+    def _monthly(self) -> list[Form]:
+        """The order in which dates are months over several years, and not days of each January."""
+        found = [form for form in self.forms if form.kind == "date" and form not in self._daily]
+        if len(found) != 1 or len(self._few) < 6 or self.remembered:
+            return []
+        return found if np.ptp(found[0].parse(list(self._few)).astype("M8[Y]")) else []
+
+    def _refuse_change(self, form: str, remembered: str, disputed: Cell) -> NoReturn:
+        """Stop a table that shows another form than the model's, which reads some cell too."""
+        row, cell = self.strays.get(remembered, disputed)
+        shown = "is written" if remembered in self.strays else "is among columns written"
+        problem = (
+            f"{shown} with {RIVALS[form]}, but the model was fitted on {RIVALS[remembered]}, which "
+            f"would give {disputed[1]!r} another value. Correct it, or if the whole column has "
+            f"{RIVALS[form]}, {self.origin.remedy('form', form)}."
+        )
+        self.origin.refuse(row, cell, problem)
+
+    def check_category(self, tally: Tally, allowed: list[Form]) -> None:
         """Refuse too many levels and, if `allowed` forms are given, text that is no label."""
-        texts, counts = tally["text"], tally["count"]
-        remedy = self.origin.remedy
-        drop = f"{_sentence(remedy('drop'))[:-1]}, or {remedy('factor')}"
-        if allowed and not self.holds_codes and len(texts):
-            if not self.forms:
-                self._check_for_quantities(tally, allowed)
-            if (rows := int(counts.sum())) >= 30 and 0.9 * rows < len(texts) <= MAX_LEVELS:
-                problem = "is text that differs in nearly every row, like an id or a comment."
-                self.origin.refuse(tally["row"][0], texts[0], f"{problem} {drop}.{self._keep}")
-        if len(texts) > MAX_LEVELS:
-            problem = f"is one of over {MAX_LEVELS:,} different values, the limit for a category."
-            self.origin.refuse(
-                tally["row"][0], texts[0], f"{problem} {drop}, or merge rare values."
-            )
-
-    def _check_for_quantities(self, tally: pl.DataFrame, allowed: list[Form]) -> None:
-        """Object to a column that most of its cells show to hold numbers, dates or durations."""
-        texts = tally["text"]
-        if not texts.str.contains(r"(?i)\d|^true$|^false$").any():
+        if not (levels := len(tally.firsts)):
             return
-        votes = tally["count"] * ~texts.str.contains(_PLACEHOLDER)
+        remedy, (cell, row) = self.origin.remedy, next(iter(tally.firsts.items()))
+        drop = f"{_sentence(remedy('drop'))[:-1]}, or {remedy('factor')}"
+        if allowed and not (self.holds_codes or self.holds_few_wholes):
+            self._check_for_quantities(tally, allowed)
+            if (rows := sum(tally.counts.values())) >= 30 and 0.9 * rows < levels <= MAX_LEVELS:
+                problem = "is text that differs in nearly every row, like an id or a comment."
+                self.origin.refuse(row, cell, f"{problem} {drop}.{self._keep}")
+        if levels > MAX_LEVELS:
+            problem = f"is one of over {MAX_LEVELS:,} different values, the limit for a category."
+            self.origin.refuse(row, cell, f"{problem} {drop}, or merge rare values.")
 
-        def share(chosen: pl.Series) -> float:
-            return float(votes.filter(chosen).sum()) / max(float(votes.sum()), 1)
+    def _check_for_quantities(self, tally: Tally, allowed: list[Form]) -> None:
+        """Refuse a column that most of its cells show to hold numbers, dates or durations."""
+        texts, counts = list(tally.counts), np.array(list(tally.counts.values()))
+        if not any(map(_QUANTITY.search, texts)):
+            return
+        placeholders = _matching(_PLACEHOLDER, texts)
+        votes = counts * ~placeholders
+
+        def share(chosen: NDArray[np.bool_]) -> float:
+            return float(votes @ chosen) / max(float(votes.sum()), 1)
 
         form, strays = _closest(allowed, texts, votes)
-        is_sure = max(share(~strays), share(texts.str.contains(_AMOUNT))) > 0.5
+        is_few = len(texts) <= _FEW
         if share(~strays) < 0.5:
-            measures = texts.str.contains(_MEASURE)
+            measures = _matching(_MEASURE, texts)
             if share(measures) <= 0.5 and measures.sum() <= max(len(texts) / 2, 10):
                 return
-            form, strays = allowed[0], allowed[0].parse(texts).is_null()
-        if strays.any():
-            cell, row, _ = tally.filter(strays).row(0)
-            complain = self.origin.refuse if is_sure else self.origin.doubt
-            (self.origin.notice if form.weak else complain)(row, cell, self._stray(cell, form))
+            form, strays = allowed[0], np.isnan(allowed[0].parse(texts))
+            # Doses such as 5 mg and 10 mg are levels.
+            are_levels = is_few and strays.all() and counts.sum() >= 5 * len(texts)
+            if are_levels and share(_matching(_AMOUNT, texts)) <= 0.5:
+                return
+        elif form.weak and is_few and (strays & ~placeholders).any():
+            return
+        # A tally may stop before the cell that ruled out the form.
+        at = int(strays.argmax())
+        row, cell = (tally.firsts[texts[at]], texts[at]) if strays[at] else self.strays[form.name]
+        self.origin.refuse(row, cell, self._stray(cell, form))
 
-    def _stray(self, cell: object, form: Form) -> str:
-        missing = self.origin.remedy("missing", str(cell))
+    def _stray(self, cell: str, form: Form) -> str:
+        missing = self.origin.remedy("missing", cell)
         remedy = f"Correct it, or {missing} if it means that there is no value."
-        if form.kind == "number" and re.search(r"^[^#]*\d", str(cell)):
+        if form.kind == "number" and re.search(r"^[^#]*\d", cell):
             remedy = "Write it like the other numbers: in plain digits, with no units or brackets."
         return f"is not {form.noun}. {remedy}{self._keep}"
 
@@ -182,12 +247,16 @@ class Survey:
         return "" if self.declared else f" If the column holds labels, {remedy}."
 
 
+def _matching(pattern: re.Pattern[str], texts: list[str]) -> NDArray[np.bool_]:
+    return np.array([bool(pattern.search(text[:80])) for text in texts])
+
+
 def _closest(
-    candidates: list[Form], cells: pl.Series, votes: pl.Series | None = None
-) -> tuple[Form, pl.Series]:
-    """The form that fits the most cells, and which cells it does not fit."""
-    strays = {form: form.parse(cells).is_null() for form in candidates}
-    form = min(strays, key=lambda f: (strays[f] if votes is None else strays[f] * votes).sum())
+    candidates: list[Form], texts: list[str], votes: Any = 1
+) -> tuple[Form, NDArray[np.bool_]]:
+    """The form that fits the most texts, and which texts it does not fit."""
+    strays = {form: np.isnan(form.parse(texts)) for form in candidates}
+    form = min(strays, key=lambda form: (strays[form] * votes).sum())
     return form, strays[form]
 
 

@@ -13,9 +13,11 @@ from lrl.core.errors import InputError
 from lrl.tables import ids
 from lrl.tables.cells import Codes
 from lrl.tables.frames import Name, Table, listing, locate
+from lrl.tables.lookalikes import Spellings
 from lrl.tables.spelling import MAX_LEVELS
 
 MAX_FACTOR_LEVELS = 5_000_000
+_MOST_RUNS = 50
 Columns = tuple[Name, ...]
 
 
@@ -79,6 +81,16 @@ class Levels:
             places[factor][key] = place
         return places
 
+    @cached_property
+    def _spellings(self) -> list[list[list[Spellings]]]:
+        """For each factor, runs of its keys, and for each run the texts of each column."""
+        return [[ids.spellings(p, len(c))] for p, c in zip(self._places, self.columns, strict=True)]
+
+    def spellings(self, name: Name) -> list[Spellings]:
+        """Return the texts that the levels have in a column."""
+        factors = zip(self.columns, self._spellings, strict=True)
+        return [run[names.index(name)] for names, runs in factors if name in names for run in runs]
+
     def extended(self, factor: int, keys: Sequence[str]) -> "Levels":
         """Return these levels, and after them those of `keys` that are new to the factor."""
         known = self._places[factor]
@@ -94,6 +106,12 @@ class Levels:
         # Copying the index takes a twentieth of the time of building it again.
         places[factor] = known | {key: place for place, key in enumerate(new, len(self.keys))}
         vars(more)["_places"] = places
+        if len(runs := self._spellings[factor]) < _MOST_RUNS:
+            vars(more)["_spellings"] = spellings = list(self._spellings)
+            spellings[factor] = [
+                *runs,
+                ids.spellings(dict.fromkeys(new), len(self.columns[factor])),
+            ]
         return more
 
     def keys_of(self, factor: int) -> list[str]:

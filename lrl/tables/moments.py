@@ -13,6 +13,7 @@ from scipy import sparse
 from lrl.tables.cells import Codes, Floats
 
 _EPSILON = float(np.finfo(np.float64).eps)
+_ODD = 30
 
 
 def center_and_scale(values: NDArray[Any], weights: Floats) -> tuple[float, float]:
@@ -60,6 +61,23 @@ def frequencies(codes: Codes, n_levels: int, weights: Floats) -> Floats:
     """Each level's share of the rows that have one."""
     mass = np.bincount(codes + 1, weights, n_levels + 1)[1:]
     return np.asarray(mass / mass.sum(), dtype=np.float64)
+
+
+def odd_units(X: "sparse.csr_array[np.float64]", weights: Floats) -> Floats:
+    """For each column whose entries are of another size than most columns', by how much. Else 1.
+
+    Counts of words must keep their sizes, but a price among them would drown them all.
+    """
+    sizes = abs(X[np.flatnonzero(weights)])
+    sizes.data[np.isnan(sizes.data)] = 0
+    weights, units = weights[weights > 0] / weights.sum(), np.ones(X.shape[1])
+    counts = weights @ (sizes > 0)
+    if (is_used := counts > 0).any():
+        means = (weights @ sizes)[is_used] / counts[is_used]
+        ratios = means / np.median(means)
+        # Chance can make the few entries of a rare column small, but not large.
+        units[is_used] = np.where((ratios > _ODD) | (ratios < _ODD**-2), ratios, 1.0)
+    return units
 
 
 def means_and_row_norm(X: "sparse.csr_array[np.float64]", weights: Floats) -> tuple[Floats, float]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from lrl.core.errors import InputError
+from lrl.tables import lookalikes
 from lrl.tables.cells import FURTHEST, TOO_FAR, Cells, Codes, Floats
 from lrl.tables.frames import as_array, as_table, cells, column_names, listing
 from lrl.tables.records import plain_number
@@ -21,6 +22,16 @@ def target_name(y: Any) -> str | None:
     """The name of a series, or of a frame's only column."""
     names = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
     return str(names[0]) if len(names) == 1 and names[0] not in (None, "") else None
+
+
+def title(values: Any, role: str = "y") -> str:
+    """What a message calls the values."""
+    return role if (name := target_name(values)) is None else f"{role} (column {name!r})"
+
+
+def present(y: Any, n_rows: int) -> NDArray[np.bool_]:
+    """Whether each row has a target."""
+    return _target(y, n_rows).present()
 
 
 def numbers(y: Any, n_rows: int) -> Floats:
@@ -59,14 +70,19 @@ def labels(y: Any, n_rows: int, classes: Any = None) -> tuple[NDArray[Any], Code
     """The sorted classes (those given, or else those of y), and each row's (-1: no target)."""
     column = _target(y, n_rows)
     texts, codes = column.levels()
+    given = column if classes is None else _vector(classes, "classes")
     if classes is None:
         _refuse_continuous(column, codes)
-        known, classes = _sorted_classes(column, texts, codes)
+    known, values = _sorted_classes(given, *given.levels())
+    if classes is None or classes is y:
+        lookalikes.notice(alike := lookalikes.of_cells(column), column.title)
+        kept = [k for k, text in enumerate(known) if text not in alike]
+        known, values = [known[k] for k in kept], values[kept]
     else:
-        given = _vector(classes, "classes")
-        known, classes = _sorted_classes(given, *given.levels())
-    place = {text: i for i, text in enumerate(known)}
-    found = np.array([*(place.get(text, -1) for text in texts), -1], dtype=np.int64)[codes]
+        alike = lookalikes.of_cells(column, [lookalikes.Spellings(lambda: known)])
+    place, classes = {text: i for i, text in enumerate(known)}, values
+    places = [place.get(alike.get(text, text), -1) for text in texts]
+    found = np.array([*places, -1], dtype=np.int64)[codes]
     column.refuse_any(
         (found < 0) & (codes >= 0),
         f"is not one of the known classes, {listing(known)}. "
@@ -96,10 +112,12 @@ def in_order(y: Any, classes: NDArray[Any], given: Any = None) -> NDArray[Any]:
     ]
 
 
-def spellings(y: Any, n_rows: int) -> NDArray[np.object_]:
-    """The canonical text of each row's label, "" where it has none."""
-    texts, codes = _target(y, n_rows).texts
-    return np.array(texts, dtype=object)[codes]
+def spellings(y: Any, n_rows: int, classes: NDArray[Any]) -> NDArray[np.object_]:
+    """The text of each row's label, as the classes have it if they do. It is "" for no label."""
+    column = _target(y, n_rows)
+    alike = lookalikes.of_cells(column, [lookalikes.Spellings(lambda: set(map(spell, classes)))])
+    texts, codes = column.texts
+    return np.array([alike.get(text, text) for text in texts], dtype=object)[codes]
 
 
 def labelled_weights(sample_weight: Any, labelled: NDArray[np.bool_]) -> Floats:
@@ -142,16 +160,15 @@ def _is_one_value(y: Any) -> bool:
 
 def _vector(values: Any, role: str) -> Cells:
     """A series, a 1-D array-like, or a table of one column."""
-    name = target_name(values)
-    title = role if name is None else f"{role} (column {name!r})"
+    name = title(values, role)
     if nw.dependencies.is_pandas_series(values):
-        return Cells.from_pandas(title, values)
+        return Cells.from_pandas(name, values)
     if nw.dependencies.is_polars_series(values):
-        return Cells.from_polars(title, values)
+        return Cells.from_polars(name, values)
     if not hasattr(values, "columns") and not sparse.issparse(values):
         values = as_array(values, role)
         if values.ndim == 1:
-            return Cells(title, values)
+            return Cells(name, values)
         if values.ndim != 2:
             raise InputError(f"{role} should be a 1d array, but its shape is {values.shape}.")
     table = as_table(values, role)
@@ -164,7 +181,7 @@ def _vector(values: Any, role: str) -> Cells:
         message = "A column-vector y was passed when a 1d array was expected. Pass it as 1-D."
         warnings.warn(message, DataConversionWarning, stacklevel=2)
     column = cells(table, column_names(table)[0])
-    return Cells(title, column.values, column.codes, column.categorical)
+    return Cells(name, column.values, column.codes, column.categorical)
 
 
 def _check_length(column: Cells, n_rows: int) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lrl.core.errors import InputError
 from lrl.tables import zones
 from lrl.tables.cells import Cells, Floats
-from lrl.tables.columns import Column, Kind
+from lrl.tables.columns import Column
 from lrl.tables.frames import Name
 from lrl.tables.records import plain_number
 from lrl.tables.spelling import QUANTITIES, spell
@@ -44,7 +44,7 @@ class Clock:
     period: str | None = None
 
     @classmethod
-    def fit(cls, name: Name, cells: Cells, weights: Floats, kind: Kind | None) -> "Clock":
+    def fit(cls, name: Name, cells: Cells, weights: Floats, kind: str | None) -> "Clock":
         if cells.period and kind in (None, "date"):
             return cls(Column(name, "date"), True, unit_of_type="us", period=cells.period)
         # The time is read for what it says, even if the frame holds it as a categorical.

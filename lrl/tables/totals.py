@@ -1,18 +1,71 @@
-"""Rows of totals, which pass for data unless their targets give them away."""
+"""Rows of totals, which pass for data unless a label or their targets give them away."""
+
+import re
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from lrl.tables.cells import Floats
+from lrl.tables.cells import Cells, Floats, as_numbers
 
-PROBLEM = "is the sum of other rows, so its row looks like a total. Delete such rows"
+_REMEDY = "Delete such rows, or if they are data, pass keep_totals=True (--keep-totals)."
+LABELLED = f"looks like the label of a row of totals. {_REMEDY}"
+SUMMED = f"is the sum of other rows, so its row looks like a total. {_REMEDY}"
+LABEL = re.compile(r"(grand |sub-?|overall )?(totals?|sum|average|mean):?", re.IGNORECASE)
+_IN_LABEL = re.compile(r"\b(?:sub)?totals?\b|^sum:?$", re.IGNORECASE)
 _MOST_SUSPECTS = 100_000
+LAST_ROWS = 100  # how far up from the end a total, or a note, is looked for
 
 
-def suspicion(gaps: NDArray[np.integer], n_features: int) -> NDArray[np.int64]:
-    """1 for a row that lacks half of its features, 2 if it lacks all, and otherwise 0."""
-    return np.select([gaps == 0, gaps == n_features, 2 * gaps >= n_features], [0, 2, 1])
+def labelled(cells: Cells) -> list[int]:
+    """The late rows whose cell calls them a total, and would pass for a level of one row."""
+    if cells.quantity or len(cells) < 3:
+        return []
+    texts, codes = cells.texts
+    late = range(max(len(codes) - LAST_ROWS, 0), len(codes))
+    found = (row for row in late if LABEL.fullmatch(texts[codes[row]]))
+    return [row for row in found if np.count_nonzero(codes == codes[row]) == 1]
+
+
+def suspicion(ids: Sequence[Cells], features: Sequence[Cells]) -> NDArray[np.int64]:
+    """How much each row looks like a total by its other cells. 0 is not at all.
+
+    Lacking half of the features counts 1 and lacking all 2. It counts 3 to have a label, or to
+    hold the sum of the first number over the rows of one id above.
+    """
+    gaps = sum((~cells.present() for cells in features), np.int64(0))
+    grades = np.select([gaps == 0, gaps == len(features), 2 * gaps >= len(features)], [0, 2, 1])
+    marks = [_says_total(cells, True) for cells in ids if not cells.quantity]
+    marks += [_says_total(cells, False) for cells in features if not cells.quantity]
+    numbers = [cells for cells in features if cells.quantity == "number"]
+    marks += [_sums_its_run(ids[0], numbers[0])] if ids and numbers else []
+    is_marked = np.any([np.zeros(len([*ids, *features][0]), bool), *marks], axis=0)
+    return np.asarray(grades + 3 * is_marked)
+
+
+def _says_total(cells: Cells, are_ids: bool) -> NDArray[np.bool_]:
+    """Which labels have the word, or add one to the id above, as "S3 Ergebnis" does to "S3"."""
+    texts, codes = cells.texts
+    says = np.array([bool(_IN_LABEL.search(text)) for text in texts])[codes]
+    if are_ids and (spaced := np.array([" " in text for text in texts])).any():
+        for row in np.flatnonzero(spaced[codes[1:]] & (codes[1:] != codes[:-1])) + 1:
+            text, above = texts[codes[row]], texts[codes[row - 1]]
+            says[row] |= text.startswith(f"{above} ") or text.endswith(f" {above}")
+    return says
+
+
+def _sums_its_run(ids: Cells, numbers: Cells) -> NDArray[np.bool_]:
+    """Which rows hold the sum of a feature over the run of two or more rows of one id above."""
+    x = np.nan_to_num(numbers.spread(as_numbers(numbers.values).astype(np.float64), 0))
+    rows, starts = np.arange(len(x)), np.diff(ids.texts[1], prepend=-1) != 0
+    # The run that the row above is in began here.
+    firsts = np.r_[0, np.maximum.accumulate(rows * starts)[:-1]]
+    with np.errstate(all="ignore"):
+        before = np.cumsum(x) - x
+        is_sum = np.isclose(x, before - before[firsts], rtol=1e-3, atol=0)
+        # A sum of 0s and 1s, or of small counts, says nothing.
+        return np.asarray(is_sum & (rows - firsts >= 2) & ((np.abs(x) > 10) | (x % 1 != 0)))
 
 
 @attrs.define

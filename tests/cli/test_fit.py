@@ -76,7 +76,7 @@ def test_adapt_gives_the_python_model_and_counts_tasks(run, model):
 
 
 def test_adapt_counts_missing_cells_and_new_levels(run, model):
-    rows = "store,price,promotion,temperature,sales\nN,5,NONE,9,200\nN,,,9,210\nN,5,none,9,190\n"
+    rows = "store,price,promotion,temperature,sales\nN,5,radio,9,200\nN,,,9,210\nN,5,none,9,190\n"
     result = run("adapt model.lrl - -o out.lrl --json", stdin=rows)
     assert [c.get("missing") for c in json.loads(result.stdout)["columns"]] == [None, 1, 1, 0, 0]
     assert "In 1 row, 'promotion' has a new value" in result.stderr

@@ -69,6 +69,7 @@ def test_an_unwritable_folder_is_refused_before_the_table_is_read(run, monkeypat
     "write", ["pathlib.Path.write_bytes", "tempfile.SpooledTemporaryFile.write"]
 )
 def test_a_full_scratch_folder_names_the_remedy(run, stores, monkeypatch, write):
+    monkeypatch.setattr("lrl.files.table.SPOOL_BYTES", 0)
     monkeypatch.setattr(write, fail(errno.ENOSPC))
     assert "Give --scratch a folder" in run(f"{FIT} stores.csv --stream", code=1).stderr
 
@@ -87,13 +88,14 @@ def test_a_stream_removes_the_scratch_folder_of_a_killed_run(run, stores, monkey
 @shown
 @pytest.mark.parametrize("twin", ["shop\u00a0one", "Shop one", "shop one.", "ｓhop one\u200b"])
 @pytest.mark.parametrize("how", ["", "--stream --chunk-rows 20"])
-def test_ids_that_look_alike_get_one_notice(run, stores, twin, how):
+def test_ids_that_look_alike_are_one_task_with_one_notice(run, stores, twin, how):
     first, second = stores["store"].unique().sort()[:2]
     renamed = pl.col("store").replace({first: "shop one", second: twin})
     stores.sort("store")[:80].with_columns(renamed).write_csv("stores.csv")
     said = run(f"{FIT} stores.csv {how}").stderr
     assert said.count("differ only in letter case") == 1
     assert repr(twin) in said
+    assert "9 tasks" in said
 
 
 def test_a_cell_that_only_the_model_refuses_is_named_by_its_row_in_the_file(run, stores, model):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lrl.core.errors import InputError, LrlWarning
+from lrl.core.errors import InputError
 from lrl.files import sources
 from lrl.tables.encoder import Encoder
 from lrl.tables.frames import as_table
@@ -84,11 +84,11 @@ def test_cells_are_read_as_their_column_shows_in_a_file_and_in_a_frame(load, cel
         (["Jan-15", "Jan-16"], "a day with no year"),
     ],
 )
-def test_what_might_be_labels_stops_a_file_and_gets_a_notice_in_a_frame(load, cells, cause):
+def test_what_might_be_labels_stops_a_file_and_a_frame(load, cells, cause):
     with pytest.raises(InputError, match=cause):
         load(column(*cells))
-    with pytest.warns(LrlWarning, match=f"column 'x', row 0.*{cause}.*read as a category"):
-        assert Encoder.fit(as_table({"x": cells})).columns[0].levels == tuple(sorted(cells))
+    with pytest.raises(InputError, match=f"column 'x', row 0.*{cause}.*types="):
+        Encoder.fit(as_table({"x": cells}))
 
 
 @pytest.mark.parametrize(
@@ -181,11 +181,31 @@ def test_numbers_and_dates_with_strays_never_become_a_category(load, cells, row)
 @pytest.mark.parametrize(
     "cells", [["9:00", "13:00", "closed"], ["2024-W01", "2024-W52", "2024-W53"]]
 )
-def test_labels_that_mostly_look_like_times_stay_labels_with_a_notice(load, cells):
-    with pytest.warns(LrlWarning, match="row 4, column 'x'.*read as a category"):
-        assert load(column(*cells))["x"] == cells
-    with pytest.warns(LrlWarning, match="column 'x', row 2.*read as a category"):
-        assert Encoder.fit(as_table({"x": cells})).columns[0].kind == "category"
+def test_a_few_labels_that_mostly_look_like_times_stay_labels(load, cells):
+    assert load(column(*cells))["x"] == cells
+    assert Encoder.fit(as_table({"x": cells})).columns[0].kind == "category"
+
+
+def test_many_months_with_a_stray_are_refused(load):
+    months = [f"{2020 + k // 12}-{k % 12 + 1:02}" for k in range(24)]
+    with pytest.raises(InputError, match=r"row 26, column 'x': '2021-13' is not a date"):
+        load(column(*months, "2021-13"))
+
+
+def test_a_stray_is_named_after_any_number_of_different_numbers(load, monkeypatch):
+    monkeypatch.setattr(sources, "CHUNK_CELLS", 9000)
+    with pytest.raises(InputError, match=r"row 20002, column 'x': 'none yet' is not a number"):
+        load(column(*(f"{k}.5" for k in range(20_000)), "none yet"))
+
+
+def test_rows_with_no_target_may_hold_anything(load):
+    content = "store,x,sales\nThe north,,\na,1,2\n,in kg,\nb,none yet,\na,2,3\n,,Source: tills\n"
+    found = load(content)
+    assert found == {
+        "store": ["The north", "a", "b", "a"],
+        "x": [None, 1, None, 2],
+        "sales": [None, 2, None, 3],
+    }
 
 
 def test_a_target_of_quarters_holds_classes(load):

@@ -71,10 +71,10 @@ def test_a_merged_cell_is_in_each_of_its_rows(load, tmp_path):
     rows += [["b", None, 5, 3], ["Source: till"]]
     path = workbook(tmp_path / "a.xlsx", ["A1:D1", "A3:A4", "B3:C4", "A6:D6"], Data=rows)
     assert load(path) == {
-        "store": ["a", "a", "b", "Source: till"],
-        "x": [1, 1, None, None],
-        "z": [1, 1, 5, None],
-        "sales": [1, 2, 3, None],
+        "store": ["a", "a", "b"],
+        "x": [1, 1, None],
+        "z": [1, 1, 5],
+        "sales": [1, 2, 3],
     }
 
 

@@ -210,11 +210,11 @@ def test_a_set_of_one_option_teaches_nothing(model):
     assert np.array_equal(model.update(X[:1], [1]).predict_proba(X), model.predict_proba(X))
 
 
-def test_pairs_get_a_notice_of_which_label_was_taken_as_chosen():
+def test_pairs_need_labels_that_say_which_was_chosen():
     pairs = pd.DataFrame({"trip": np.arange(40) // 2, "a": np.sin(np.arange(40))})
     y = np.arange(40) % 2
     for labels in [0, 1], [0.0, 1.0], [False, True], ["No", "Yes"]:
         chooser(None).fit(pairs, np.array(labels)[y])
     for labels in ["chosen", "rejected"], [1, 2]:
-        with pytest.warns(lrl.LrlWarning, match=f"{labels[1]!r} was taken"):
+        with pytest.raises(lrl.InputError, match="cannot show which marks the chosen one"):
             chooser(None).fit(pairs, np.array(labels)[y])

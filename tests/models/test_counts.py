@@ -202,8 +202,8 @@ def test_an_exposure_needs_a_log_link_and_a_column_of_its_own():
         poisson(exposure="group").fit(X, Y)
 
 
-def test_rates_get_a_notice():
-    with pytest.warns(lrl.LrlWarning, match="looks like rates"):
+def test_rates_are_refused():
+    with pytest.raises(lrl.InputError, match="looks like rates"):
         poisson(exposure=None).fit(X, Y / 1000)
 
 

@@ -210,12 +210,12 @@ def test_the_order_of_the_rows_does_not_matter(kind, y, options):
     assert_allclose(first.coefficients(), second.coefficients(), atol=1e-4)
 
 
-def test_indexes_that_are_out_of_step_get_a_notice(regressor):
+def test_indexes_that_are_out_of_step_are_refused(regressor):
     X, y = SMALL.X.sort_values("a").assign(group=lambda X: X["group"] + 1000), pd.Series(SMALL.y)
     for call in (lrl.MetaRegressor("group").fit, regressor.adapt, regressor.score):
-        with pytest.warns(lrl.LrlWarning, match="X and y are paired by position.*indexes"):
+        with pytest.raises(lrl.InputError, match="indexes of X and y are in different orders"):
             call(X, y)
-    with pytest.warns(lrl.LrlWarning, match="X and sample_weight"):
+    with pytest.raises(lrl.InputError, match="X and sample_weight"):
         regressor.adapt(X, y[X.index], y.abs())
     assert regressor.adapt(X, y[X.index]).score(X, y[X.index]) > 0.9
 

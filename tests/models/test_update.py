@@ -123,5 +123,8 @@ def test_partial_fit_adds_rows_and_names_unseen_levels():
     model = lrl.MetaRegressor("g").fit(X, OLD["y"])
     updated = model.update(X[::12], OLD["y"][::12])
     assert rmse(model.partial_fit(X[::12], OLD["y"][::12]).predict(X), updated.predict(X)) < 0.05
-    with pytest.warns(lrl.LrlWarning, match="'colour' has a level that the first fit did not see"):
-        model.partial_fit(X.assign(colour="green"), OLD["y"])
+    is_green = np.arange(len(X)) % 3 == 0
+    with pytest.raises(lrl.InputError, match=r"'colour' clearly moves .* level 'green'.*factors="):
+        model.partial_fit(
+            X.assign(colour=X["colour"].mask(is_green, "green")), OLD["y"] + 3 * is_green
+        )
