@@ -1,7 +1,7 @@
 """One split of the user's table, and what lrl and the user's own baselines predict on it."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import attrs
@@ -118,7 +118,9 @@ class Trial:
         for support in self.split.supports.values():
             adapted = model.adapt(*self.labelled(support)) if len(support.rows) else model
             if self.data.classes is None and model._smooth:
-                found = adapted._predicted(predicting.distribution, self.query)
+                # A prediction that has run away is scored like any other mistake.
+                predict = partial(predicting.distribution, refuses_runaways=False)
+                found = adapted._predicted(predict, self.query)
                 yield Predictions(found.means, np.column_stack(found.ends(0.9)))
             else:
                 yield self._predicted(adapted, self.query, model._smooth, "the estimator")

@@ -24,11 +24,19 @@ from lrl.tables.spelling import spell
 
 # A mean under a log link gets a notice if it is over this multiple of every training target.
 _FAR_ABOVE = 10
+# Growth can reach that. A mean on any log scale that is over this multiple has run away.
+_RUNAWAY = 100
 MOST_QUANTILES = 1000
 
 
 def distribution(
-    fitted: Fitted, table: Table, owner: str, is_whole: bool = True, values: Array | None = None
+    fitted: Fitted,
+    table: Table,
+    owner: str,
+    is_whole: bool = True,
+    values: Array | None = None,
+    *,
+    refuses_runaways: bool = True,
 ) -> Distribution:
     """Return that of a table's targets. Unless it `is_whole`, only its means may be used.
 
@@ -80,6 +88,9 @@ def distribution(
         found = TwoParts(found, np.sign(exposures))
     has_log_link = isinstance(family, Linked) and family.has_log_link
     largest = target.largest_rate if has_log_link and isinstance(target, Unscaled) else 0.0
+    if refuses_runaways:
+        top = target.largest if isinstance(target, Numbers) and target.kind == "log" else largest
+        _refuse_runaways(found.means, top * exposures)
     if largest and np.any(found.means > _FAR_ABOVE * largest * exposures):
         _warn_far(largest, reader.exposure is not None)
     return found
@@ -142,6 +153,17 @@ def class_values(fitted: Fitted) -> Array | None:
             "Fit on numbers, or count the classes in the draws of sample_y."
         )
     return np.arange(2.0)
+
+
+def _refuse_runaways(means: Array, largest: Array) -> None:
+    for row in np.flatnonzero((largest > 0) & (means > _RUNAWAY * largest))[:1]:
+        problem = (
+            f"the prediction would be {means[row]:.3g}, where the largest target that the model "
+            f"was given comes to {largest[row]:.4g}. On a log scale an effect grows exponentially, "
+            "and this row is far past the training rows. Check its features and their units. If "
+            "they are right, fit on rows that reach there, or with loss='squared' (--loss squared)."
+        )
+        raise RowError(int(row), None, problem)
 
 
 def _warn_far(largest: float, has_exposure: bool) -> None:

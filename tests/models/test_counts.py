@@ -129,7 +129,7 @@ def test_a_new_level_of_a_factor_is_averaged_over_on_the_scale_of_the_counts():
 def test_a_prediction_far_above_all_targets_gets_a_notice(model, tmp_path):
     lrl.save(model, tmp_path / "model")
     with pytest.warns(lrl.LrlWarning, match="over 10 times the largest target"):
-        lrl.load(tmp_path / "model").predict(X.assign(a=30))
+        lrl.load(tmp_path / "model").predict(X.assign(a=8))
     # Neither a long exposure nor a busy new group is a reason for one.
     model.predict(X.assign(days=1e6))
     busy = X[:12].assign(group=-1)
