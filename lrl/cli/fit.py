@@ -81,9 +81,11 @@ def fit(
         if scale.stream or client:
             progress = meter.rows("grouping", data.table.n_rows)
             kept = checkpoint if scale.stream else None
-            with grouped(
-                data.with_spellings(), method.seed, scale.chunk_rows, progress, kept
-            ) as groups:
+            # The table has been checked for totals in its own order, which its parts do not have.
+            model.keep_totals = True
+            data = data.with_spellings()
+            model.types = inputs.arguments(data)["types"]
+            with grouped(data, method.seed, scale.chunk_rows, progress, kept) as groups:
                 sample = groups.parts[0].n_rows
                 if client:
                     parts = groups.parts
@@ -92,6 +94,7 @@ def fit(
                     )
                 else:
                     model = large.stream(model, groups, checkpoint, scale.checkpoint_every, meter)
+            model.keep_totals = file.keep_totals
         else:
             sample = data.table.n_rows
             with data.loaded() as rows:

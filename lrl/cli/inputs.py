@@ -23,6 +23,7 @@ from lrl.fitted.targets import MOST_CLASSES
 from lrl.losses.ordinal import Ordinal
 from lrl.mixed.families import Shares, family_of
 from lrl.registry.lookup import resolve_pair
+from lrl.tables import lookalikes
 from lrl.tables.columns import Column
 from lrl.tables.ids import task_columns
 from lrl.tables.spelling import spell
@@ -90,9 +91,7 @@ def for_new_model(
         estimator = lrl.MetaClassifier if data.target.n_levels else lrl.MetaRegressor
         estimator = lrl.MetaChoice if roles.choice_set else estimator
         parameters |= {"varying": _varying(data, roles), "time": _time(data, roles)}
-        if roles.time:
-            is_declared = table.find(roles.time) in map(table.find, types)
-            data = data.with_time(parameters["time"], may_be_digits=not is_declared)
+        data = data.with_time(parameters["time"]) if roles.time else data
         if method.keep_outliers and estimator is lrl.MetaRegressor:
             parameters["keep_outliers"] = True
         if file.keep_totals:
@@ -106,6 +105,10 @@ def arguments(data: Dataset) -> dict[str, Any]:
     def names(fields: Sequence[Field]) -> str | list[str]:
         return fields[0].name if len(fields) == 1 else [field.name for field in fields]
 
+    # A number needs no type, which would keep codes such as −9999 in it.
+    typed = (f for f in data.features if f.declared or f.kind not in ("number", "empty"))
+    types = {field.name: field.declared or field.kind for field in typed}
+    types |= {f.name: "exact" for f in data.tasks + data.id_fields if f.declared == "exact"}
     given = {
         "choice_set": data.choice_set and names(data.choice_set),
         data.exposure_role: data.exposure,
@@ -113,7 +116,7 @@ def arguments(data: Dataset) -> dict[str, Any]:
     return {name: columns for name, columns in given.items() if columns} | {
         "task": names(data.tasks),
         "factors": list(map(names, data.factors)) or None,
-        "types": {field.name: field.kind for field in data.features if field.kind != "empty"},
+        "types": types,
     }
 
 
@@ -201,10 +204,10 @@ def load(path: str | Path) -> Model:
 
 def save(model: Model, path: Path, data: Dataset) -> None:
     """Save a new model, which remembers its table so that later ones are read alike."""
-    fitted, forms = model._fitted, data.forms
-    model._set_fitted(attrs.evolve(fitted, reader=fitted.reader.written(forms)))
+    fitted = model._fitted
+    model._set_fitted(attrs.evolve(fitted, reader=fitted.reader.written(data.forms)))
     notes = {"weight": data.weight and data.weight.name, "missing": data.table.reading.missing}
-    lrl.save(model, path, notes | {"forms": forms})
+    lrl.save(model, path, notes)
 
 
 @contextmanager
@@ -234,11 +237,15 @@ def for_fitted_model(
         wanted.append(target)
     reading = _reading(file, remembered.get("missing", MISSING))
     reading = attrs.evolve(reading, knows=_vocabulary(fitted), time=time)
-    forms = {str(column.name): column.form for column in columns} | remembered.get("forms", {})
+    forms = {str(column.name): column.form for column in columns}
+    types = {str(c.name): "number" for c in columns if c.kind == "number" and not c.blanks}
+    types |= dict.fromkeys(map(str, reader.exact), "exact")
     with read_table(tables, wanted, reading, meter.rows("reading")) as table:
 
         def field(name: str, kind: str | None = None, known: Sequence[str] = ()) -> Field:
-            return Field(name, table.find(name), kind, tuple(known), written=forms.get(name))
+            written = forms.get(name, reader.decimal if kind == "number" else None)
+            own = Field(name, table.find(name), kind, tuple(known), declared=types.get(name))
+            return attrs.evolve(own, written=written)
 
         features = [
             field(str(column.name), column.kind, column.levels)
@@ -303,7 +310,9 @@ def _vocabulary(fitted: Fitted) -> Callable[[str, str], bool]:
     def knows(column: str, text: str) -> bool:
         if (name := labelled.get(fold(column))) is None:
             return fold(column) in numbers or text in classes
-        return any(text in own.texts for own in cleaning.spellings(fitted, name))
+        return any(
+            lookalikes.fold(text) in own.families for own in cleaning.spellings(fitted, name)
+        )
 
     return knows
 

@@ -27,7 +27,9 @@ def stream(model: Model, groups: Grouped, checkpoint: Path, seconds: float, mete
         *(name for name, no in later.items() if getattr(model, name, no) is no),
     ]
     settings = {name: value for name, value in model.get_params().items() if name not in unsaid}
-    # They also name the default loss.
+    # They also name the default loss, and the type of every feature.
+    kinds = {field.name: field.kind for field in groups.data.features if field.kind != "empty"}
+    settings["types"] = kinds | settings["types"]
     settings["loss"] = model.loss or model._loss
     method = f"{type(model).__name__} {settings}"
     model, start = _resumed(checkpoint, groups, method) or (model, 0)

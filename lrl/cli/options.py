@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-TYPES = ("number", "category", "date", "duration")
+TYPES = ("number", "category", "date", "duration", "exact")
 # A choice of scale that the regressor makes itself, and so no component.
 LOGNORMAL = "lognormal"
 

@@ -68,9 +68,10 @@ def evaluate(
             f"Cannot evaluate {estimator!r}. Pass a MetaRegressor or MetaClassifier, or a Pipeline "
             "that ends in one."
         )
-    X = X if steps else cleaning.for_fit(X, y, sample_weight, model, is_classifier(model))
+    if not steps:
+        X, y, _ = cleaning.for_fit(X, y, sample_weight, model, is_classifier(model))
     data, rng = _data(model, X, y, sample_weight), np.random.default_rng(whole(seed, "seed", 0))
-    table, model = data.prepared(steps, np.flatnonzero(data.weights)), clone(model)
+    table, model = data.prepared(steps, np.flatnonzero(data.weights), model), clone(model)
     reader, rows = model._first_rows(table, data.y, data.weights)
     data = attrs.evolve(data, sets=reader.sets(table).owners) if reader.choice_set else data
     if reader.has_trials:

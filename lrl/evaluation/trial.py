@@ -14,7 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 from lrl.core.arrays import Array, Indices
 from lrl.core.errors import InputError
 from lrl.evaluation.splits import Sample, Split
-from lrl.fitted import predicting
+from lrl.fitted import cleaning, predicting
 from lrl.models.base import MetaEstimator
 from lrl.tables import frames, targets
 from lrl.tables.frames import Table
@@ -57,7 +57,7 @@ class Data:
     def native(self, rows: Indices) -> Any:
         return frames.native(frames.take(self.table, rows))
 
-    def prepared(self, steps: Pipeline | None, rows: Indices) -> Table:
+    def prepared(self, steps: Pipeline | None, rows: Indices, model: Any) -> Table:
         """Return all rows as a pipeline's first steps give them, once fitted on these."""
         if steps is None:
             return self.table
@@ -66,7 +66,8 @@ class Data:
         tables = [steps.fit_transform(self.native(rows), self.y[rows])]
         tables += [steps.transform(self.native(others))] if len(others) else []
         joined = frames.stacked(list(map(frames.as_table, tables)))
-        return frames.take(joined, np.argsort(np.append(rows, others)))
+        table = frames.take(joined, np.argsort(np.append(rows, others)))
+        return cleaning.alike(table, cleaning.foldable(table, model))
 
 
 def parts(estimator: Any) -> tuple[Pipeline | None, Any]:
@@ -86,7 +87,8 @@ class Trial:
 
     @cached_property
     def table(self) -> Table:
-        return self.data.prepared(parts(self.estimator)[0], np.sort(self.split.train.rows))
+        steps, model = parts(self.estimator)
+        return self.data.prepared(steps, np.sort(self.split.train.rows), model)
 
     def labelled(self, sample: Sample) -> tuple[Table, np.ndarray, Array]:
         return frames.take(self.table, sample.rows), self.data.y[sample.rows], sample.weights

@@ -14,6 +14,7 @@ from lrl.tables import totals
 from lrl.tables.cells import Cells
 
 _PROSE = re.compile(r"[^\W\d_]{2}.* \S|\S .*[^\W\d_]{2}")
+_NOTE = re.compile(r"^(?:Sources?|Notes?):", re.IGNORECASE)
 # How a spreadsheet saves a long id, and merges it with others.
 _ROUNDED = r"^\d[.,](?:\d{1,5}E\+[12]\d|\d+E\+(?:1[5-9]|2\d))$"
 
@@ -33,19 +34,22 @@ def refuse_bad_ids(table: RawTable, chunk: pl.DataFrame, field: Field, role: str
 
 
 def first_note(table: RawTable, kept: Collection[int]) -> int | None:
-    """The row at which notes below the table begin: words in one cell, of no `kept` column."""
+    """The row at which notes below the table begin: words in one cell.
+
+    In a `kept` column, whose cells may be words too, a note starts as "Source:" does.
+    """
     first = None
     for row, *cells in reversed(next(table.chunks(start=-1)).tail(totals.LAST_ROWS).rows()):
         (at, cell), *others = (
             (k, c) for k, c in enumerate(cells) if str(c or "").strip() or c == 0
         )
-        if others or at in kept or not _PROSE.search(str(cell)):
+        if others or not (_NOTE if at in kept else _PROSE).search(str(cell)):
             return first
         first = row
     return None
 
 
-def refuse_last_total(table: RawTable) -> None:
+def refuse_last_total(table: RawTable, used: Collection[int], ids: Collection[int]) -> None:
     """Refuse a last row labelled as a total. Notes, which fill one cell, may come below it."""
     chunk = next(table.chunks(start=-1))
     end = chunk.tail(totals.LAST_ROWS)
@@ -53,7 +57,8 @@ def refuse_last_total(table: RawTable) -> None:
     last = int((filled.to_series() > 1).arg_true().last() or 0)  # type: ignore[arg-type]
     for cells in end.select(pl.col(pl.String)).iter_columns():
         label, name = text(cells)[last] or "", table.names[int(cells.name)]
-        if not totals.LABEL.fullmatch(label) or table.reading.knows(name, label):
+        is_label = int(cells.name) in used and totals.is_label(label, int(cells.name) in ids)
+        if not is_label or table.reading.knows(name, label):
             continue
         if chunk.height > 2 and (text(chunk[cells.name]) == label).sum() == 1:
             table.refuse(end[ROW][last], int(cells.name), f"{quote(label)} {totals.LABELLED}")

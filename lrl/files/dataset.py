@@ -89,9 +89,14 @@ class Dataset:
             rest = "not chosen" if features else table.passed_over(position) or "feature"
             roles.setdefault(position, rest)
 
+        def field(position: int, kind: str | None = None) -> Field:
+            declared = kinds.get(position)
+            kind = kind or ("category" if declared == "exact" else declared)
+            return Field(table.names[position], position, kind, declared=declared)
+
         def having(role: str, kind: str | None = None) -> list[Field]:
             positions = [p for p in roles if roles[p] == role]
-            return [Field(table.names[p], p, kind or kinds.get(p)) for p in positions]
+            return [field(p, kind) for p in positions]
 
         used = (*asked, "factor", "feature")
         ignored = {
@@ -105,7 +110,7 @@ class Dataset:
             attrs.evolve(having("target")[0], is_target=True),
             weights[0] if weights else None,
             ignored,
-            [tuple(Field(table.names[p], p) for p in columns) for columns in groupings],
+            [tuple(map(field, columns)) for columns in groupings],
             having("choice-set"),
             exposures[0].name if exposures else None,
             of_exposure,
@@ -117,7 +122,8 @@ class Dataset:
             raise InputError(f"{self.table.label} has column names but no rows. Export it again.")
         self.table.refuse_faulty(self.used)
         if not self.table.reading.keep_totals:
-            checks.refuse_last_total(self.table)
+            grouping = [field.position for field in self.tasks + self.id_fields]
+            checks.refuse_last_total(self.table, self.used, grouping)
         # With nothing but its id, a row can still be predicted.
         kept = [] if self.target else [field.position for field in self.tasks]
         is_wide = len(self.table.names) > 1
@@ -166,12 +172,13 @@ class Dataset:
             choice_set=spelled(self.choice_set),
         )
 
-    def with_time(self, name: str, may_be_digits: bool = False) -> "Dataset":
+    def with_time(self, name: str) -> "Dataset":
         """The surveyed columns, of which this one keeps its wall clock, or is dates like 202412."""
 
         def timed(field: Field) -> Field:
-            if may_be_digits and field.kind == "number":
-                return times.as_dates(self.table, field, self._labelled())
+            if field.kind == "number" and not field.declared:
+                field = times.as_dates(self.table, field, self._labelled())
+                return attrs.evolve(field, declared=field.kind)
             return times.with_clock(self.table, field)
 
         features = [timed(field) if field.name == name else field for field in self.features]

@@ -41,6 +41,7 @@ class Field:
     kind: str | None = None
     known: tuple[str, ...] | None = None
     form: Form | None = None
+    declared: str | None = None  # the type that the user gave it
     written: str | None = None
     alike: Mapping[str, str] = attrs.field(factory=dict, eq=False)
     clock: Callable[[pl.Series], pl.Series] | None = None  # reads times with their zone
@@ -98,11 +99,16 @@ class Field:
 
     def with_spellings(self, tally: Tally) -> "Field":
         """The column in which each of these texts has one spelling."""
+        if self.declared == "exact":
+            return self
         known = () if self.known is None else [Spellings(lambda: set(self.known or ()))]
         alike = lookalikes.respellings(tally.counts, known)
         if self.known is None:
-            lookalikes.notice(alike, f"column {self.name!r}")
-        return attrs.evolve(self, alike=alike)
+            lookalikes.notice(alike, f"column {self.name!r}", self.is_target)
+        # A model that sees only some of the rows might not see that case matters.
+        kept = tally.counts.keys() - alike.keys()
+        is_exact = self.known is None and len(set(map(lookalikes.fold, kept))) < len(kept)
+        return attrs.evolve(self, alike=alike, declared="exact" if is_exact else self.declared)
 
     def _respelled(self, texts: pl.Series) -> pl.Series:
         return texts.replace(self.alike) if self.alike else texts

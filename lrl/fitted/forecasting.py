@@ -76,11 +76,12 @@ def _known(reader: Reader, by: Name | Sequence[Name]) -> list[Name]:
 
 
 def _current(fitted: Fitted, keys: Sequence[str], latest: Array) -> tuple[Indices, float]:
-    """Return the groups that have not ended, and the time at which most have their latest row."""
+    """Return the groups that have not ended, and the time of the latest row of most of them."""
     assert fitted.model.calendar
     ends, kinds, counts = np.unique(latest, return_inverse=True, return_counts=True)
-    present = float(ends[counts == counts.max()][-1])
-    has_ended = (fitted.model.calendar.following(ends, _MOST_LATE)[:, -1] < present)[kinds]
+    is_current = fitted.model.calendar.following(ends, _MOST_LATE)[:, -1] >= ends[-1]
+    present = float(ends[is_current & (counts == counts[is_current].max())][-1])
+    has_ended = ~is_current[kinds]
     if has_ended.any():
         first, more = fitted.reader.title(keys[int(has_ended.argmax())]), has_ended.sum() - 1
         message = (

@@ -25,7 +25,7 @@ from lrl.tables import exposures, frames, ids, targets
 from lrl.tables.cells import Cells
 from lrl.tables.codes import are_dates
 from lrl.tables.columns import Column
-from lrl.tables.encoder import Encoder, declared_kinds
+from lrl.tables.encoder import Encoder, declared_kinds, exact_columns
 from lrl.tables.frames import Name, Table
 from lrl.tables.levels import Levels
 from lrl.tables.records import Records, as_name
@@ -52,6 +52,8 @@ class Reader:
         likeness: For choices, what `sets.likeness` found.
         first_levels: Each category whose type orders its levels, with the first that occurs.
         descriptions: With a clock, what each group's future rows hold beside their time.
+        decimal: The decimal mark that the table showed, for a target or an exposure in text.
+        exact: The columns in which letter case and spaces were declared to matter.
         presence: It is there if zeros have a part of their own.
     """
 
@@ -74,9 +76,13 @@ class Reader:
     first_levels: tuple[tuple[Name, str], ...] = ()
     descriptions: Descriptions = attrs.Factory(Descriptions)
     presence: Presence | None = None
+    decimal: str | None = None
+    exact: tuple[Name, ...] = ()
 
     @classmethod
-    def fit(cls, table: Table, y: Any, weights: Array, target: Target, roles: Any) -> Self:
+    def fit(
+        cls, table: Table, y: Any, weights: Array, target: Target, roles: Any, decimal: str | None
+    ) -> Self:
         """Settle the encoding. `roles` has an estimator's arguments."""
         task = tuple(frames.locate(table, ids.task_columns(roles.task)))
         levels = Levels.of(table, roles.factors, task)
@@ -100,8 +106,9 @@ class Reader:
         clock = None if roles.time is None else _clock(table, roles.time, task, counted, types)
         if clock and not _is_feature(table, clock.column.name, roles, types):
             excluded.append(clock.column.name)
-        nines = not getattr(roles, "keep_outliers", False)
-        encoder = Encoder.fit(table, exclude=excluded, weights=counted, types=types, nines=nines)
+        encoder = Encoder.fit(
+            table, exclude=excluded, weights=counted, types=types, decimal=decimal
+        )
         varying = None
         if roles.varying is not None:
             varying = tuple(frames.locate(table, ids.task_columns(roles.varying)))
@@ -123,7 +130,8 @@ class Reader:
         )
         for_trees = _wants_trees(roles.trees, encoder, target)
         reader = attrs.evolve(reader, for_trees=for_trees, clock=clock, choice_set=choice_set)
-        reader = attrs.evolve(reader, first_levels=_first_levels(table, encoder))
+        reader = attrs.evolve(reader, first_levels=_first_levels(table, encoder), decimal=decimal)
+        reader = attrs.evolve(reader, exact=exact_columns(table, roles.types or {}))
         if clock and encoder.fill is None:
             reader = attrs.evolve(reader, descriptions=Descriptions(reader.further_columns()))
         if choice_set:
@@ -191,7 +199,9 @@ class Reader:
 
         encoder = attrs.evolve(self.encoder, columns=tuple(map(told, self.encoder.columns)))
         clock = self.clock and attrs.evolve(self.clock, column=told(self.clock.column))
-        return attrs.evolve(self, encoder=encoder, clock=clock)
+        marks = [forms.get(str(name)) for name in (self.target_name, self.exposure, *forms)]
+        decimal = next((mark for mark in marks if mark in ("point", "comma")), self.decimal)
+        return attrs.evolve(self, encoder=encoder, clock=clock, decimal=decimal)
 
     def seeing(self, design: Design) -> Self:
         """Return the reader whose target knows the range of these rows too."""
@@ -420,7 +430,8 @@ class Reader:
         return self.levels.read(table, columns, counted)
 
     def _cells(self, table: Table, name: Name) -> Cells:
-        return frames.cells(table, *frames.locate(table, self._names(table, [name])))
+        cells = frames.cells(table, *frames.locate(table, self._names(table, [name])))
+        return attrs.evolve(cells, decimal=self.decimal) if name == self.exposure else cells
 
     def _names(self, table: Table, wanted: Sequence[Name]) -> Sequence[Name]:
         """Return the table's own names for some columns: by name between frames, or by position."""

@@ -4,7 +4,8 @@ A column that was constant in the fit has no coefficient, and neither has a leve
 saw. Rows that have such values are taken as long as the model still explains them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,12 +29,19 @@ _MANY_ROWS = 30
 _MOST_LEVELS = 100
 
 
-def refuse(fitted: Fitted, table: Table, y: Any, sample_weight: Any, owner: str) -> None:
+def refuse(
+    old: Fitted, fitted: Fitted, table: Table, y: Any, sample_weight: Any, owner: str
+) -> None:
     """Refuse rows that `fitted` has just been taught, if such a column explains their errors."""
     encoder = fitted.reader.encoder
     if encoder.fill is not None:
         return
-    errors, grouping = None, fitted.reader.grouping
+    errors = partial(_errors, table=table, y=y, sample_weight=sample_weight, owner=owner)
+    after, before, grouping = (
+        cache(partial(errors, fitted)),
+        cache(partial(errors, old)),
+        fitted.reader.grouping,
+    )
     for k, (column, first) in enumerate(zip(encoder.columns, encoder.firsts, strict=True)):
         is_category = column.kind == "category"
         if column.name in grouping or not (is_category or encoder.scale[first] == np.inf):
@@ -46,13 +54,32 @@ def refuse(fitted: Fitted, table: Table, y: Any, sample_weight: Any, owner: str)
         else:
             changes = _new_values(column, cells, encoder.center[first])
         for change, problem in changes:
-            errors = _errors(fitted, table, y, sample_weight, owner) if errors is None else errors
-            if _explains(change, errors):
+            if _explains(change, after()) or _explains(*_by_group(old, table, change, before)):
                 raise UnlearnedError(
                     f"In these rows, {column.name!r} clearly moves the target, but {problem}, so "
                     "the model cannot learn its effect. Nothing was added. Fit again on all the "
                     "rows." + " Name it in factors= (--factor) to learn new levels." * is_category
                 )
+
+
+def _by_group(
+    old: Fitted, table: Table, change: Array, errors: Callable[[], Array]
+) -> tuple[Array, Array]:
+    """Return the known groups' mean changes and errors before the rows, which hide what all have.
+
+    A group's rows err together, so each counts once. Series are expected to move.
+    """
+    keys, owners = old.reader.tasks(table)
+    is_known = old.effects.has(keys)
+    is_whole = all(block.is_whole for block, _, _ in old.effects.find(keys))
+    if old.reader.clock or is_known.sum() < 2 or not is_whole:
+        return change[:0], np.zeros((0, 1))
+    found = np.column_stack([change, errors()])
+    counted = np.isfinite(found).all(axis=1) & is_known[owners]
+    sums, sizes = np.zeros((len(keys), found.shape[1])), np.bincount(owners, counted, len(keys))
+    np.add.at(sums, owners[counted], found[counted])
+    means = sums[sizes > 0] / sizes[sizes > 0, None]
+    return means[:, 0], means[:, 1:]
 
 
 def _new_levels(column: Column, cells: Cells) -> Iterator[tuple[Array, str]]:
@@ -91,7 +118,10 @@ def _errors(fitted: Fitted, table: Table, y: Any, sample_weight: Any, owner: str
         expected = predicting.distribution(fitted, table, owner, is_smooth)
         errors = (targets.numbers(y, n) - expected.means)[:, None]
         deviations = expected.deviations[:, None] if is_smooth else None
-    errors[targets.row_weights(sample_weight, n) == 0] = np.nan
+    # A row of less than the usual weight is noisier.
+    unit = fitted.reader.weighting.unit
+    weights = targets.row_weights(unit if sample_weight is None else sample_weight, n) / unit
+    errors *= np.where(weights > 0, np.sqrt(weights.clip(max=1)), np.nan)[:, None]
     with np.errstate(invalid="ignore", divide="ignore"):
         errors /= np.sqrt(np.nanmean(errors**2, axis=0)) if deviations is None else deviations
     # One rare event is many deviations out, and proves nothing.
@@ -105,7 +135,7 @@ def _explains(change: Array, errors: Array) -> bool:
     change, errors = change[counted], errors[counted]
     if not change.any():
         return False
-    contrast = change - change.mean() if np.ptp(change) else change
+    contrast = change - change.mean() if np.ptp(change) > 0.1 * np.abs(change).max() else change
     slope = np.abs(contrast @ errors).max() / (size := contrast @ contrast)
     effect = slope * np.sqrt(np.mean(change[change != 0] ** 2))
     # Where the rows are all off by more than their deviations, chance explains more.

@@ -81,7 +81,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         rank: The most directions to learn.
         n_components: The columns that `transform` returns; by default `rank`, or all.
         types: "number", "category" or "date" for columns whose own type does not say. For text
-            that could be read in two ways, "point", "comma", "dmy", "mdy" or "ymd".
+            that could be read in two ways, "point", "comma", "dmy", "mdy" or "ymd". For ids or
+            levels in which letter case and spaces matter, "exact".
         keep_totals: Whether rows that look like totals are data. By default they are refused.
         tol: The certificate's gap to reach.
         n_jobs: Threads, or -1 for all cores. The result does not depend on it.
@@ -141,8 +142,11 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         reader, sample = self._first_rows(X, y, sample_weight)
         settings = self._settings(reader, progress)
         notices.of_idle_components(self)
+        loaders = [
+            partial(cleaning.for_partition, reader, own, self.keep_totals) for own in partitions
+        ]
         with threads(self.n_jobs) as pool:
-            found = fit_on_cluster(settings, reader, sample, partitions, client, pool)
+            found = fit_on_cluster(settings, reader, sample, loaders, client, pool)
         return self._after(None, found)
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -151,7 +155,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         For a group that is already known, these rows replace the old ones; `update` adds to them.
         A factor's new levels are learned, and those that `fit` saw keep their effects.
         """
-        table, reader, rows = self._rows(X, y, sample_weight, replacing=True)
+        table, y, reader, rows = self._rows(X, y, sample_weight, replacing=True)
         notices.of_replaced_rows(self._fitted, rows)
         with _threads_for(table, self.n_jobs) as pool:
             fitted = learning.adapted(self._fitted, reader, rows, pool)
@@ -165,7 +169,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         unless a row comes late. B and this model stay as they are. With no `task`, the rows
         teach the mean.
         """
-        table, reader, rows = self._rows(X, y, sample_weight)
+        table, y, reader, rows = self._rows(X, y, sample_weight)
         notices.check_update(self._fitted, rows)
         with _threads_for(table, 1):
             fitted = learning.updated(self._fitted, reader, rows)
@@ -327,9 +331,11 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _target(self, y: Any, weights: Array, classes: Any) -> Target:
         raise NotImplementedError
 
-    def _reader(self, table: Table, y: Any, sample_weight: Any, classes: Any = None) -> Reader:
+    def _reader(
+        self, table: Table, y: Any, sample_weight: Any, classes: Any, decimal: str | None
+    ) -> Reader:
         weights = row_weights(sample_weight, table.shape[0])
-        return Reader.fit(table, y, weights, self._target(y, weights, classes), self)
+        return Reader.fit(table, y, weights, self._target(y, weights, classes), self, decimal)
 
     def _family(self, softmax_over: str | None = None) -> Family:
         """Return the family of the loss, after checking that it suits this estimator."""
@@ -357,8 +363,8 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _first_rows(
         self, X: Any, y: Any, sample_weight: Any, classes: Any = None, streams: bool = False
     ) -> tuple[Reader, EncodedRows]:
-        table = cleaning.for_fit(X, y, sample_weight, self, is_classifier(self))
-        reader, family = self._reader(table, y, sample_weight, classes), self._family()
+        table, y, decimal = cleaning.for_fit(X, y, sample_weight, self, is_classifier(self))
+        reader, family = self._reader(table, y, sample_weight, classes, decimal), self._family()
         reader = reader.keeping_constants() if streams else reader
         dispersed, owner = family.dispersed and not family.classifies, type(self).__name__
         reader, rows = reader.first_rows(table, y, sample_weight, owner, self.weights, dispersed)
@@ -401,7 +407,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 return self._after(
                     None, fit_rows(self._settings(reader), reader, rows, pool, streams=True)
                 )
-        (table, reader, rows), old = self._rows(X, y, sample_weight), self._fitted
+        (table, y, reader, rows), old = self._rows(X, y, sample_weight), self._fitted
         notices.check_update(old, rows)
         notices.of_outgrown_calendar(old, rows.design.times)
         with threads(self.n_jobs) as pool:
@@ -412,7 +418,7 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _explaining(self, fitted: Fitted, table: Table, y: Any, sample_weight: Any) -> Fitted:
         """Return a fit that was taught these rows, unless they hold what it cannot learn."""
         if self._refuses_unlearned:
-            unlearned.refuse(fitted, table, y, sample_weight, type(self).__name__)
+            unlearned.refuse(self._fitted, fitted, table, y, sample_weight, type(self).__name__)
         return fitted
 
     def _after(self, old: Fitted | None, fitted: Fitted) -> Self:
@@ -444,11 +450,11 @@ class MetaEstimator(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _rows(
         self, X: Any, y: Any, sample_weight: Any, replacing: bool = False
-    ) -> tuple[Table, Reader, EncodedRows]:
+    ) -> tuple[Table, Any, Reader, EncodedRows]:
         self._check_fitted()
         fitted, owner = self._fitted, type(self).__name__
-        table = cleaning.for_teaching(fitted, X, y, sample_weight, self.keep_totals)
-        return table, *fitted.reader.rows(table, y, sample_weight, owner, replacing=replacing)
+        table, y = cleaning.for_teaching(fitted, X, y, sample_weight, self.keep_totals)
+        return table, y, *fitted.reader.rows(table, y, sample_weight, owner, replacing=replacing)
 
     def _forecast(self, periods: int, *arguments: Any) -> Any:
         self._check_fitted()

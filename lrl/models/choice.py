@@ -41,7 +41,9 @@ class MetaChoice(MetaClassifier):
         reader.checked_sets(self._table(X), labels, weights)
         return float(np.average(predicted, weights=weights * (labels > 0)))
 
-    def _reader(self, table: Table, y: Any, sample_weight: Any, classes: Any = None) -> Reader:
+    def _reader(
+        self, table: Table, y: Any, sample_weight: Any, classes: Any, decimal: str | None
+    ) -> Reader:
         if self.time is not None:
             raise InputError(
                 "MetaChoice cannot use time=, since a drifting level moves all options of a set "
@@ -50,7 +52,7 @@ class MetaChoice(MetaClassifier):
             )
         if self.choice_set is None or not np.size(self.choice_set):
             raise InputError("Name the column that says which set a row is in, as choice_set=.")
-        return super()._reader(table, y, sample_weight, classes)
+        return super()._reader(table, y, sample_weight, classes, decimal)
 
     def _target(self, y: Any, weights: Array, classes: Any) -> Labels:
         found = targets.labels(y, len(weights), classes)[0]

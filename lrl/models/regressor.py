@@ -107,6 +107,7 @@ class MetaRegressor(RegressorMixin, MetaEstimator):  # type: ignore[misc]
         """Return R² over the rows that have a target."""
         predictions = self.predict(X)
         check_alignment(X, y=y, sample_weight=sample_weight)
+        y = targets.written(y, len(predictions), self._fitted.reader.decimal)
         values = targets.numbers(y, len(predictions))
         weights = targets.labelled_weights(sample_weight, ~np.isnan(values))
         used = weights > 0

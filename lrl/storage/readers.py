@@ -38,6 +38,8 @@ def pack(reader: Reader) -> tuple[Header, Header]:
         "factors": reader.levels.columns,
         "choice_set": reader.choice_set,
         "exposure": reader.exposure,
+        "decimal": reader.decimal,
+        "exact": reader.exact,
         "exposure_is_duration": reader.exposure_is_duration,
     }
     more["presence"] = reader.presence and fields(reader.presence, _PRESENCE)
@@ -100,6 +102,8 @@ def unpack(header: Header, arrays: Arrays, loss: Loss) -> Reader:
         first_levels=tuple(map(tuple, stored["first_levels"])),
         descriptions=_descriptions(stored, arrays),
         presence=presence,
+        decimal=stored.get("decimal"),
+        exact=tuple(stored.get("exact", ())),
     )
 
 

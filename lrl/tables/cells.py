@@ -47,7 +47,8 @@ class CellTypeError(RowError, TypeError):
 class Cells:
     """A column. Row i holds `values[i]`, or with `codes`, `values[codes[i]]` (-1: missing).
 
-    Dates whose type has a `zone`, which is a name or a tzinfo, are held in UTC.
+    Dates whose type has a `zone`, which is a name or a tzinfo, are held in UTC. `decimal` is the
+    mark with which a model knows text to write numbers.
     """
 
     title: str
@@ -55,6 +56,8 @@ class Cells:
     codes: Codes | None = None
     categorical: bool = False
     zone: Any = None
+    decimal: str | None = None
+    name: str | None = None
 
     def __attrs_post_init__(self) -> None:
         if self.values.dtype.kind == "c":
@@ -170,6 +173,7 @@ class Cells:
         if self.quantity != quantity:
             from lrl.tables import text
 
+            form = form or (self.decimal if quantity == "number" else None)
             return text.read(self, quantity, form, advice)
         values = self.spread(as_numbers(self.values), np.nan)
         self.refuse_any(np.isinf(values), _INFINITE)

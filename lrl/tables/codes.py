@@ -2,29 +2,57 @@
 
 from typing import Any
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from lrl.tables.cells import Cells
 from lrl.tables.dates import parse_compact
+from lrl.tables.spelling import spell
 
-_NINES = [float("9" * digits + end) for digits in range(3, 11) for end in ("", ".9", ".99")]
-_NO_VALUE = frozenset([-99.0, -99.9, -99.99, *_NINES, *(-code for code in _NINES)])
+_POSITIVE = [float("9" * digits + end) for digits in range(3, 11) for end in ("", ".9", ".99")]
+NINES = frozenset([-99.0, -99.9, -99.99, *_POSITIVE, *(-code for code in _POSITIVE)])
 # A code lies so many times the range of the other values away from them.
 _GAP = 10
 
 
-def for_no_value(values: NDArray[Any]) -> tuple[float, ...]:
-    """The nines that stand far from all of a column's other values, of which there are several."""
-    values = values[~np.isnan(values)]
-    if not len(values) or _NO_VALUE.isdisjoint([float(values.min()), float(values.max())]):
-        return ()
-    distinct = np.unique(values).astype(np.float64)
-    is_nines = np.isin(distinct, list(_NO_VALUE))
-    if len(others := distinct[~is_nines]) < 5:
-        return ()
-    gaps = np.maximum(others[0] - distinct, distinct - others[-1])
-    return tuple(distinct[is_nines & (gaps > _GAP * np.ptp(others))].tolist())
+def are_nines(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which values are such as −9999, in their own precision."""
+    precision = np.float32 if values.dtype == np.float32 else np.float64
+    return np.isin(values, np.array(list(NINES), precision))
+
+
+@attrs.frozen
+class Blanks:
+    """The nines below `floor`, or above any `ceiling`, stand for no value."""
+
+    floor: float
+    ceiling: float | None = None
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> "Blanks | None":
+        """Learn from a column. Positive nines may be a price, so they need more evidence."""
+        values = values[~np.isnan(values)]
+        ends = np.array([values.min(), values.max()]) if len(values) else values
+        is_nines = are_nines(values) if are_nines(ends).any() else np.zeros(len(values), bool)
+        if not len(others := values[~is_nines]):
+            return None
+        low, high = float(others.min()), float(others.max())
+        gap = _GAP * ((high - low) or max(abs(low), 1.0))
+        if not np.isfinite(low - gap):
+            return None
+        # In most rows, a code stands for a state such as "never", and its number tells that apart.
+        if not 0 < np.mean(is_nines & (values > high + gap)) <= 0.5 or low == high:
+            return cls(low - gap)
+        are_prices = np.mean([spell(own).endswith("9") for own in np.unique(others)[-100:]]) > 0.5
+        return cls(low - gap, None if are_prices else high + gap)
+
+    def among(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        """Which values are codes."""
+        found = values < np.float64(self.floor)
+        if self.ceiling is not None:
+            found |= values > np.float64(self.ceiling)
+        return found & are_nines(values) if found.any() else found
 
 
 def are_dates(cells: Cells, name: object) -> bool:

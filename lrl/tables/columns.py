@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from lrl.core.errors import LrlWarning
 from lrl.tables import text
 from lrl.tables.cells import Cells, Codes, Floats
-from lrl.tables.codes import for_no_value
+from lrl.tables.codes import Blanks
 from lrl.tables.forms import FORMS, RIVALS
 from lrl.tables.frames import Name, listing
 from lrl.tables.lookalikes import Spellings
 from lrl.tables.moments import center_and_scale, frequencies
-from lrl.tables.spelling import QUANTITIES, Quantity
+from lrl.tables.spelling import QUANTITIES, Quantity, spell
 from lrl.tables.tails import Bend
 
 Kind = Literal["number", "date", "duration", "category", "empty"]
@@ -36,7 +36,7 @@ class Column:
     levels: tuple[str, ...] = ()
     form: str | None = attrs.field(default=None, eq=False)
     bend: Bend | None = None
-    blanks: tuple[float, ...] = ()
+    blanks: Blanks | None = attrs.field(default=None, eq=False)
 
     @classmethod
     def fit(
@@ -66,25 +66,23 @@ class Column:
         if self.kind != "number":
             return self
         values = self.numbers(cells)[weights > 0]
-        # In most rows, a code stands for a state such as "never", and its number tells that apart.
-        if not (blanks := for_no_value(values)) or np.isin(values, blanks).mean() > 0.5:
-            return self
-        message = (
-            f"In {cells.title}, {blanks[0]:.12g} lies far from all other values, and is read as a "
-            "code for no value. If it is a quantity, write it as a number that is not all nines."
-        )
-        warnings.warn(message, LrlWarning, stacklevel=5)
+        if (blanks := Blanks.of(values)) and len(found := values[blanks.among(values)]):
+            message = (
+                f"In {cells.title}, {spell(found[0])} lies far from all other values, and is read "
+                "as a code for no value. If it is a quantity, give the column the type 'number'."
+            )
+            warnings.warn(message, LrlWarning, stacklevel=5)
         return attrs.evolve(self, blanks=blanks)
 
     def to_json(self) -> list[Any]:
-        more = [self.bend and attrs.astuple(self.bend), list(self.blanks)]
+        more = [own and attrs.astuple(own) for own in (self.bend, self.blanks)]
         return [self.name, self.kind, list(self.levels), self.form, *more]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> "Column":
         """The inverse of `to_json`. Formats 1 and 2 have only the first three and four entries."""
-        column, (bend, blanks) = cls(*stored[:4]), stored[4:] or (None, ())
-        more: Any = {"bend": Bend(*bend) if bend else None, "blanks": tuple(map(float, blanks))}
+        column, (bend, blanks) = cls(*stored[:4]), stored[4:] or (None, None)
+        more: Any = {"bend": bend and Bend(*bend), "blanks": blanks and Blanks(*blanks)}
         return attrs.evolve(column, levels=tuple(column.levels), **more)
 
     @property
@@ -114,7 +112,8 @@ class Column:
             return cells.starts()
         advice = f"If the column holds labels, fit with types={{{self.name!r}: 'category'}}."
         values = cells.read(quantity, advice, self.form)
-        values = np.where(np.isin(values, self.blanks), np.nan, values) if self.blanks else values
+        if self.blanks and (is_code := self.blanks.among(values)).any():
+            values = np.where(is_code, np.nan, values)
         return self.bend(values) if self.bend else values
 
     def codes(self, cells: Cells) -> Codes:

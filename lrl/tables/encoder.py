@@ -13,6 +13,7 @@ from scipy import sparse
 from lrl.core.errors import InputError
 from lrl.tables import moments, text
 from lrl.tables.cells import FURTHEST, TOO_FAR, Floats
+from lrl.tables.codes import NINES, are_nines
 from lrl.tables.columns import Column
 from lrl.tables.forms import RIVALS
 from lrl.tables.frames import (
@@ -31,7 +32,7 @@ Sparse: TypeAlias = "sparse.csr_array[np.float64]"
 
 MAX_FRAME_COLUMNS = 20_000
 MAX_SPARSE_CELLS = 2**28
-_TYPES = ("number", "category", "date", "duration", *RIVALS)
+_TYPES = ("number", "category", "date", "duration", "exact", *RIVALS)
 # Rows are encoded in blocks of about this many cells, which stay in the processor's cache.
 _BLOCK = 2**16
 _BY_VALUE = attrs.cmp_using(eq=np.array_equal)
@@ -64,11 +65,11 @@ class Encoder:
         exclude: Sequence[Name] = (),
         weights: Floats | None = None,
         types: Mapping[Name, str] | None = None,
-        nines: bool = True,
+        decimal: str | None = None,
     ) -> "Encoder":
         """Learn from the rows of positive weight.
 
-        `types` overrides the kinds inferred. `nines` such as −9999 may be codes for no value.
+        `types` overrides the kinds inferred, and `decimal` is the mark that the table shows.
         """
         inputs, named = tuple(column_names(table)), has_names(table)
         if named and len(inputs) > MAX_FRAME_COLUMNS:
@@ -86,11 +87,13 @@ class Encoder:
             table = table.toarray()
         columns, statistics = [], []
         others = [name for name in names if kinds.get(name) != "category"]
-        beside = text.Neighbours(lambda: (cells(table, name) for name in others))
+        beside = text.Neighbours(lambda: (cells(table, name) for name in others), decimal)
         for name in names:
             source = cells(table, name)
             column = Column.fit(name, source, weights, kinds.get(name), beside)
-            columns.append(column.with_blanks(source, weights) if nines else column)
+            columns.append(
+                column if kinds.get(name) == "number" else column.with_blanks(source, weights)
+            )
             statistics.append(columns[-1].moments(source, weights))
         if _many_levels(columns):
             for column, pairs in zip(columns, statistics, strict=True):
@@ -246,7 +249,7 @@ class Encoder:
             cell = table.only(column.name)
             if column.kind == "category" and (own := plain_text(cell)) in column.levels:
                 raw += [level == own for level in column.levels]
-            elif (value := plain_number(cell, column.kind)) is not None and not column.blanks:
+            elif (value := plain_number(cell, column.kind)) is not None and value not in NINES:
                 raw.append(float(column.bend(np.array(value))) if column.bend else value)
             else:
                 return None
@@ -257,9 +260,9 @@ class Encoder:
     def _transform_dense(self, table: Table, names: list[Name]) -> Floats:
         out = np.empty((table.shape[0], self.width))
         numeric = isinstance(table, np.ndarray) and table.dtype.kind in "biuf"
-        whole = numeric and all(
-            c.kind in ("number", "empty") and not (c.bend or c.blanks) for c in self.columns
-        )
+        whole = numeric and all(c.kind in ("number", "empty") and not c.bend for c in self.columns)
+        if whole and isinstance(table, np.ndarray):
+            whole = not any(are_nines(end.reduce(table)).any() for end in (np.fmin, np.fmax))
         sources = [] if whole else self._sources(table, names)
         center, scale = np.concatenate([self.center, [0]]), np.concatenate([self.scale, [1]])
         step = max(_BLOCK // self.width, 256)
@@ -358,7 +361,13 @@ def declared_kinds(table: Table, types: Mapping[Name, str]) -> dict[Name, str]:
     for name, kind in types.items():
         if kind not in _TYPES:
             raise InputError(f"The type of column {name!r} is {kind!r}. Use {listing(_TYPES)}.")
-    return dict(zip(locate(table, types), types.values(), strict=True))
+    kinds = ("category" if kind == "exact" else kind for kind in types.values())
+    return dict(zip(locate(table, types), kinds, strict=True))
+
+
+def exact_columns(table: Table, types: Mapping[Name, str]) -> tuple[Name, ...]:
+    """The columns in which letter case and spaces are declared to matter."""
+    return tuple(locate(table, (name for name, kind in types.items() if kind == "exact")))
 
 
 def _relative(weights: Floats) -> Floats:

@@ -1,5 +1,7 @@
 """Frames, records, arrays and sparse matrices behind one small set of operations."""
 
+import os
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
@@ -28,6 +30,11 @@ Name = str | int
 MAX_DENSE_COLUMNS = 128
 # The attribute in which our view of a frame, which lasts for one call, keeps its columns of text.
 _READ = "lrl_cells"
+# Polars' threads do not survive a fork, and a child that needs them waits for ever. So one whose
+# parent had Polars reads its frames as records.
+_FORKED: set[str] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _FORKED.update({"polars"} & sys.modules.keys()))
 
 
 def as_table(X: Any, title: str = "X") -> Table:
@@ -80,7 +87,7 @@ def _is_dict(X: Any) -> bool:
     return type(X) is dict or (isinstance(X, Mapping) and not sparse.issparse(X))
 
 
-def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | None":
+def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | Records | None":
     if _is_dict(X):
         if len({len(column) for column in X.values()}) > 1:
             raise InputError(f"The columns of {title} differ in length. Make them equal.")
@@ -100,6 +107,9 @@ def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | None":
         frame = frame.collect()
     if not isinstance(frame, nw.DataFrame):
         return None
+    if _FORKED:
+        columns: Any = frame.to_dict(as_series=False)
+        return Records(columns, frame.shape)
     if frame.implementation.is_pyarrow():
         frame = _wrap(arrow.for_polars(frame.to_native()))
     return _wrap(frame.to_polars())
@@ -214,8 +224,10 @@ def respelled(table: Table, name: Name, spellings: Mapping[str, str]) -> Table:
     if backend(table) == "polars":
         import polars as pl
 
-        dtype = frame.schema[name] if set(texts) <= set(column.texts[0]) else None
-        values = pl.Series(str(name), values.tolist(), dtype if column.categorical else pl.String)
+        dtype = frame.schema[name] if column.categorical else pl.String
+        if isinstance(dtype, pl.Enum) and not set(texts) <= {"", *dtype.categories}:
+            dtype = pl.Categorical
+        values = pl.Series(str(name), values.tolist(), dtype)
         return _wrap(frame.clone().replace_column(frame.get_column_index(name), values))
     frame, dtype = frame.copy(deep=False), frame[name].dtype
     frame[name] = values
@@ -270,7 +282,7 @@ def check_alignment(X: Any, **beside: Any) -> None:
         # Labels that are all different say nothing, and nor does a reset index beside a subset's.
         common, counting = index.isin(other), np.arange(len(index))
         is_reset = any(np.array_equal(labels, counting) for labels in (index, other))
-        if common.all() or (common.any() and not is_reset):
+        if (common.all() and other.isin(index).all()) or (common.any() and not is_reset):
             raise InputError(
                 f"The pandas indexes of X and {name} are in different orders, so their rows may "
                 f"not belong together. If the indexes are right, pass {name}.loc[X.index], and if "

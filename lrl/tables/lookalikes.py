@@ -5,7 +5,6 @@ aB3x, or they are letters such as a and A of which both spellings are in real us
 """
 
 import re
-import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -19,10 +18,12 @@ from lrl.core.errors import LrlWarning
 from lrl.tables.cells import Cells
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"))
+_PLAIN = _INVISIBLE | {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 # A space between two digits is kept, since 1 23 is not 12 3.
 _SPACES = re.compile(r"(?<!\d)\s+|\s+(?![\s\d])|(?<=\s)\s+")
 _CODE, _WORD = re.compile(r"(?<![a-z])[a-z]\d*[A-Z]"), re.compile("[a-z]{3}")
 _LETTERS = re.compile(r"[^\W\d_]+")
+_GLUED = re.compile(r"[A-Za-z]\d+[A-Za-z]")
 _SAMPLE = 1000
 
 
@@ -30,8 +31,7 @@ def squeeze(text: str) -> str:
     """The text without spaces, invisible characters, wide letters and a final period."""
     if text.isascii() and text.isalnum():
         return text
-    plain = text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_INVISIBLE)
-    return _SPACES.sub("", plain).rstrip(".") or text
+    return " ".join(_SPACES.sub("", text.translate(_PLAIN)).split()).rstrip(".") or text
 
 
 def fold(text: str) -> str:
@@ -92,14 +92,15 @@ def of_cells(cells: Cells, known: Sequence[Spellings] = ()) -> dict[str, str]:
     return respellings(dict(zip(levels, counts, strict=True)), known)
 
 
-def notice(found: Mapping[str, str], title: str) -> None:
+def notice(found: Mapping[str, str], title: str, is_target: bool = False) -> None:
     """Say which spellings of a column have become one."""
     if found:
         text, first = (repr(own[:60]) for own in min(found.items()))
         more = f" So are {len(found) - 1:,} more such spellings." * (len(found) > 1)
+        remedy = "rename one" if is_target else "give the column the type 'exact'"
         message = (
             f"In {title}, {text} is read as {first}, since they differ only in letter case, "
-            f"spaces or a final period.{more} If they are not the same, rename one."
+            f"spaces or a final period.{more} If they are not the same, {remedy}."
         )
         warnings.warn(message, LrlWarning, stacklevel=4)
 
@@ -123,13 +124,27 @@ def _count_codes(texts: Collection[str]) -> float:
 
 def _are_in_use(families: list[list[str]], counts: Mapping[str, int]) -> bool:
     """Whether the rarer spellings of letters are too common to be slips. Words never count."""
-    rivals = [own for own in families if _differ_in_case(own) and not _are_words(own)]
+    colliding = [own for own in families if _differ_in_case(own)]
+    # No slip turns one spelling in mixed case into another.
+    if colliding and 2 * sum(sum(map(_is_mixed, own)) > 1 for own in colliding) >= len(colliding):
+        return True
+    rivals = [own for own in colliding if not _are_words(own)]
     rows = sum(counts[text] for own in rivals for text in own)
     rarer = rows - sum(max(counts[text] for text in own) for own in rivals)
     is_widespread = 2 * sum(map(len, rivals)) >= len(counts)
     # In a column of AA, Aa and aa, the case is all that there is.
-    is_all = len(rivals) == 1 and len(rivals[0]) == len(counts)
+    is_all = len(rivals) == 1 and len(rivals[0]) >= min(len(counts), 3)
+    is_all = is_all and 2 * rows > sum(counts.values())
     return is_all or (4 * rarer > rows and (is_widespread or rarer >= 3 * len(rivals)))
+
+
+def _is_mixed(text: str) -> bool:
+    """Whether a text is in no case that people type words in."""
+    if text.islower() or text.isupper():
+        return False
+    runs = _LETTERS.findall(text)
+    is_odd = any(not (r.islower() or r.isupper() or r.istitle() or r[1:].isupper()) for r in runs)
+    return is_odd or bool(_GLUED.search(text))
 
 
 def _are_words(family: list[str]) -> bool:

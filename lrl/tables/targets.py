@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import attrs
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,27 @@ def target_name(y: Any) -> str | None:
 def title(values: Any, role: str = "y") -> str:
     """What a message calls the values."""
     return role if (name := target_name(values)) is None else f"{role} (column {name!r})"
+
+
+def as_cells(y: Any, n_rows: int) -> Cells | None:
+    """The column of targets that are text. Typed numbers need no more reading."""
+    if (
+        y is None
+        or plain_number(y) is not None
+        or getattr(getattr(y, "dtype", None), "kind", "O") in "biuf"
+    ):
+        return None
+    return (
+        None
+        if (column := _target(y, n_rows)).quantity
+        else attrs.evolve(column, name=target_name(y))
+    )
+
+
+def written(y: Any, n_rows: int, decimal: str | None) -> Any:
+    """Targets that stand in for y in any call, and whose text has this decimal mark."""
+    column = as_cells(y, n_rows) if decimal else None
+    return y if column is None else attrs.evolve(column, decimal=decimal)
 
 
 def present(y: Any, n_rows: int) -> NDArray[np.bool_]:
@@ -75,7 +97,7 @@ def labels(y: Any, n_rows: int, classes: Any = None) -> tuple[NDArray[Any], Code
         _refuse_continuous(column, codes)
     known, values = _sorted_classes(given, *given.levels())
     if classes is None or classes is y:
-        lookalikes.notice(alike := lookalikes.of_cells(column), column.title)
+        lookalikes.notice(alike := lookalikes.of_cells(column), column.title, is_target=True)
         kept = [k for k, text in enumerate(known) if text not in alike]
         known, values = [known[k] for k in kept], values[kept]
     else:
@@ -149,6 +171,8 @@ def row_weights(sample_weight: Any, n_rows: int) -> Floats:
 def _target(y: Any, n_rows: int) -> Cells:
     if y is None:
         raise InputError("This call requires y to be passed, but the target y is None.")
+    if isinstance(y, Cells):
+        return y
     column = _vector([y] if n_rows == 1 and _is_one_value(y) else y, "y")
     _check_length(column, n_rows)
     return column

@@ -48,6 +48,7 @@ class Neighbours:
     """What the other features of a frame show. They are read only if a column is in doubt."""
 
     columns: Callable[[], Iterable[Cells]] = tuple
+    given: str | None = None  # a habit of further columns
 
     @cached_property
     def have_numbers(self) -> bool:
@@ -56,7 +57,13 @@ class Neighbours:
     @cached_property
     def habits(self) -> set[str | None]:
         heads = (own.head(1000) for own in self.columns() if not own.quantity)
-        return {_surveyed(_Frame(own), True, None)[0].habit for own in heads}
+        return {_surveyed(_Frame(own), True, None)[0].habit for own in heads} | {self.given}
+
+    @property
+    def decimal(self) -> str | None:
+        """The decimal mark that they show, if they agree."""
+        marks = self.habits & {"point", "comma"}
+        return None if len(marks) > 1 else next(iter(marks), None)
 
 
 def infer(

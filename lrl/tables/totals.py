@@ -12,19 +12,25 @@ from lrl.tables.cells import Cells, Floats, as_numbers
 _REMEDY = "Delete such rows, or if they are data, pass keep_totals=True (--keep-totals)."
 LABELLED = f"looks like the label of a row of totals. {_REMEDY}"
 SUMMED = f"is the sum of other rows, so its row looks like a total. {_REMEDY}"
-LABEL = re.compile(r"(grand |sub-?|overall )?(totals?|sum|average|mean):?", re.IGNORECASE)
+_LABEL = re.compile(r"(?:grand |sub-?|overall )?(?:totals?|sum|(average|mean)):?", re.IGNORECASE)
 _IN_LABEL = re.compile(r"\b(?:sub)?totals?\b|^sum:?$", re.IGNORECASE)
 _MOST_SUSPECTS = 100_000
 LAST_ROWS = 100  # how far up from the end a total, or a note, is looked for
 
 
-def labelled(cells: Cells) -> list[int]:
+def is_label(text: str, is_id: bool) -> bool:
+    """Whether a cell calls its row a total. In a feature, "Average" is a rating."""
+    found = _LABEL.fullmatch(text)
+    return found is not None and (is_id or not found[1])
+
+
+def labelled(cells: Cells, are_ids: bool) -> list[int]:
     """The late rows whose cell calls them a total, and would pass for a level of one row."""
     if cells.quantity or len(cells) < 3:
         return []
     texts, codes = cells.texts
     late = range(max(len(codes) - LAST_ROWS, 0), len(codes))
-    found = (row for row in late if LABEL.fullmatch(texts[codes[row]]))
+    found = (row for row in late if is_label(texts[codes[row]], are_ids))
     return [row for row in found if np.count_nonzero(codes == codes[row]) == 1]
 
 
@@ -65,7 +71,10 @@ def _sums_its_run(ids: Cells, numbers: Cells) -> NDArray[np.bool_]:
         before = np.cumsum(x) - x
         is_sum = np.isclose(x, before - before[firsts], rtol=1e-3, atol=0)
         # A sum of 0s and 1s, or of small counts, says nothing.
-        return np.asarray(is_sum & (rows - firsts >= 2) & ((np.abs(x) > 10) | (x % 1 != 0)))
+        is_sum &= (np.abs(x) > 10) | (x % 1 != 0)
+    # Nor does one of two terms under their own id, as in the doses 10, 20 and 30.
+    terms = np.cumsum(x != 0) - (x != 0)
+    return np.asarray(is_sum & (terms - terms[firsts] >= 3 - starts))
 
 
 @attrs.define

@@ -67,3 +67,16 @@ def test_predict_leaves_a_hidden_column_hidden(run, stores, model):
     assert run("predict model.lrl book.xlsx").stdout.split()[0] == ",".join(
         [*stores.columns, "prediction"]
     )
+
+
+@pytest.mark.parametrize("how", ["", "--stream --chunk-rows 100"])
+def test_types_keep_spellings_and_nines(run, stores, how):
+    rows = pl.int_range(pl.len())
+    shops = pl.when(rows < 2).then(pl.col("store").str.to_lowercase()).otherwise("store")
+    prices = pl.when(rows % 20 == 0).then(-999).otherwise("price")
+    stores.select(shop=shops, price=prices, y="sales").write_csv("t.csv")
+    run(f"{FIT} --type shop=exact --type price=number {how}")
+    model = lrl.load("m.lrl")
+    assert model.encoder_.center[0] < 0
+    assert not model.keep_totals
+    assert model.n_tasks_ == 42

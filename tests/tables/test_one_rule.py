@@ -12,8 +12,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.special import expit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import lrl
+from lrl.fitted import cleaning
 from lrl.tables.encoder import Encoder
 from lrl.tables.frames import as_table
 from lrl.tables.lookalikes import Spellings, respellings
@@ -137,6 +140,10 @@ def test_an_id_that_was_learned_later_is_found_in_another_case():
         ({"a": 1, "A": 1, "b": 1, "B": 1}, [], {}),
         ({"AA": 90, "Aa": 9, "aa": 1}, [], {}),
         ({"x7Qz": 20, "x7qZ": 1, "bB20": 3}, [], {}),
+        ({"AABB": 5, "AaBb": 5, "aabb": 5, "AAbb": 5}, [], {}),
+        ({"AA": 80, "Aa": 15, "aa": 3, "unknown": 2}, [], {}),
+        ({"001Dn00000abcaa": 9, "001Dn00000abcaA": 1}, [], {}),
+        ({"10²": 1, "102": 9}, [], {}),
         ({"iphone": 1}, ["iPhone", "Android"], {"iphone": "iPhone"}),
         ({"B": 9, "b ": 1, "a": 1}, ["a", "A", "b"], {"b ": "b"}),
         ({"X7QZ": 1}, ["x7Qz", "bB20"], {}),
@@ -250,9 +257,10 @@ X, y = [{k: str(v) for k, v in r.items() if k != "sales"} for r in rows], [r["sa
 frame = pl.DataFrame(X * 50)
 frame.group_by("store").len()
 model = lrl.MetaRegressor("store", strength=0.01, refine=False).fit(X, y)
-expected = model.predict(X)
+expected, arrow, holes = model.predict(X), frame.to_arrow(), [None, *y[1:]] * 50
 if not (child := os.fork()):
     signal.alarm(120)
+    model.update(frame, holes).predict(arrow)
     found = model.fit(X, y).update(X, y).adapt(X, y).predict(frame)[: len(X)]
     os._exit(int(abs(found - expected).max() > 1))
 sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
@@ -333,3 +341,92 @@ def test_a_period_has_every_current_series_in_its_total():
         found = model.forecast(2, total_by="t")
     assert list(found["t"]) == [12, 13]
     assert_allclose(found["prediction"], 10 + 11 + 12 + 13 + 14, atol=0.5)
+
+
+def test_the_type_exact_keeps_spellings_apart():
+    table = STORES.assign(promotion=np.resize(["Polish", "polish", "none"], 48))
+    model = fit(table, types={"promotion": "exact"})
+    assert model.encoder_.columns[1].levels == ("Polish", "none", "polish")
+
+
+def test_an_enum_may_hold_slips():
+    levels = ["flyer", "Flyer ", "none "]
+    table = pl.DataFrame(records(X)).with_columns(
+        promotion=pl.Series(levels * 16, dtype=pl.Enum(levels))
+    )
+    with pytest.warns(lrl.LrlWarning, match="is read as"):
+        assert quick().fit(table, y.to_numpy()).encoder_.columns[1].width == 2
+
+
+def test_a_code_that_the_fit_never_saw_is_missing_too():
+    coded, holes = (X.assign(price=X["price"].where(X.index != 3, own)) for own in (-9999, np.nan))
+    assert_allclose(clean().predict(coded), clean().predict(holes))
+    assert_allclose(clean().predict(records(coded)[3]), clean().predict(holes)[3])
+    assert_allclose(*(clean().update(own, y).predict(X) for own in (coded, holes)))
+    assert_allclose(read(np.arange(9.0)[:, None], np.array([[-999.0], [3.0]])), [4, 3])
+
+
+@pytest.mark.parametrize("values", [[0, 1, -9999], np.float32([0, 1, -999.9]), [0, 1, 999]])
+def test_a_code_is_found_beside_two_values_and_in_single_precision(values):
+    table = pd.DataFrame({"c": values})
+    with pytest.warns(lrl.LrlWarning, match="code for no value"):
+        assert_allclose(read(table, table), [0, 1, 0.5])
+    assert_allclose(read(table, table, types={"c": "number"}), values, atol=1e-3)
+
+
+def test_a_price_among_prices_is_no_code():
+    table = {"c": [4.99, 9.99, 19.99, 29.99, 49.99, 999.99]}
+    assert_allclose(read(table, table), table["c"])
+
+
+def test_the_target_and_the_features_share_their_decimal_mark(tmp_path):
+    commas = X.assign(price=X["price"].astype(str).str.replace(".", ","))
+    large = (5 * y).round()
+    dotted = large.map("{:,.0f}".format).str.replace(",", ".")
+    expected = quick().fit(X, large)
+    lrl.save(quick().fit(commas, dotted), tmp_path / "model")
+    model = lrl.load(tmp_path / "model")
+    assert_allclose(model.predict(X), expected.predict(X))
+    assert model.score(commas, dotted) == pytest.approx(expected.score(X, large))
+    row = records(X)[0]
+    assert_allclose(model.update(row, "1.200").predict(X), expected.update(row, 1200).predict(X))
+
+
+@pytest.mark.parametrize("doses", [[10, 20, 30], [0, 50, 100, 150]])
+def test_doses_and_ratings_are_no_totals(doses):
+    table = STORES.assign(price=np.resize(doses, 48), store=np.arange(48) // len(doses))
+    table.loc[47, "promotion"] = "Average"
+    noise = np.random.default_rng(0).normal(1, 0.002, 48)
+    assert fit(table.assign(sales=table["price"] * noise), keep_outliers=True).n_rows_ == 48
+
+
+def test_a_new_level_in_all_rows_of_known_tasks_is_refused_if_it_moves_them():
+    for call in (clean().adapt, clean().update):
+        with pytest.raises(lrl.InputError, match="never saw its level 'radio'"):
+            call(X.assign(promotion="radio"), y + 2 * y.std())
+
+
+def test_repeated_labels_beside_a_fresh_index_are_in_step():
+    stacked = pd.concat([X[:24], X[24:].reset_index(drop=True)])
+    assert_allclose(quick().fit(stacked, y).predict(X), clean().predict(X))
+
+
+def test_a_pipeline_is_evaluated_on_one_spelling_of_each_id():
+    slips = X.assign(store=X["store"].where(X.index % 6 > 0, X["store"].str.lower()))
+    pipeline = make_pipeline(FunctionTransformer(), quick())
+    assert str(lrl.evaluate(pipeline, slips, y)) == str(lrl.evaluate(pipeline, X, y))
+
+
+def test_a_partition_is_cleaned_as_its_sample_was():
+    reader, typed = clean()._fitted.reader, X.assign(promotion=X["promotion"].str.upper())
+    table, *_ = cleaning.for_partition(reader, lambda: (typed, y, None), keep_totals=False)
+    assert list(table["promotion"]) == list(X["promotion"])
+
+
+def test_many_series_that_have_ended_do_not_hold_back_the_totals():
+    groups, times = np.divmod(np.arange(7 * 14), 14)
+    noise = np.random.default_rng(0).normal(0, 0.1, 98)
+    table = pd.DataFrame({"store": groups, "t": times, "sales": 10 + noise})
+    model = fit(table[times < np.array([6, 6, 6, 13, 13, 14, 14])[groups]], time="t")
+    with pytest.warns(lrl.LrlWarning, match="leave out the task '0' and 2 more"):
+        assert list(model.forecast(2, total_by="t")["t"]) == [14, 15]
