@@ -30,8 +30,21 @@ BOUNDS = {
 }
 # The best published mean squared error, and lrl's bound.
 PUBLISHED = {"spotify": (0.00851, 0.0084), "wages": (0.0830, 0.082), "insteval": (1.442, 1.446)}
-# With `time=`, a fit of one of these takes a minute or two. `--brief` fits only for their future.
-LONGEST = ("baseball", "juice")
+# The splits that `--brief` omits, by table and time column. Each takes a minute or two.
+LONGEST = {
+    ("mhc", None): ("known groups",),
+    ("juice", "week"): ("new groups", "known groups"),
+    ("baseball", "year"): SPLITS,
+}
+
+
+def peers(options, name, time=None):
+    """Yield the place in SPLITS of each cell to fit, and its best peer's RMSE."""
+    # Without `time`, the future has no bound.
+    omitted = (*LONGEST.get((name, time), ()), *([] if time else ["future"]))
+    for k, (_, peer) in enumerate(SUITE[name]):
+        if not (options.brief and SPLITS[k] in omitted):
+            yield k, peer
 
 
 def boosted(options, name, split, time=None):
@@ -44,9 +57,9 @@ def linear(options):
 
 def suite(options):
     rows, over_bound, over_linear, over_peer = [], [], [], []
-    for name, recorded in list(SUITE.items())[: 2 if options.quick else None]:
+    for name in list(SUITE)[: 2 if options.quick else None]:
         row = [name, "", "", ""]
-        for k, (_, peer) in enumerate(recorded[: 2 if options.brief else None]):
+        for k, peer in peers(options, name):
             error = boosted(options, name, SPLITS[k])[0]
             plain = cell(options.data, name, SPLITS[k])[0]
             # Without `time`, no hold-out sees how an extrapolation will do. `drifting` bounds that.
@@ -65,11 +78,9 @@ def suite(options):
 def drifting(options):
     """The same cells, with `time=` where the table has one."""
     tables, rows, ratios, shares = suite_rules(options.data)["TABLES"], [], [], []
-    for name, recorded in list(SUITE.items())[: 2 if options.quick else None]:
+    for name in list(SUITE)[: 2 if options.quick else None]:
         row, time = [name, "", "", "", "", ""], tables[name][1]
-        for k, (_, peer) in enumerate(recorded):
-            if options.brief and name in LONGEST and SPLITS[k] != "future":
-                continue
+        for k, peer in peers(options, name, time):
             error, seconds, covered = boosted(options, name, SPLITS[k], time)
             ratios.append(error / peer)
             row[1 + k], row[5] = f"{error:#.4g} ({error / peer:.3f})", f"{seconds:.0f}"
@@ -82,7 +93,9 @@ def drifting(options):
     print(
         f"\nAhead in {ahead} of {len(ratios)}. The worst is {max(ratios):.3f} of the best peer's."
     )
-    return len(ratios) - ahead <= 7 and max(ratios) <= 1.08 and min(shares) >= 0.8
+    # `--brief` omits one of the cells in which lrl is behind.
+    most_behind = 6 if options.brief else 7
+    return len(ratios) - ahead <= most_behind and max(ratios) <= 1.08 and min(shares) >= 0.8
 
 
 def small(options):
