@@ -15,6 +15,8 @@ import lrl
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# Each of these starts lrl a dozen times or more, and takes over half a minute.
+SLOW = {"command-line.md", "walkthrough.md"}
 
 
 def run_examples(page, folder):
@@ -34,7 +36,11 @@ def run_examples(page, folder):
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def case(page):
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in SLOW else [])
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES])
 def test_page(page, tmp_path):
     done = run_examples(page, tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
