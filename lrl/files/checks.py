@@ -12,11 +12,12 @@ from lrl.files.sources import ROW
 from lrl.files.table import RawTable
 from lrl.tables import totals
 from lrl.tables.cells import Cells
+from lrl.tables.ids import ROUNDED, are_rounded
 
 _PROSE = re.compile(r"[^\W\d_]{2}.* \S|\S .*[^\W\d_]{2}")
 _NOTE = re.compile(r"^(?:Sources?|Notes?):", re.IGNORECASE)
 # How a spreadsheet saves a long id, and merges it with others.
-_ROUNDED = r"^\d[.,](?:\d{1,5}E\+[12]\d|\d+E\+(?:1[5-9]|2\d))$"
+_SCIENTIFIC = r"^\d[.,](?:\d{1,5}E\+[12]\d|\d+E\+(?:1[5-9]|2\d))$"
 
 
 def refuse_bad_ids(table: RawTable, chunk: pl.DataFrame, field: Field, role: str) -> None:
@@ -25,12 +26,15 @@ def refuse_bad_ids(table: RawTable, chunk: pl.DataFrame, field: Field, role: str
     if role != "level":
         problem = f"the {role} id is missing. Fill it in, or delete the row."
         table.refuse_any(chunk, field.position, ids.is_null(), problem)
+    if (cells := chunk[str(field.position)]).dtype.is_float():
+        is_rounded = pl.Series(are_rounded(cells.to_numpy()))
+        table.refuse_any(chunk, field.position, is_rounded, f"the cell {ROUNDED}")
     if ids.str.contains("+", literal=True).any():
         problem = (
             f"a spreadsheet has rounded the {role} id, as in 1.23457E+15, so {role}s would be "
             "merged. Export the table again with the column formatted as text."
         )
-        table.refuse_any(chunk, field.position, ids.str.contains(_ROUNDED), problem)
+        table.refuse_any(chunk, field.position, ids.str.contains(_SCIENTIFIC), problem)
 
 
 def first_note(table: RawTable, kept: Collection[int]) -> int | None:

@@ -115,7 +115,7 @@ def _errors(fitted: Fitted, table: Table, y: Any, sample_weight: Any, owner: str
         errors = np.where(codes[:, None] < 0, np.nan, 1.0 * is_class - means)
         deviations = np.sqrt(means * (1 - means)) if is_smooth else None
     else:
-        expected = predicting.distribution(fitted, table, owner, is_smooth)
+        expected = predicting.distribution(fitted, table, owner, is_smooth, refuses_runaways=False)
         errors = (targets.numbers(y, n) - expected.means)[:, None]
         deviations = expected.deviations[:, None] if is_smooth else None
     # A row of less than the usual weight is noisier.

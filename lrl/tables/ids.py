@@ -4,14 +4,21 @@ import json
 from collections.abc import Collection, Sequence
 from functools import partial
 from numbers import Integral
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lrl.tables.cells import Codes, renumber
 from lrl.tables.frames import Name, Table, backend, cells, locate
 from lrl.tables.lookalikes import Spellings
 from lrl.tables.records import Records, plain_text
+from lrl.tables.spelling import spell
 
+ROUNDED = (
+    "is an id with more digits than a float holds, so groups may have been merged. "
+    "Read the column from its source as text or as integers."
+)
 _join = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -70,9 +77,21 @@ def _texts(keys: Collection[str], n_columns: int, k: int) -> Collection[str]:
     return dict.fromkeys(parts[k] for parts in json.loads(f"[{','.join(keys)}]"))
 
 
+def are_rounded(ids: NDArray[np.floating[Any]]) -> NDArray[np.bool_]:
+    """Which ids are too long for their floats, and use nearly all the digits that those have."""
+    limits = np.finfo(ids.dtype)
+    found = np.isfinite(ids) & (np.abs(ids) > 2.0 ** (limits.nmant + 1))
+    distinct, places = np.unique(ids[found], return_inverse=True)
+    digits = np.array([len(spell(own).strip("-0")) for own in distinct], np.int64)
+    found[found] = digits[places] >= limits.precision
+    return found  # type: ignore[no-any-return]
+
+
 def _ids(table: Table, name: Name, optional: bool) -> tuple[list[str], Codes]:
     column = cells(table, name)
     levels, codes = column.levels()
+    if column.values.dtype.kind == "f":
+        column.refuse_any(column.spread(are_rounded(column.values), False), ROUNDED)
     remedy = "Fill it in, or drop the row."
     if backend(table) == "pandas":
         remedy += " pandas reads the id NA as missing unless given keep_default_na=False."

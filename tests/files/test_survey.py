@@ -243,3 +243,10 @@ def test_a_bad_weight_names_its_row(load, cell):
 def test_a_column_has_one_role(load):
     with pytest.raises(InputError, match="both --target and --feature"):
         load(column("1"), roles={"features": ["x", "sales"]})
+
+
+def test_ids_that_floats_have_rounded_together_are_refused(load, tmp_path):
+    ids = (31 * 10**16 + 20 * np.arange(8)).astype(float)
+    pd.DataFrame({"store": ids, "sales": 1.0}).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(InputError, match=r"'store'.*more digits than a float holds"):
+        load(tmp_path / "t.parquet")

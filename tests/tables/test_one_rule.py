@@ -430,3 +430,11 @@ def test_many_series_that_have_ended_do_not_hold_back_the_totals():
     model = fit(table[times < np.array([6, 6, 6, 13, 13, 14, 14])[groups]], time="t")
     with pytest.warns(lrl.LrlWarning, match="leave out the task '0' and 2 more"):
         assert list(model.forecast(2, total_by="t")["t"]) == [14, 15]
+
+
+@pytest.mark.parametrize(("first", "dtype"), [(31 * 10**16, np.float64), (10**8, np.float32)])
+def test_ids_that_floats_have_rounded_together_are_refused(first, dtype):
+    ids = first + 20 * (np.arange(48) // 6)
+    assert fit(STORES.assign(store=ids)).n_tasks_ == 8
+    with pytest.raises(lrl.InputError, match=r"'store'.*more digits than a float holds"):
+        fit(STORES.assign(store=ids.astype(dtype)))
