@@ -130,10 +130,8 @@ class Dataset:
         self = attrs.evolve(
             self, first_note=checks.first_note(self.table, kept) if is_wide else None
         )
-        asked, n_rows = (
-            [*self.features, *filter(None, [self.target, self.weight])],
-            self._checked(progress),
-        )
+        n_rows = self._checked(progress)
+        asked = [*self.features, *filter(None, [self.target, self.weight])]
         found = {field.position: field for field in survey(self.table, asked, self._labelled)}
         target = self.target and found[self.target.position]
         target = target and attrs.evolve(target, n_missing=self.table.n_rows - n_rows)

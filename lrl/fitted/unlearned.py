@@ -37,11 +37,8 @@ def refuse(
     if encoder.fill is not None:
         return
     errors = partial(_errors, table=table, y=y, sample_weight=sample_weight, owner=owner)
-    after, before, grouping = (
-        cache(partial(errors, fitted)),
-        cache(partial(errors, old)),
-        fitted.reader.grouping,
-    )
+    after, before = cache(partial(errors, fitted)), cache(partial(errors, old))
+    grouping = fitted.reader.grouping
     for k, (column, first) in enumerate(zip(encoder.columns, encoder.firsts, strict=True)):
         is_category = column.kind == "category"
         if column.name in grouping or not (is_category or encoder.scale[first] == np.inf):
@@ -65,14 +62,15 @@ def refuse(
 def _by_group(
     old: Fitted, table: Table, change: Array, errors: Callable[[], Array]
 ) -> tuple[Array, Array]:
-    """Return the known groups' mean changes and errors before the rows, which hide what all have.
+    """Return the mean changes and the earlier errors of known groups whose rows all agree.
 
-    A group's rows err together, so each counts once. Series are expected to move.
+    Such a group's intercept takes up the effect. Its rows err together, so it counts once. Series
+    are expected to move.
     """
     keys, owners = old.reader.tasks(table)
-    is_known = old.effects.has(keys)
-    is_whole = all(block.is_whole for block, _, _ in old.effects.find(keys))
-    if old.reader.clock or is_known.sum() < 2 or not is_whole:
+    shares = np.bincount(owners, change != 0) / np.bincount(owners)
+    is_known = old.effects.has(keys) & (shares % 1 == 0)
+    if old.reader.clock or is_known.sum() < 2:
         return change[:0], np.zeros((0, 1))
     found = np.column_stack([change, errors()])
     counted = np.isfinite(found).all(axis=1) & is_known[owners]
@@ -115,6 +113,9 @@ def _errors(fitted: Fitted, table: Table, y: Any, sample_weight: Any, owner: str
         errors = np.where(codes[:, None] < 0, np.nan, 1.0 * is_class - means)
         deviations = np.sqrt(means * (1 - means)) if is_smooth else None
     else:
+        # A group that has kept no statistics has no deviations.
+        keys = fitted.reader.tasks(table)[0]
+        is_smooth &= all(block.is_whole for block, _, _ in fitted.effects.find(keys))
         expected = predicting.distribution(fitted, table, owner, is_smooth, refuses_runaways=False)
         errors = (targets.numbers(y, n) - expected.means)[:, None]
         deviations = expected.deviations[:, None] if is_smooth else None

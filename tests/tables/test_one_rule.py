@@ -438,3 +438,9 @@ def test_ids_that_floats_have_rounded_together_are_refused(first, dtype):
     assert fit(STORES.assign(store=ids)).n_tasks_ == 8
     with pytest.raises(lrl.InputError, match=r"'store'.*more digits than a float holds"):
         fit(STORES.assign(store=ids.astype(dtype)))
+
+
+def test_a_harmless_new_level_is_not_blamed_for_a_move_of_all_rows():
+    table = X.assign(promotion=X["promotion"].where(X.index % 6 > 0, "radio"))
+    moved = clean().predict(table) + y.std()
+    assert clean().adapt(table, moved + np.sin(X.index)).n_tasks_ == 8

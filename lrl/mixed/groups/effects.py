@@ -74,10 +74,8 @@ class Effects:
         for block in reversed(self.blocks):
             if left and (common := left.keys() & block.places.keys()):
                 asked = np.fromiter(map(left.pop, common), np.int64)
-                places, order = (
-                    np.fromiter(map(block.places.get, common), np.int64),
-                    asked.argsort(),
-                )
+                places = np.fromiter(map(block.places.get, common), np.int64)
+                order = asked.argsort()
                 yield block, asked[order], places[order]
 
     def has(self, keys: Sequence[str]) -> NDArray[np.bool_]:
