@@ -68,6 +68,7 @@ def evaluate(
             f"Cannot evaluate {estimator!r}. Pass a MetaRegressor or MetaClassifier, or a Pipeline "
             "that ends in one."
         )
+    frames.check_alignment(X, y=y, sample_weight=sample_weight)
     if not steps:
         X, y, _ = cleaning.for_fit(X, y, sample_weight, model, is_classifier(model))
     data, rng = _data(model, X, y, sample_weight), np.random.default_rng(whole(seed, "seed", 0))
@@ -157,7 +158,6 @@ def _scored(folds: Sequence[Split], shots: int) -> Indices:
 
 def _data(model: MetaEstimator, X: Any, y: Any, sample_weight: Any) -> Data:
     table = frames.as_table(X)
-    frames.check_alignment(table, y=y, sample_weight=sample_weight)
     n, weights = table.shape[0], targets.row_weights(sample_weight, table.shape[0])
     if isinstance(target := model._target(y, weights, None), Ordered):
         # The folds get arrays, which have no order but that of their values.

@@ -53,7 +53,7 @@ def read(
 ) -> Source:
     with damage(label, "Parquet"):
         file = _open(stack.enter_context(path.open("rb")), label)
-        fields, categories = list(file.schema_arrow), _categories(file)
+        fields, categories = _schema(file)
         logical = {column.path: str(column.logical_type) for column in file.schema}
     names, faults = names_in([field.name for field in fields], label), dict[int, str]()
     times = [i for i, name in enumerate(names) if reading.time and fold(name) == fold(reading.time)]
@@ -62,6 +62,7 @@ def read(
 
     def cells(array: Any, i: int) -> pl.Series:
         field, frequency = fields[i], _frequency(fields[i])
+        array = array if array.type == field.type else array.cast(field.type)
         write = (_starts(frequency) if i == time else None) or _PERIODS.get(frequency)
         write = _interval if logical.get(field.name) == "Interval" else write
         # Older versions of PyArrow mark a UUID only in their own metadata.
@@ -87,7 +88,7 @@ def read(
         # pandas and Dask store their index under such names. As in a CSV, it is no feature.
         ["" if _INDEX.fullmatch(name) and name not in wanted else name for name in names],
         chunks(),
-        {i: "category" for i, field in enumerate(fields) if field.name in categories},
+        {i: "category" for i, own in enumerate(fields) if own.name in categories and i != time},
         zone=zone and zones.polars_name(zone),
         is_typed=True,
         faults=faults,
@@ -107,13 +108,19 @@ def _open(file: Any, label: str) -> Any:
         ) from None
 
 
-def _categories(file: Any) -> set[str]:
-    """The columns that were written from categories. PyArrow itself restores only those of text."""
+def _schema(file: Any) -> tuple[list[Any], set[str]]:
+    """The fields, and the names of those that were written from categories.
+
+    PyArrow restores only categories of text, and the others without their zone or unit of time.
+    """
     stored = (file.metadata.metadata or {}).get(b"ARROW:schema")
     schema = pa.ipc.read_schema(pa.py_buffer(b64decode(stored))) if stored else ()
     columns = (file.schema_arrow.pandas_metadata or {}).get("columns", ()) if not stored else ()
     marked = {column["name"] for column in columns if column["pandas_type"] == "categorical"}
-    return marked | {field.name for field in schema if arrow.is_category(field.type)}
+    levels = {own.name: own.type.value_type for own in schema if pa.types.is_dictionary(own.type)}
+    times = {name: kind for name, kind in levels.items() if pa.types.is_temporal(kind)}
+    fields = [own.with_type(times.get(own.name, own.type)) for own in file.schema_arrow]
+    return fields, marked.union(levels)
 
 
 def _cells(array: Any, write: Callable[[Any], str] | None) -> pl.Series:

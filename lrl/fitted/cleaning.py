@@ -41,7 +41,7 @@ def for_fit(
     features = [name for name in names if name not in grouping and name != roles.time]
     if not roles.keep_totals:
         _refuse_labelled(table, names, grouping, lambda name: ())
-    frames.check_alignment(table, y=y, sample_weight=sample_weight)
+    frames.check_alignment(X, y=y, sample_weight=sample_weight)
     cleaned = _labelled(table, y, bool(sets))
     own = None if classifies else targets.as_cells(y, table.shape[0])
     decimal = Neighbours(lambda: filter(None, [own])).decimal
@@ -59,7 +59,7 @@ def for_teaching(
     """Return a table of further rows in the model's spellings, and their targets."""
     table, reader = frames.as_table(X), _reader(model)
     if table.shape[0] > 1:
-        frames.check_alignment(table, y=y, sample_weight=sample_weight)
+        frames.check_alignment(X, y=y, sample_weight=sample_weight)
     is_numbers = not isinstance(reader.target, Labels)
     y = targets.written(y, table.shape[0], reader.decimal) if is_numbers else y
     if own := _checked_for_labels(model, table, keep_totals):

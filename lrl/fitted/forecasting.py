@@ -16,7 +16,7 @@ from lrl.fitted.reading import Reader
 from lrl.mixed.groups.block import LATEST
 from lrl.mixed.groups.strays import Strays
 from lrl.tables import future
-from lrl.tables.frames import Name, as_table, listing, make_frame
+from lrl.tables.frames import Name, as_array, as_table, listing, make_frame
 from lrl.tables.ids import task_columns
 
 MOST_ROWS, MOST_PERIODS = 20_000_000, 100_000
@@ -135,19 +135,16 @@ def _future(fitted: Fitted, periods: int, together: bool) -> tuple[list[str], An
     given |= _descriptions(reader, keys)
     # Most groups end at the same time, so the times are made once for each end.
     ends, kinds = np.unique(latest, return_inverse=True)
-    days = future.coming(clock, ends, periods, calendar.following).ravel()
-    times = _series(future.column(clock, days, reader.backend))
-    times = nw.maybe_reset_index(times[(periods * kinds[:, None] + np.arange(periods)).ravel()])
+    days = future.coming(clock, ends, periods, calendar.following)[kinds].ravel()
     # The model may find its columns by position, so all that it was fitted on are there, in order.
+    # NumPy repeats them, since Polars would wait for ever for its threads in a forked process.
     blank = np.zeros(len(keys))
-    columns = {str(name): given.get(name, blank) for name in reader.encoder.inputs}
-    groups = nw.from_native(make_frame(columns, reader.backend), eager_only=True)
-    rows = nw.maybe_reset_index(groups[np.arange(len(keys)).repeat(periods), :])
-    return keys, rows.with_columns(times.alias(str(clock.column.name)))
-
-
-def _series(native: Any) -> Any:
-    return nw.from_native(native, series_only=True)
+    columns = {
+        str(name): as_array(given.get(name, blank), "X").repeat(periods)
+        for name in reader.encoder.inputs
+    }
+    columns[str(clock.column.name)] = future.column(clock, days, reader.backend)
+    return keys, nw.from_native(make_frame(columns, reader.backend), eager_only=True)
 
 
 def _checked(fitted: Fitted, periods: int, has_shares: bool) -> int:

@@ -7,37 +7,30 @@ from typing import Any
 from zoneinfo import available_timezones
 
 from lrl.core.errors import InputError
+from lrl.tables.spelling import spell
 from lrl.tables.zones import FIXED, named, polars_name
 
 _zones = cache(available_timezones)
 
 
-def for_polars(table: Any) -> Any:
-    """An Arrow table whose columns mean to Polars what they meant to Arrow."""
+def for_polars(name: str, array: Any) -> Any:
+    """The Polars series that means what an Arrow column does."""
     import polars as pl
     import pyarrow as pa
 
-    for k, field in enumerate(table.schema):
-        try:
-            column = plain(table.column(k))
-            pl.Series(column[:0])
-        except (pa.ArrowException, pl.exceptions.PolarsError, pl.exceptions.PanicException):
-            raise InputError(
-                f"Column {field.name!r} has the Arrow type {field.type}, which cannot be read. "
-                "Cast it to numbers, dates or text, or leave it out."
-            ) from None
-        if is_category(field.type):
-            # Polars has categories only of text.
-            column = column.cast(pa.large_string()).dictionary_encode()
-        table = table.set_column(k, field.name, column)
-    return table
-
-
-def is_category(kind: Any) -> bool:
-    """Whether an Arrow type is a dictionary of labels. One of times is only a way to store them."""
-    import pyarrow as pa
-
-    return bool(pa.types.is_dictionary(kind) and not pa.types.is_temporal(kind.value_type))
+    try:
+        series = pl.Series(plain(array))
+        if not pa.types.is_dictionary(array.type):
+            return series
+        # Polars has categories only of text. Times keep their offsets, in case they are the time.
+        if series.dtype.is_float() or series.dtype in (pl.Duration, pl.Binary):
+            series = pl.Series([spell(value) or None for value in series], dtype=pl.String)
+        return series.cast(pl.String).cast(pl.Categorical)
+    except (pa.ArrowException, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        raise InputError(
+            f"Column {name!r} has the Arrow type {array.type}, which cannot be read. "
+            "Cast it to numbers, dates or text, or leave it out."
+        ) from None
 
 
 def zone_of(kind: Any) -> str | None:
@@ -74,3 +67,13 @@ def with_offset(array: Any, offset: str) -> Any:
 
     instants = pl.Series(array.cast(pa.timestamp(array.type.unit)))
     return ((instants + named(offset).utcoffset(None)).cast(pl.String) + offset).to_arrow()
+
+
+def in_zone(series: Any, zone: str) -> Any:
+    """Polars' times in UTC, in a zone. Its own conversion needs threads, which a fork lacks."""
+    import polars as pl
+    import pyarrow as pa
+
+    return pl.Series(
+        series.name, series.to_arrow().cast(pa.timestamp(series.dtype.time_unit, zone))
+    )

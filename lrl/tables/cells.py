@@ -78,9 +78,10 @@ class Cells:
             values = series.array[present].to_numpy(dtype=plain)
             zone = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
             return cls(title, values, _positions(present), zone=zone)
-        if dtype.type is str or dtype.name.startswith(("category", "period")):
+        categorical = dtype.name.startswith(("category", "dictionary"))
+        if categorical or dtype.type is str or dtype.name.startswith("period"):
             codes, values = series.array.factorize()
-            return cls(title, np.asarray(values), codes, dtype.name == "category")
+            return cls(title, np.asarray(values), codes, categorical)
         return cls(title, np.fromiter(series, dtype=object))
 
     @classmethod

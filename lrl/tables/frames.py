@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from numbers import Integral
 from typing import Any, Literal, TypeAlias, TypeGuard, cast
 
+import attrs
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,7 @@ Name = str | int
 MAX_DENSE_COLUMNS = 128
 # The attribute in which our view of a frame, which lasts for one call, keeps its columns of text.
 _READ = "lrl_cells"
+_CATEGORIES = (nw.Categorical, nw.Enum)
 # Polars' threads do not survive a fork, and a child that needs them waits for ever. So one whose
 # parent had Polars reads its frames as records.
 _FORKED: set[str] = set()
@@ -89,9 +91,7 @@ def _is_dict(X: Any) -> bool:
 
 def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | Records | None":
     if _is_dict(X):
-        if len({len(column) for column in X.values()}) > 1:
-            raise InputError(f"The columns of {title} differ in length. Make them equal.")
-        X = make_frame({str(name): as_array(column, title) for name, column in X.items()}, None)
+        X = _of_columns(X, title)
     if isinstance(X, nw.DataFrame):
         if hasattr(X, _READ):
             return X
@@ -104,15 +104,39 @@ def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | Records | None":
         return _wrap(X if names == given else X.set_axis(names, axis=1))
     frame: object = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
+        if _FORKED and frame.implementation.is_polars():
+            raise InputError(
+                f"{title} is a lazy frame, which Polars cannot collect in a forked process. "
+                "Collect it before the fork, or start the process with 'spawn'."
+            )
         frame = frame.collect()
     if not isinstance(frame, nw.DataFrame):
         return None
     if _FORKED:
         columns: Any = frame.to_dict(as_series=False)
-        return Records(columns, frame.shape)
+        labelled = (name for name, dtype in frame.schema.items() if dtype in _CATEGORIES)
+        return Records(columns, frame.shape, {own: declared_levels(frame, own) for own in labelled})
     if frame.implementation.is_pyarrow():
-        frame = _wrap(arrow.for_polars(frame.to_native()))
+        named = zip(frame.columns, frame.to_native().columns, strict=True)
+        return _wrap(make_frame({k: arrow.for_polars(k, own) for k, own in named}, "polars"))
     return _wrap(frame.to_polars())
+
+
+def _of_columns(X: Mapping[Any, Any], title: str) -> Any:
+    """The frame of a dict of columns, in which a library's series keep their types."""
+    if len({len(column) for column in X.values()}) > 1:
+        raise InputError(f"The columns of {title} differ in length. Make them equal.")
+    check_alignment(X, **{f"{title}[{name!r}]": column for name, column in X.items()})
+
+    def typed(name: str, column: Any) -> Any:
+        library = type(column).__module__.partition(".")[0]
+        if library == "pyarrow":
+            column = arrow.for_polars(name, column)
+        if library in ("polars", "pyarrow"):
+            return column.to_pandas().array if find_spec("pandas") else column
+        return getattr(column, "array", column) if library == "pandas" else as_array(column, title)
+
+    return make_frame({str(name): typed(name, column) for name, column in X.items()}, None)
 
 
 def _wrap(native: Any) -> "nw.DataFrame[Any]":
@@ -185,7 +209,9 @@ def cells(table: Table, name: Name) -> Cells:
     """One column, by the table's own name for it."""
     title = f"column {name!r}"
     if isinstance(table, Records):
-        return Cells(title, np.fromiter(table.columns[name], object))
+        return Cells(
+            title, np.fromiter(table.columns[name], object), None, name in table.categories
+        )
     if isinstance(table, nw.DataFrame):
         read: dict[Name, Cells] = getattr(table, _READ, {})
         if name in read:
@@ -204,7 +230,7 @@ def take(table: Table, rows: NDArray[np.integer[Any]]) -> Table:
     """The given rows, in the given order."""
     if isinstance(table, Records):
         columns = {name: [own[k] for k in rows] for name, own in table.columns.items()}
-        return Records(columns, (len(rows), len(columns)))
+        return Records(columns, (len(rows), len(columns)), table.categories)
     return _wrap(table[rows, :].to_native()) if isinstance(table, nw.DataFrame) else table[rows, :]
 
 
@@ -215,7 +241,7 @@ def respelled(table: Table, name: Name, spellings: Mapping[str, str]) -> Table:
     texts = [spellings.get(text, text) for text in texts]
     values: Any = np.array([text or None for text in texts], object)[codes]
     if isinstance(table, Records):
-        return Records(table.columns | {name: values.tolist()}, table.shape)
+        return attrs.evolve(table, columns=table.columns | {name: values.tolist()})
     if not isinstance(table, nw.DataFrame):
         table = np.array(table, object)
         table[:, int(name)] = values
@@ -231,20 +257,21 @@ def respelled(table: Table, name: Name, spellings: Mapping[str, str]) -> Table:
         return _wrap(frame.clone().replace_column(frame.get_column_index(name), values))
     frame, dtype = frame.copy(deep=False), frame[name].dtype
     frame[name] = values
-    if column.categorical and set(texts) - {""} <= set(dtype.categories):
-        frame[name] = frame[name].astype(dtype)
+    if column.categorical:
+        are_declared = set(texts) - {""} <= set(getattr(dtype, "categories", ()))
+        frame[name] = frame[name].astype(dtype if are_declared else "category")
     return _wrap(frame)
 
 
 def declared_levels(table: Table, name: Name) -> list[str]:
     """The levels of a pandas categorical or of an enum, in their type's order, or else none."""
     if not isinstance(table, nw.DataFrame):
-        return []
+        return table.categories.get(name, []) if isinstance(table, Records) else []
     column = table.get_column(name)  # type: ignore[arg-type]
     if isinstance(column.dtype, nw.Enum):
         return list(map(spell, column.dtype.categories))
-    is_pandas = column.dtype == nw.Categorical and table.implementation.is_pandas()
-    return list(map(spell, column.to_native().cat.categories)) if is_pandas else []
+    dtype = column.to_native().dtype if table.implementation.is_pandas() else None
+    return list(map(spell, getattr(dtype, "categories", ())))
 
 
 def stacked(tables: list[Any]) -> Table:
@@ -273,7 +300,11 @@ def make_frame(columns: Mapping[str, Any], backend: Backend | None) -> Any:
 
 def check_alignment(X: Any, **beside: Any) -> None:
     """Refuse values beside X that pandas' indexes show to be out of step with it."""
-    if isinstance(X, Records) or (index := _index(X)) is None:
+    # In a dict of columns, the first pandas series speaks for all.
+    parts = ((f"X[{name!r}]", own) for name, own in X.items()) if _is_dict(X) else [("X", X)]
+    indexed = ((name, index) for name, own in parts if (index := _index(own)) is not None)
+    title, index = next(indexed, ("X", None))
+    if index is None:
         return
     for name, values in beside.items():
         other = _index(values)
@@ -284,9 +315,9 @@ def check_alignment(X: Any, **beside: Any) -> None:
         is_reset = any(np.array_equal(labels, counting) for labels in (index, other))
         if (common.all() and other.isin(index).all()) or (common.any() and not is_reset):
             raise InputError(
-                f"The pandas indexes of X and {name} are in different orders, so their rows may "
-                f"not belong together. If the indexes are right, pass {name}.loc[X.index], and if "
-                f"the positions are, {name}.to_numpy()."
+                f"The pandas indexes of {title} and {name} are in different orders, so their rows "
+                f"may not belong together. If the indexes are right, pass "
+                f"{name}.loc[{title}.index], and if the positions are, {name}.to_numpy()."
             )
 
 

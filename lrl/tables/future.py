@@ -8,7 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from lrl.core.errors import InputError
-from lrl.tables import zones
+from lrl.tables import arrow, zones
 from lrl.tables.cells import Floats, from_days
 from lrl.tables.frames import Backend, make_frame
 from lrl.tables.times import Clock
@@ -51,19 +51,21 @@ def coming(
 
 
 def column(clock: Clock, times: Floats, backend: Backend | None) -> Any:
-    """Return times that `coming` gave as a series, typed as the training column was."""
-    series = nw.from_native(make_frame({"time": _typed(clock, times)}, backend))["time"]
-    is_pandas = series.implementation.is_pandas()
-    if clock.period and is_pandas:
-        return series.to_native().dt.to_period(clock.period)
-    if clock.zone and is_pandas:
-        return series.to_native().dt.tz_localize("UTC").dt.tz_convert(clock.zone)
+    """Return times that `coming` gave as a column, typed as the training column was."""
+    series = make_frame({"time": _typed(clock, times)}, backend)["time"]
+    if not nw.dependencies.is_pandas_series(series):
+        return (
+            arrow.in_zone(series, zones.polars_name(clock.zone) or "UTC") if clock.zone else series
+        )
+    if clock.period:
+        return series.dt.to_period(clock.period)
     if clock.zone:
-        name = zones.polars_name(clock.zone) or "UTC"
-        return series.dt.replace_time_zone("UTC").dt.convert_time_zone(name).to_native()
-    if is_pandas and clock.unit_of_type == "D" and clock.column.kind == "date":
-        return series.to_native() if np.any(times % 1) else series.to_native().dt.date
-    return series.to_native()
+        return series.dt.tz_localize("UTC").dt.tz_convert(clock.zone)
+    if clock.unit_of_type == "D" and clock.column.kind == "date" and not np.any(times % 1):
+        # Rows of one day share one object.
+        places, days = series.factorize()
+        return days.date[places]
+    return series
 
 
 def _typed(clock: Clock, times: Floats) -> Any:

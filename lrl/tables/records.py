@@ -21,10 +21,14 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 
 @attrs.frozen(eq=False)
 class Records:
-    """A list of cells for each key that any record has. A record that lacks the key has None."""
+    """A list of cells for each key that any record has. A record that lacks the key has None.
+
+    Those that were a frame keep its `categories`, each with any levels that its type declares.
+    """
 
     columns: dict[str | int, list[Any]]
     shape: tuple[int, int]
+    categories: dict[str | int, list[str]] = attrs.Factory(dict)
 
     @classmethod
     def of(cls, records: Sequence[Any], title: str) -> Self:

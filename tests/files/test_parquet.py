@@ -196,12 +196,12 @@ ARROW = {
 
 @pytest.mark.parametrize(("column", "value"), ARROW.values(), ids=ARROW)
 def test_an_arrow_table_reaches_polars_with_its_meaning(column, value):
-    found = pl.DataFrame(for_polars(pa.table({"x": pa.chunked_array([column, column])})))["x"]
+    found = for_polars("x", pa.chunked_array([column, column]))
     assert found.to_list() == [value, None] * 2
-    assert (found.dtype == pl.Categorical) == (value in ("95", "a"))
+    assert (found.dtype == pl.Categorical) == pa.types.is_dictionary(column.type)
 
 
 def test_an_arrow_column_that_polars_cannot_hold_is_refused_by_name():
     nested = pa.StructArray.from_arrays([zoned("+05:30")], ["at"])
     with pytest.raises(InputError, match="Column 'x' has the Arrow type struct"):
-        for_polars(pa.table({"x": nested}))
+        for_polars("x", nested)

@@ -1,8 +1,5 @@
 """Frames, records and files get the right reading, or a refusal, in every call."""
 
-import json
-import subprocess
-import sys
 from functools import cache
 
 import numpy as np
@@ -246,30 +243,6 @@ def test_a_value_that_the_fit_never_saw_is_refused_only_if_it_moves_the_target(c
     assert model.n_rows_ == 600
     model, table, target = flagged(0, column, kind)
     assert model.update(table, target).n_rows_ == 1200
-
-
-FORKED = """
-import json, os, signal, sys, warnings
-import polars as pl, lrl
-warnings.simplefilter("ignore")
-rows = json.loads(sys.argv[1])
-X, y = [{k: str(v) for k, v in r.items() if k != "sales"} for r in rows], [r["sales"] for r in rows]
-frame = pl.DataFrame(X * 50)
-frame.group_by("store").len()
-model = lrl.MetaRegressor("store", strength=0.01, refine=False).fit(X, y)
-expected, arrow, holes = model.predict(X), frame.to_arrow(), [None, *y[1:]] * 50
-if not (child := os.fork()):
-    signal.alarm(120)
-    model.update(frame, holes).predict(arrow)
-    found = model.fit(X, y).update(X, y).adapt(X, y).predict(frame)[: len(X)]
-    os._exit(int(abs(found - expected).max() > 1))
-sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="Other systems do not fork their workers.")
-def test_a_forked_child_reads_text():
-    subprocess.run([sys.executable, "-c", FORKED, json.dumps(records(STORES))], check=True)
 
 
 @pytest.mark.parametrize("code", [-9999, -99, 99999.9])

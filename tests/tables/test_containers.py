@@ -1,0 +1,164 @@
+"""A column's type means the same in every kind of table, and in a forked process."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose
+from typer.testing import CliRunner
+
+import lrl
+from lrl.cli import app
+from lrl.tables import frames
+
+rng = np.random.default_rng(0)
+# Too many levels for text of whole numbers to count as labels, and no line through their effects.
+shop, code = rng.integers(10, size=300), np.arange(300) % 25
+y = 3 * rng.normal(size=25)[code] + 0.1 * rng.normal(size=300)
+LEVELS = {
+    "integers": code,
+    "fractions": code / 4,
+    "digits": code.astype(str),
+    "dates": pd.Timestamp("2024-01-01") + pd.to_timedelta(code, "D"),
+    "zoned": pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(code, "D"),
+    "durations": pd.to_timedelta(code, "h"),
+}
+
+
+def arrow(frame):
+    return pa.Table.from_pandas(frame, preserve_index=False)
+
+
+def columns(table):
+    return {name: table[name] for name in table.column_names}
+
+
+CONTAINERS = {
+    "pandas": lambda frame: frame,
+    "pandas on Arrow": lambda frame: arrow(frame).to_pandas(types_mapper=pd.ArrowDtype),
+    "Arrow": arrow,
+    "pandas' series": dict,
+    "pandas' arrays": lambda frame: {name: own.array for name, own in frame.items()},
+    "Arrow's columns": lambda frame: columns(arrow(frame)),
+}
+
+
+def quick(**arguments):
+    return lrl.MetaRegressor("shop", strength=1e-4, refine=False, **arguments)
+
+
+def command(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.stderr
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+@pytest.mark.parametrize("levels", LEVELS.values(), ids=LEVELS)
+def test_a_category_stays_one(levels, container):
+    frame = pd.DataFrame({"shop": shop, "code": pd.Categorical(levels)})
+    model = quick().fit(container(frame), y)
+    assert_allclose(model.predict(container(frame)), y, atol=0.5)
+    assert_allclose(model.predict(frame), y, atol=0.5)
+
+
+@pytest.mark.parametrize("levels", LEVELS.values(), ids=LEVELS)
+def test_a_category_stays_one_in_parquet(levels, tmp_path):
+    frame = pd.DataFrame({"shop": shop, "code": pd.Categorical(levels)})
+    frame.assign(y=y).to_parquet(table := tmp_path / "table")
+    options = ["--task", "shop", "--target", "y", "--strength", 1e-4, "--no-refine"]
+    command("fit", table, *options, "-o", tmp_path / "model")
+    assert_allclose(lrl.load(tmp_path / "model").predict(frame), y, atol=0.5)
+
+
+HOURS = pd.date_range("2024-03-30 20:00", periods=30, freq="h", tz="Europe/Paris")
+SERIES = pd.DataFrame({"shop": np.arange(300) // 30, "at": HOURS[np.arange(300) % 30]})
+
+
+@pytest.mark.parametrize("has_pandas", [True, False])
+@pytest.mark.parametrize("library", ["Polars", "Arrow"])
+def test_a_dict_of_series_keeps_their_types(library, has_pandas, monkeypatch):
+    monkeypatch.setattr(frames, "find_spec", lambda name: has_pandas)
+    table = arrow(SERIES.assign(code=pd.Categorical(LEVELS["digits"])))
+    given = columns(table) if library == "Arrow" else pl.DataFrame(table).to_dict()
+    given = frames.as_table(given | {"plain": code})
+    assert frames.cells(given, "code").categorical
+    assert str(frames.cells(given, "at").zone) == "Europe/Paris"
+
+
+@pytest.mark.parametrize("kind", ["dates", "integers", "zoned"])
+def test_a_time_that_is_held_as_a_category_is_read_for_what_it_says(kind, tmp_path):
+    plain = pd.DataFrame({"shop": (np.arange(300) // 25).astype(str), "at": LEVELS[kind]})
+    first = quick(time="at").fit(plain, y)
+    expected = first.forecast(2)["prediction"]
+    frame = plain.astype({"at": "category"})
+    frame.assign(y=y).to_parquet(table := tmp_path / "table")
+    options = ["--task", "shop", "--target", "y", "--strength", 1e-4, "--no-refine"]
+    command("fit", table, *options, "--time", "at", "-o", tmp_path / "model")
+    models = [quick(time="at").fit(own, y) for own in (frame, arrow(frame))]
+    for model in (*models, lrl.load(tmp_path / "model")):
+        assert_allclose(model.forecast(2)["prediction"], expected)
+        assert_allclose(model.predict(plain), first.predict(plain))
+
+
+def test_the_indexes_in_a_dict_are_its_series_own():
+    table = pd.DataFrame({"shop": shop, "x": y, "y": y > 0}).sample(frac=1, random_state=0)
+    X, labels = dict(table[["shop", "x"]]), table["y"]
+    model = lrl.MetaClassifier("shop", strength=0.01, refine=False)
+    for given in (X, {name: own.to_numpy() for name, own in X.items()}):
+        assert model.fit(given, labels).update(given, labels).score(given, labels) > 0.9
+    with pytest.raises(lrl.InputError, match=r"X\['shop'\] and y are in different orders"):
+        model.fit(X, labels.sort_index())
+    with pytest.raises(lrl.InputError, match=r"X\['shop'\] and X\['x'\] are in different orders"):
+        model.predict(X | {"x": X["x"].sort_index()})
+
+
+# The parent has used Polars' threads. Each call must give in its child what it gave there.
+FORKED = """
+import os, signal, sys, warnings
+from datetime import datetime, timedelta
+import numpy as np, polars as pl, pyarrow as pa, pytest, lrl
+warnings.simplefilter("ignore")
+rng, (shop, step) = np.random.default_rng(0), np.divmod(np.arange(2400), 30)
+y = rng.normal(size=30)[step] + rng.normal(size=80)[shop] + 0.1 * rng.normal(size=2400)
+text = [{"shop": f"s{s}", "x": str(x)} for s, x in zip(shop, rng.normal(size=2400))]
+frame = pl.DataFrame(text).with_columns(code=pl.Series(step.astype(str), dtype=pl.Categorical))
+frame.group_by("shop").len()
+backwards = pl.Enum([str(k) for k in range(30)][::-1])
+ordered = frame.with_columns(code=pl.Series(step.astype(str), dtype=backwards))
+arrow = frame.drop("code").to_arrow().append_column("code", pa.array(step).dictionary_encode())
+hours = pl.Series([datetime(2024, 3, 30) + timedelta(hours=int(k)) for k in step])
+series = frame.select("shop", at=hours.dt.replace_time_zone("UTC").dt.convert_time_zone("CET"))
+lazy, named, holes = frame.lazy(), frame.to_dict(), [None, *y[1:]]
+
+def quick(**arguments):
+    return lrl.MetaRegressor("shop", strength=0.01, refine=False, **arguments)
+
+model, timed = quick().fit(frame, y), quick(time="at").fit(series, y)
+
+def calls():
+    tables = text, frame, ordered, arrow, named
+    found = [quick().fit(own, y).update(own, holes).adapt(own, y).predict(own) for own in tables]
+    totals = model.predict_totals(ordered, by="code")
+    future, sums = timed.forecast(3), timed.forecast(3, total_by="at")
+    found += [own["prediction"].to_numpy() for own in (totals, future, sums)]
+    return np.concatenate(found), [moment.isoformat() for moment in future["at"].to_list()]
+
+numbers, times = calls()
+if not (child := os.fork()):
+    signal.alarm(120)
+    found = calls()
+    assert np.allclose(found[0], numbers) and found[1] == times
+    with pytest.raises(lrl.InputError, match="lazy frame.*before the fork"):
+        model.predict(lazy)
+    os._exit(0)
+sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems do not fork their workers.")
+def test_a_forked_child_gives_what_its_parent_does():
+    subprocess.run([sys.executable, "-c", FORKED], check=True)
