@@ -137,7 +137,7 @@ def _respelled(model: Fitted | Reader, table: Table) -> Table:
     names = [name for name in reader.labelled if name not in reader.exact]
     if isinstance(table, Records) and table.shape[0] == 1 and reader.encoder.named:
         for name, cell in [(name, table.only(name)) for name in names]:
-            if isinstance(cell, str):
+            if isinstance(cell, str | bytes):
                 known = spellings(model, name)
                 if any(cell in own.texts for own in known):
                     continue

@@ -81,7 +81,18 @@ def _as_records(X: Any, title: str) -> Records | None:
             not isinstance(v, float | str | bytes) and np.iterable(v) for v in X.values()
         )
         return None if X and is_columns else Records.of([X], title)
-    return Records.of(X, title) if isinstance(X, list | tuple) and X and _is_dict(X[0]) else None
+    if not (isinstance(X, list | tuple) and X):
+        return None
+    if _is_dict(X[0]):
+        return Records.of(X, title)
+    return Records.of(list(map(_as_dict, X)), title) if _is_dict(_as_dict(X[0])) else None
+
+
+def _as_dict(row: Any) -> Any:
+    """A named tuple, or a row of a pandas frame, under its names. Any other row stays as it is."""
+    if hasattr(row, "_asdict"):
+        return row._asdict()
+    return row.to_dict() if nw.dependencies.is_pandas_series(row) else row
 
 
 def _is_dict(X: Any) -> bool:
@@ -90,7 +101,7 @@ def _is_dict(X: Any) -> bool:
 
 
 def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | Records | None":
-    if _is_dict(X):
+    if _is_dict(X := _unpacked(X)):
         X = _of_columns(X, title)
     if isinstance(X, nw.DataFrame):
         if hasattr(X, _READ):
@@ -98,10 +109,10 @@ def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | Records | None":
         X = X.to_native()
     if nw.dependencies.is_pandas_dataframe(X):
         given = X.columns.tolist()
-        names = list(map(as_name, given))
-        if repeated := [name for name, n in Counter(map(str, names)).items() if n > 1]:
-            raise InputError(f"More than one column is named {listing(repeated)}. Rename them.")
+        _refuse_repeated(names := list(map(as_name, given)))
         return _wrap(X if names == given else X.set_axis(names, axis=1))
+    if nw.dependencies.is_pyarrow_table(X):
+        _refuse_repeated(X.column_names)
     frame: object = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         if _FORKED and frame.implementation.is_polars():
@@ -122,8 +133,25 @@ def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | Records | None":
     return _wrap(frame.to_polars())
 
 
+def _unpacked(X: Any) -> Any:
+    """An array of structs or an Arrow batch as a table, since NumPy would lose their names."""
+    if isinstance(X, np.ndarray):
+        return {name: X[name] for name in X.dtype.names} if X.dtype.names else X
+    if nw.dependencies.is_polars_series(X):
+        return X.struct.unnest() if hasattr(X.dtype, "fields") else X
+    pa = nw.dependencies.get_pyarrow()
+    return pa.table(X) if pa and isinstance(X, pa.RecordBatch | pa.RecordBatchReader) else X
+
+
+def _refuse_repeated(names: Iterable[Name]) -> None:
+    if repeated := [name for name, n in Counter(map(str, names)).items() if n > 1]:
+        raise InputError(f"More than one column is named {listing(repeated)}. Rename them.")
+
+
 def _of_columns(X: Mapping[Any, Any], title: str) -> Any:
     """The frame of a dict of columns, in which a library's series keep their types."""
+    if any(map(_is_dict, X.values())):
+        raise InputError(f"{title} is a dict of dicts. Give each column as a list, or a frame.")
     if len({len(column) for column in X.values()}) > 1:
         raise InputError(f"The columns of {title} differ in length. Make them equal.")
     check_alignment(X, **{f"{title}[{name!r}]": column for name, column in X.items()})

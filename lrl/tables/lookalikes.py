@@ -6,8 +6,10 @@ aB3x, or they are letters such as a and A of which both spellings are in real us
 
 import re
 import warnings
+from ast import literal_eval
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
 
@@ -24,6 +26,9 @@ _SPACES = re.compile(r"(?<!\d)\s+|\s+(?![\s\d])|(?<=\s)\s+")
 _CODE, _WORD = re.compile(r"(?<![a-z])[a-z]\d*[A-Z]"), re.compile("[a-z]{3}")
 _LETTERS = re.compile(r"[^\W\d_]+")
 _GLUED = re.compile(r"[A-Za-z]\d+[A-Za-z]")
+_BYTES = re.compile(
+    r"b'(?:[^'\\]|\\x[0-9a-f]{2})*'|b\"(?:[^\"\\]|\\x[0-9a-f]{2})*\""
+)  # as they print
 _SAMPLE = 1000
 
 
@@ -31,6 +36,10 @@ def squeeze(text: str) -> str:
     """The text without spaces, invisible characters, wide letters and a final period."""
     if text.isascii() and text.isalnum():
         return text
+    if _BYTES.fullmatch(text):
+        # SAS and some Parquet writers hold text as bytes. Those that are no UTF-8 stay as they are.
+        with suppress(ValueError, SyntaxError):
+            text = literal_eval(text).decode()
     return " ".join(_SPACES.sub("", text.translate(_PLAIN)).split()).rstrip(".") or text
 
 

@@ -74,6 +74,39 @@ def test_a_category_stays_one_in_parquet(levels, tmp_path):
     assert_allclose(lrl.load(tmp_path / "model").predict(frame), y, atol=0.5)
 
 
+NAMED = {
+    "an Arrow batch": lambda frame: arrow(frame).to_batches()[0],
+    "an Arrow reader": lambda frame: arrow(frame).to_reader(),
+    "Polars' structs": lambda frame: pl.DataFrame(arrow(frame)).to_struct(),
+    "NumPy's records": lambda frame: frame.to_records(index=False),
+    "named tuples": lambda frame: list(frame.itertuples(index=False)),
+    "pandas' rows": lambda frame: [row for _, row in frame.iterrows()],
+}
+
+
+@pytest.mark.parametrize("container", NAMED.values(), ids=NAMED)
+def test_whatever_has_names_is_matched_by_them(container):
+    frame = pd.DataFrame({"shop": shop, "a": y, "b": code / 4})
+    model = quick().fit(container(frame), y)
+    assert_allclose(model.predict(container(frame[["shop", "b", "a"]])), y, atol=0.05)
+
+
+def test_a_table_whose_columns_are_unclear_is_refused():
+    with pytest.raises(lrl.InputError, match="dict of dicts"):
+        frames.as_table(pd.DataFrame({"shop": shop}).to_dict())
+    with pytest.raises(lrl.InputError, match="More than one column is named 'x'"):
+        frames.as_table(pa.table([y, y], ["x", "x"]))
+
+
+def test_ids_and_levels_in_bytes_are_their_text():
+    text = pd.DataFrame({"shop": [f"Café d'{k}" for k in shop], "code": [f"c{k}" for k in code]})
+    raw, target = text.map(str.encode), y + shop
+    for fitted, asked in ((text, raw), (raw, text)):
+        model = quick().fit(fitted, target)
+        assert_allclose(model.predict(asked), target, atol=0.5)
+        assert_allclose(model.predict(dict(asked.iloc[0])), model.predict(fitted)[0])
+
+
 HOURS = pd.date_range("2024-03-30 20:00", periods=30, freq="h", tz="Europe/Paris")
 SERIES = pd.DataFrame({"shop": np.arange(300) // 30, "at": HOURS[np.arange(300) % 30]})
 
