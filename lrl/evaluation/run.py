@@ -21,6 +21,7 @@ from lrl.fitted.reading import Reader
 from lrl.fitted.targets import Labels, Ordered
 from lrl.models.base import MetaEstimator
 from lrl.tables import frames, targets
+from lrl.tables.containers import check_alignment
 from lrl.tables.forms import RIVALS
 from lrl.tables.ids import split_key
 
@@ -68,7 +69,7 @@ def evaluate(
             f"Cannot evaluate {estimator!r}. Pass a MetaRegressor or MetaClassifier, or a Pipeline "
             "that ends in one."
         )
-    frames.check_alignment(X, y=y, sample_weight=sample_weight)
+    check_alignment(X, y=y, sample_weight=sample_weight)
     if not steps:
         X, y, _ = cleaning.for_fit(X, y, sample_weight, model, is_classifier(model))
     data, rng = _data(model, X, y, sample_weight), np.random.default_rng(whole(seed, "seed", 0))

@@ -18,6 +18,7 @@ from lrl.fitted.targets import Labels
 from lrl.mixed.groups.block import Block
 from lrl.tables import frames, ids, lookalikes, targets, totals
 from lrl.tables.codes import Blanks
+from lrl.tables.containers import check_alignment
 from lrl.tables.encoder import exact_columns
 from lrl.tables.frames import Name, Table
 from lrl.tables.levels import factor_columns
@@ -34,14 +35,15 @@ def for_fit(
     X: Any, y: Any, sample_weight: Any, roles: Any, classifies: bool
 ) -> tuple[Table, Any, str | None]:
     """Return a fit's table, targets and decimal mark. `roles` has an estimator's arguments."""
-    table, sets = frames.as_table(X), ids.task_columns(getattr(roles, "choice_set", None))
+    table = frames.as_table(X, time=roles.time)
+    sets = ids.task_columns(getattr(roles, "choice_set", None))
     given = [ids.task_columns(roles.task), *factor_columns(roles.factors), sets]
     grouping = list(dict.fromkeys(frames.locate(table, chain(*given))))
     names = frames.column_names(table) if frames.holds_text(table) else []
     features = [name for name in names if name not in grouping and name != roles.time]
     if not roles.keep_totals:
         _refuse_labelled(table, names, grouping, lambda name: ())
-    frames.check_alignment(X, y=y, sample_weight=sample_weight)
+    check_alignment(X, y=y, sample_weight=sample_weight)
     cleaned = _labelled(table, y, bool(sets))
     own = None if classifies else targets.as_cells(y, table.shape[0])
     decimal = Neighbours(lambda: filter(None, [own])).decimal
@@ -59,7 +61,7 @@ def for_teaching(
     """Return a table of further rows in the model's spellings, and their targets."""
     table, reader = frames.as_table(X), _reader(model)
     if table.shape[0] > 1:
-        frames.check_alignment(X, y=y, sample_weight=sample_weight)
+        check_alignment(X, y=y, sample_weight=sample_weight)
     is_numbers = not isinstance(reader.target, Labels)
     y = targets.written(y, table.shape[0], reader.decimal) if is_numbers else y
     if own := _checked_for_labels(model, table, keep_totals):

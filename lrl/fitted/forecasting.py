@@ -16,7 +16,8 @@ from lrl.fitted.reading import Reader
 from lrl.mixed.groups.block import LATEST
 from lrl.mixed.groups.strays import Strays
 from lrl.tables import future
-from lrl.tables.frames import Name, as_array, as_table, listing, make_frame
+from lrl.tables.containers import as_array
+from lrl.tables.frames import Name, as_table, listing, make_frame
 from lrl.tables.ids import task_columns
 
 MOST_ROWS, MOST_PERIODS = 20_000_000, 100_000

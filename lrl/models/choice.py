@@ -13,7 +13,8 @@ from lrl.fitted.targets import Labels
 from lrl.models.base import listing_arguments
 from lrl.models.classifier import MetaClassifier
 from lrl.tables import targets
-from lrl.tables.frames import Name, Table, check_alignment, listing
+from lrl.tables.containers import check_alignment
+from lrl.tables.frames import Name, Table, listing
 
 
 @listing_arguments

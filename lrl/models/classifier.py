@@ -16,7 +16,7 @@ from lrl.fitted.targets import Labels, Ordered
 from lrl.mixed.families import Ranks
 from lrl.models.base import MetaEstimator, listing_arguments
 from lrl.tables import targets
-from lrl.tables.frames import check_alignment
+from lrl.tables.containers import check_alignment
 
 
 def _gives_probabilities(model: "MetaClassifier") -> bool:

@@ -15,7 +15,8 @@ from lrl.fitted.numbers import SCALES, check_logarithm
 from lrl.fitted.targets import Numbers, Target, Unscaled
 from lrl.models.base import MetaEstimator, listing_arguments
 from lrl.tables import targets
-from lrl.tables.frames import Name, check_alignment
+from lrl.tables.containers import check_alignment
+from lrl.tables.frames import Name
 
 
 @listing_arguments

@@ -1,7 +1,7 @@
 """Arrow's columns, as Polars can hold them. PyArrow is imported only once there is one."""
 
 import re
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
 from zoneinfo import available_timezones
@@ -13,24 +13,39 @@ from lrl.tables.zones import FIXED, named, polars_name
 _zones = cache(available_timezones)
 
 
-def for_polars(name: str, array: Any) -> Any:
-    """The Polars series that means what an Arrow column does."""
+def for_polars(name: str, array: Any, is_time: bool = False) -> Any:
+    """The Polars series that means what a column of Arrow or pandas does.
+
+    It is made in one piece and without a cast, which in a forked process would wait for ever.
+    """
     import polars as pl
     import pyarrow as pa
 
     try:
-        series = pl.Series(plain(array))
-        if not pa.types.is_dictionary(array.type):
-            return series
-        # Polars has categories only of text. Times keep their offsets, in case they are the time.
-        if series.dtype.is_float() or series.dtype in (pl.Duration, pl.Binary):
-            series = pl.Series([spell(value) or None for value in series], dtype=pl.String)
-        return series.cast(pl.String).cast(pl.Categorical)
+        array = pa.chunked_array([array]) if not isinstance(array, pa.ChunkedArray) else array
+        values = plain(array)
+        # One piece of Arrow's plain text holds only 2 GB.
+        values = values.cast(pa.large_string()) if values.type == pa.string() else values
+        values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+        if is_time or not pa.types.is_dictionary(array.type):
+            return pl.Series(values)
+        # Polars has categories only of text.
+        encoded = values.dictionary_encode()
+        levels = encoded.dictionary
+        # As Python's floats, those of 32 bits would be spelled with other digits.
+        levels = levels.to_numpy() if levels.type == pa.float32() else levels.to_pylist()
+        texts = pa.array(list(map(_text, levels)), pa.large_string())
+        return pl.Series(texts.take(encoded.indices).dictionary_encode())
     except (pa.ArrowException, pl.exceptions.PolarsError, pl.exceptions.PanicException):
         raise InputError(
-            f"Column {name!r} has the Arrow type {array.type}, which cannot be read. "
-            "Cast it to numbers, dates or text, or leave it out."
+            f"Column {name!r} has the Arrow type {getattr(array, 'type', None) or array.dtype}, "
+            "which cannot be read. Cast it to numbers, dates or text, or leave it out."
         ) from None
+
+
+def _text(level: object) -> str | None:
+    """A level as text. A time keeps its offset, since a model may read it on its own clock."""
+    return (str(level) if isinstance(level, str | datetime) else spell(level)) or None
 
 
 def zone_of(kind: Any) -> str | None:

@@ -59,7 +59,8 @@ class Column:
             return cls(name, cast(Kind, found), form=form)
         texts, codes = cells.texts
         used = np.flatnonzero(np.bincount(codes[counted])).tolist()
-        return cls(name, "category", tuple(sorted({texts[k] for k in used} - {""})))
+        levels = tuple(sorted({texts[k] for k in used} - {""}))
+        return cls(name, "category" if levels else "empty", levels)
 
     def with_blanks(self, cells: Cells, weights: Floats) -> "Column":
         """Return the column that takes a code such as −9999 for a missing value."""

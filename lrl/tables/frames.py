@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from numbers import Integral
@@ -16,8 +15,9 @@ from scipy import sparse
 
 from lrl.core.arrays import stack
 from lrl.core.errors import InputError
-from lrl.tables import arrow
+from lrl.tables import containers
 from lrl.tables.cells import Cells
+from lrl.tables.containers import as_array, check_alignment
 from lrl.tables.records import Records, as_name
 from lrl.tables.spelling import spell
 
@@ -39,9 +39,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _FORKED.update({"polars"} & sys.modules.keys()))
 
 
-def as_table(X: Any, title: str = "X") -> Table:
-    """A checked view of X, which may share its memory and so must never be written to."""
-    if (named := _as_records(X, title) or _as_frame(X, title)) is not None:
+def as_table(X: Any, title: str = "X", time: object = None) -> Table:
+    """A checked view of X, which may share its memory and so must never be written to.
+
+    A fit names its `time`, which keeps its zone even where it is held as a category.
+    """
+    named = containers.as_records(X, title) or _as_frame(containers.unpacked(X), title, time)
+    if named is not None:
         _check_shape(named.shape, title)
         return named
     array: Any = X if sparse.issparse(X) else as_array(X, title)
@@ -57,62 +61,19 @@ def as_table(X: Any, title: str = "X") -> Table:
     return matrix
 
 
-def as_array(values: Any, title: str) -> NDArray[Any]:
-    """`np.asarray`, but keeping the masks, mixed types and large integers that it would lose."""
-    if isinstance(values, np.ma.MaskedArray):
-        filler: Any = np.nan if values.dtype.kind == "f" else None
-        return np.where(np.ma.getmaskarray(values), filler, values.data)
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise InputError(f"The rows of {title} differ in length. Make them equal.") from error
-    if isinstance(values, list | tuple):
-        kind = array.dtype.kind
-        if kind == "U" or (kind == "f" and (np.abs(array) >= 2.0**53).any()):
-            return np.array(values, dtype=object)
-    return array.astype(object) if array.dtype.kind == "T" else array
-
-
-def _as_records(X: Any, title: str) -> Records | None:
-    if isinstance(X, Records):
-        return X
-    if _is_dict(X):
-        is_columns = all(
-            not isinstance(v, float | str | bytes) and np.iterable(v) for v in X.values()
-        )
-        return None if X and is_columns else Records.of([X], title)
-    if not (isinstance(X, list | tuple) and X):
-        return None
-    if _is_dict(X[0]):
-        return Records.of(X, title)
-    return Records.of(list(map(_as_dict, X)), title) if _is_dict(_as_dict(X[0])) else None
-
-
-def _as_dict(row: Any) -> Any:
-    """A named tuple, or a row of a pandas frame, under its names. Any other row stays as it is."""
-    if hasattr(row, "_asdict"):
-        return row._asdict()
-    return row.to_dict() if nw.dependencies.is_pandas_series(row) else row
-
-
-def _is_dict(X: Any) -> bool:
-    # One of SciPy's sparse formats is a dict.
-    return type(X) is dict or (isinstance(X, Mapping) and not sparse.issparse(X))
-
-
-def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | Records | None":
-    if _is_dict(X := _unpacked(X)):
-        X = _of_columns(X, title)
+def _as_frame(X: Any, title: str, time: object) -> "nw.DataFrame[Any] | Records | None":
+    if containers.is_dict(X):
+        columns = containers.typed_columns(X, title, time)
+        is_polars = any(map(nw.dependencies.is_polars_series, columns.values()))
+        X = make_frame(columns, "polars" if is_polars else None)
     if isinstance(X, nw.DataFrame):
         if hasattr(X, _READ):
             return X
         X = X.to_native()
     if nw.dependencies.is_pandas_dataframe(X):
         given = X.columns.tolist()
-        _refuse_repeated(names := list(map(as_name, given)))
+        containers.refuse_repeated(names := list(map(as_name, given)))
         return _wrap(X if names == given else X.set_axis(names, axis=1))
-    if nw.dependencies.is_pyarrow_table(X):
-        _refuse_repeated(X.column_names)
     frame: object = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         if _FORKED and frame.implementation.is_polars():
@@ -123,48 +84,18 @@ def _as_frame(X: Any, title: str) -> "nw.DataFrame[Any] | Records | None":
         frame = frame.collect()
     if not isinstance(frame, nw.DataFrame):
         return None
-    if _FORKED:
-        columns: Any = frame.to_dict(as_series=False)
-        labelled = (name for name, dtype in frame.schema.items() if dtype in _CATEGORIES)
-        return Records(columns, frame.shape, {own: declared_levels(frame, own) for own in labelled})
     if frame.implementation.is_pyarrow():
-        named = zip(frame.columns, frame.to_native().columns, strict=True)
-        return _wrap(make_frame({k: arrow.for_polars(k, own) for k, own in named}, "polars"))
+        return _as_frame(containers.unpacked(frame.to_native()), title, time)
+    if _FORKED:
+        # As Python's floats, those of 32 bits would be spelled with other digits.
+        listed: Any = {
+            own.name: own.to_numpy() if own.dtype.is_float() else own.to_list()
+            for own in frame.iter_columns()
+        }
+        labelled = (name for name, dtype in frame.schema.items() if dtype in _CATEGORIES)
+        levels: Any = {name: declared_levels(frame, name) for name in labelled}
+        return Records(listed, frame.shape, levels, is_polars=True)
     return _wrap(frame.to_polars())
-
-
-def _unpacked(X: Any) -> Any:
-    """An array of structs or an Arrow batch as a table, since NumPy would lose their names."""
-    if isinstance(X, np.ndarray):
-        return {name: X[name] for name in X.dtype.names} if X.dtype.names else X
-    if nw.dependencies.is_polars_series(X):
-        return X.struct.unnest() if hasattr(X.dtype, "fields") else X
-    pa = nw.dependencies.get_pyarrow()
-    return pa.table(X) if pa and isinstance(X, pa.RecordBatch | pa.RecordBatchReader) else X
-
-
-def _refuse_repeated(names: Iterable[Name]) -> None:
-    if repeated := [name for name, n in Counter(map(str, names)).items() if n > 1]:
-        raise InputError(f"More than one column is named {listing(repeated)}. Rename them.")
-
-
-def _of_columns(X: Mapping[Any, Any], title: str) -> Any:
-    """The frame of a dict of columns, in which a library's series keep their types."""
-    if any(map(_is_dict, X.values())):
-        raise InputError(f"{title} is a dict of dicts. Give each column as a list, or a frame.")
-    if len({len(column) for column in X.values()}) > 1:
-        raise InputError(f"The columns of {title} differ in length. Make them equal.")
-    check_alignment(X, **{f"{title}[{name!r}]": column for name, column in X.items()})
-
-    def typed(name: str, column: Any) -> Any:
-        library = type(column).__module__.partition(".")[0]
-        if library == "pyarrow":
-            column = arrow.for_polars(name, column)
-        if library in ("polars", "pyarrow"):
-            return column.to_pandas().array if find_spec("pandas") else column
-        return getattr(column, "array", column) if library == "pandas" else as_array(column, title)
-
-    return make_frame({str(name): typed(name, column) for name, column in X.items()}, None)
 
 
 def _wrap(native: Any) -> "nw.DataFrame[Any]":
@@ -192,7 +123,7 @@ def _check_shape(shape: tuple[int, ...], title: str) -> None:
 def backend(table: Table) -> Backend | None:
     """The library that a frame came from; None for an array."""
     if not isinstance(table, nw.DataFrame):
-        return None
+        return "polars" if isinstance(table, Records) and table.is_polars else None
     if table.implementation.is_pandas():
         return "pandas"
     return "polars" if table.implementation.is_polars() else None
@@ -237,9 +168,9 @@ def cells(table: Table, name: Name) -> Cells:
     """One column, by the table's own name for it."""
     title = f"column {name!r}"
     if isinstance(table, Records):
-        return Cells(
-            title, np.fromiter(table.columns[name], object), None, name in table.categories
-        )
+        own = table.columns[name]
+        values = own if isinstance(own, np.ndarray) else np.fromiter(own, object)
+        return Cells(title, values, categorical=name in table.categories)
     if isinstance(table, nw.DataFrame):
         read: dict[Name, Cells] = getattr(table, _READ, {})
         if name in read:
@@ -257,8 +188,11 @@ def cells(table: Table, name: Name) -> Cells:
 def take(table: Table, rows: NDArray[np.integer[Any]]) -> Table:
     """The given rows, in the given order."""
     if isinstance(table, Records):
-        columns = {name: [own[k] for k in rows] for name, own in table.columns.items()}
-        return Records(columns, (len(rows), len(columns)), table.categories)
+        columns = {
+            name: own[rows] if isinstance(own, np.ndarray) else [own[k] for k in rows]
+            for name, own in table.columns.items()
+        }
+        return attrs.evolve(table, columns=columns, shape=(len(rows), len(columns)))
     return _wrap(table[rows, :].to_native()) if isinstance(table, nw.DataFrame) else table[rows, :]
 
 
@@ -266,29 +200,32 @@ def respelled(table: Table, name: Name, spellings: Mapping[str, str]) -> Table:
     """The table in which some texts of a column have become others."""
     column = cells(table, name)
     texts, codes = column.texts
-    texts = [spellings.get(text, text) for text in texts]
-    values: Any = np.array([text or None for text in texts], object)[codes]
+    values = np.array([spellings.get(text, text) or None for text in texts], object)[codes]
     if isinstance(table, Records):
         return attrs.evolve(table, columns=table.columns | {name: values.tolist()})
     if not isinstance(table, nw.DataFrame):
         table = np.array(table, object)
         table[:, int(name)] = values
         return table
-    frame = table.to_native()
-    if backend(table) == "polars":
-        import polars as pl
+    return _wrap(_with_texts(table.to_native(), name, values.tolist(), column.categorical))
 
-        dtype = frame.schema[name] if column.categorical else pl.String
-        if isinstance(dtype, pl.Enum) and not set(texts) <= {"", *dtype.categories}:
-            dtype = pl.Categorical
-        values = pl.Series(str(name), values.tolist(), dtype)
-        return _wrap(frame.clone().replace_column(frame.get_column_index(name), values))
-    frame, dtype = frame.copy(deep=False), frame[name].dtype
-    frame[name] = values
-    if column.categorical:
-        are_declared = set(texts) - {""} <= set(getattr(dtype, "categories", ()))
-        frame[name] = frame[name].astype(dtype if are_declared else "category")
-    return _wrap(frame)
+
+def _with_texts(frame: Any, name: Name, texts: list[str | None], is_category: bool) -> Any:
+    """A native frame with other texts in a column. A category keeps its type if they fit that."""
+    dtype = frame[name].dtype
+    declared = dtype.categories if declared_levels(_wrap(frame), name) else ()
+    fits = len(declared) and set(texts) <= {None, *declared}
+    if nw.dependencies.is_pandas_dataframe(frame):
+        frame = frame.copy(deep=False)
+        frame[name] = np.array(texts, object)
+        if is_category:
+            frame[name] = frame[name].astype(dtype if fits else "category")
+        return frame
+    import polars as pl
+
+    dtype = (dtype if fits else pl.Categorical) if is_category else pl.String
+    series = pl.Series(str(name), texts, dtype)
+    return frame.clone().replace_column(frame.get_column_index(name), series)
 
 
 def declared_levels(table: Table, name: Name) -> list[str]:
@@ -304,6 +241,10 @@ def declared_levels(table: Table, name: Name) -> list[str]:
 
 def stacked(tables: list[Any]) -> Table:
     """The rows of frames, or of arrays, that have the same columns."""
+    if isinstance(first := tables[0], Records):
+        columns = {name: [c for own in tables for c in own.columns[name]] for name in first.columns}
+        shape = sum(own.shape[0] for own in tables), len(columns)
+        return attrs.evolve(first, columns=columns, shape=shape)
     return nw.concat(tables) if isinstance(tables[0], nw.DataFrame) else stack(tables)  # type: ignore[no-any-return]
 
 
@@ -324,36 +265,6 @@ def make_frame(columns: Mapping[str, Any], backend: Backend | None) -> Any:
         for name, values in columns.items()
     }
     return pl.DataFrame(listed, strict=False)
-
-
-def check_alignment(X: Any, **beside: Any) -> None:
-    """Refuse values beside X that pandas' indexes show to be out of step with it."""
-    # In a dict of columns, the first pandas series speaks for all.
-    parts = ((f"X[{name!r}]", own) for name, own in X.items()) if _is_dict(X) else [("X", X)]
-    indexed = ((name, index) for name, own in parts if (index := _index(own)) is not None)
-    title, index = next(indexed, ("X", None))
-    if index is None:
-        return
-    for name, values in beside.items():
-        other = _index(values)
-        if other is None or len(index) != len(other) or index.equals(other):
-            continue
-        # Labels that are all different say nothing, and nor does a reset index beside a subset's.
-        common, counting = index.isin(other), np.arange(len(index))
-        is_reset = any(np.array_equal(labels, counting) for labels in (index, other))
-        if (common.all() and other.isin(index).all()) or (common.any() and not is_reset):
-            raise InputError(
-                f"The pandas indexes of {title} and {name} are in different orders, so their rows "
-                f"may not belong together. If the indexes are right, pass "
-                f"{name}.loc[{title}.index], and if the positions are, {name}.to_numpy()."
-            )
-
-
-def _index(values: Any) -> Any:
-    values = values.to_native() if isinstance(values, nw.DataFrame) else values
-    libraries = nw.dependencies
-    is_pandas = libraries.is_pandas_dataframe(values) or libraries.is_pandas_series(values)
-    return values.index if is_pandas else None
 
 
 def listing(items: Iterable[object], limit: int = 20) -> str:
@@ -382,9 +293,6 @@ def stack_targets(X: Any, Y: Any, *, task: str = "task") -> tuple[Any, NDArray[A
     check_alignment(X, Y=Y)
     if sparse.issparse(targets):
         raise InputError("A sparse Y cannot tell a hole from 0. Pass it dense, with NaN for holes.")
-    frame = _named(features, backend(targets))
-    if task in frame.columns:
-        raise InputError(f"X already has a column {task!r}. Choose another name with task=.")
     names = column_names(targets)
     rows, values = [], []
     for name in names:
@@ -394,9 +302,12 @@ def stack_targets(X: Any, Y: Any, *, task: str = "task") -> tuple[Any, NDArray[A
     if not any(map(len, rows)):
         raise InputError("Every cell of Y is missing. Give at least one target.")
     labels = np.repeat(names, [len(part) for part in rows])
-    long = nw.maybe_reset_index(frame[np.concatenate(rows), :])
-    long = long.with_columns(nw.new_series(task, labels, backend=long.implementation))
-    return long.to_native(), np.concatenate([part for part in values if len(part)])
+    long = nw.maybe_reset_index(_named(take(features, np.concatenate(rows)), backend(targets)))
+    if task in long.columns:
+        raise InputError(f"X already has a column {task!r}. Choose another name with task=.")
+    columns = {own.name: own.to_native() for own in long.iter_columns()} | {task: labels}
+    y = np.concatenate([part for part in values if len(part)])
+    return make_frame(columns, backend(long)), y
 
 
 def _named(table: Table, library: Backend | None) -> "nw.DataFrame[Any]":
@@ -409,4 +320,8 @@ def _named(table: Table, library: Backend | None) -> "nw.DataFrame[Any]":
         )
     prefix = "" if has_names(table) else "x"
     columns = {f"{prefix}{name}": cells(table, name).values for name in column_names(table)}
-    return _wrap(make_frame(columns, library))
+    frame = make_frame(columns, backend(table) or library)
+    for name in table.categories if isinstance(table, Records) else ():
+        texts, codes = cells(table, name).texts
+        frame = _with_texts(frame, str(name), [texts[k] or None for k in codes], True)
+    return _wrap(frame)

@@ -37,9 +37,9 @@ def squeeze(text: str) -> str:
     if text.isascii() and text.isalnum():
         return text
     if _BYTES.fullmatch(text):
-        # SAS and some Parquet writers hold text as bytes. Those that are no UTF-8 stay as they are.
+        # SAS and some Parquet writers hold text as bytes. Other bytes stay as they are.
         with suppress(ValueError, SyntaxError):
-            text = literal_eval(text).decode()
+            text = held if (held := literal_eval(text).decode()).isprintable() else text
     return " ".join(_SPACES.sub("", text.translate(_PLAIN)).split()).rstrip(".") or text
 
 

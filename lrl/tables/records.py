@@ -23,12 +23,14 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 class Records:
     """A list of cells for each key that any record has. A record that lacks the key has None.
 
-    Those that were a frame keep its `categories`, each with any levels that its type declares.
+    Those of a Polars frame say so. They keep its floats as arrays, and its `categories` with any
+    levels that these declare.
     """
 
-    columns: dict[str | int, list[Any]]
+    columns: dict[str | int, Any]
     shape: tuple[int, int]
     categories: dict[str | int, list[str]] = attrs.Factory(dict)
+    is_polars: bool = False
 
     @classmethod
     def of(cls, records: Sequence[Any], title: str) -> Self:
@@ -37,7 +39,7 @@ class Records:
             if not isinstance(record, Mapping):
                 raise InputError(
                     f"Row {row} of {title} (counting from 0) is a {type(record).__name__}, but "
-                    "the first is a dict. Give every row as a dict."
+                    "the first has names. Give every row as a dict."
                 )
             for key, value in record.items():
                 if key not in columns:

@@ -14,7 +14,8 @@ from scipy import sparse
 from lrl.core.errors import InputError
 from lrl.tables import lookalikes
 from lrl.tables.cells import FURTHEST, TOO_FAR, Cells, Codes, Floats
-from lrl.tables.frames import as_array, as_table, cells, column_names, listing
+from lrl.tables.containers import as_array
+from lrl.tables.frames import as_table, cells, column_names, listing
 from lrl.tables.records import plain_number
 from lrl.tables.spelling import spell
 

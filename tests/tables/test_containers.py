@@ -1,7 +1,9 @@
 """A column's type means the same in every kind of table, and in a forked process."""
 
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -22,6 +24,7 @@ y = 3 * rng.normal(size=25)[code] + 0.1 * rng.normal(size=300)
 LEVELS = {
     "integers": code,
     "fractions": code / 4,
+    "short fractions": (code / 10).astype(np.float32),
     "digits": code.astype(str),
     "dates": pd.Timestamp("2024-01-01") + pd.to_timedelta(code, "D"),
     "zoned": pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(code, "D"),
@@ -44,6 +47,7 @@ CONTAINERS = {
     "pandas' series": dict,
     "pandas' arrays": lambda frame: {name: own.array for name, own in frame.items()},
     "Arrow's columns": lambda frame: columns(arrow(frame)),
+    "two libraries": lambda frame: dict(frame) | {"shop": pl.Series(frame["shop"].to_numpy())},
 }
 
 
@@ -74,10 +78,20 @@ def test_a_category_stays_one_in_parquet(levels, tmp_path):
     assert_allclose(lrl.load(tmp_path / "model").predict(frame), y, atol=0.5)
 
 
+def selected(frame):
+    with closing(sqlite3.connect(":memory:")) as database:
+        frame.to_sql("rows", database, index=False)
+        database.row_factory = sqlite3.Row
+        return database.execute("SELECT * FROM rows").fetchall()
+
+
 NAMED = {
     "an Arrow batch": lambda frame: arrow(frame).to_batches()[0],
     "an Arrow reader": lambda frame: arrow(frame).to_reader(),
     "Polars' structs": lambda frame: pl.DataFrame(arrow(frame)).to_struct(),
+    "Arrow's structs": lambda frame: arrow(frame).to_struct_array(),
+    "a list of NumPy's records": lambda frame: list(frame.to_records(index=False)),
+    "a database's rows": selected,
     "NumPy's records": lambda frame: frame.to_records(index=False),
     "named tuples": lambda frame: list(frame.itertuples(index=False)),
     "pandas' rows": lambda frame: [row for _, row in frame.iterrows()],
@@ -92,10 +106,30 @@ def test_whatever_has_names_is_matched_by_them(container):
 
 
 def test_a_table_whose_columns_are_unclear_is_refused():
-    with pytest.raises(lrl.InputError, match="dict of dicts"):
+    with pytest.raises(lrl.InputError, match="is a dict, and not one column"):
         frames.as_table(pd.DataFrame({"shop": shop}).to_dict())
-    with pytest.raises(lrl.InputError, match="More than one column is named 'x'"):
-        frames.as_table(pa.table([y, y], ["x", "x"]))
+    for table in pa.table([y, y], ["x", "x"]), [pd.Series([1, 2], ["x", "x"])]:
+        with pytest.raises(lrl.InputError, match="More than one column is named 'x'"):
+            frames.as_table(table)
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+def test_a_category_with_no_values_is_ignored(container):
+    plain = pd.DataFrame({"shop": shop, "x": y})
+    table = container(plain.assign(code=pd.Categorical([None] * 300, ["a"])))
+    expected = quick().fit(plain, y).predict(plain)
+    assert_allclose(quick().fit(table, y).predict(table), expected, atol=1e-6)
+
+
+def test_binary_ids_stay_apart():
+    ids = {"shop": [k.to_bytes(8) for k in range(40)] * 3, "x": y[:120]}
+    assert quick().fit(ids, y[:120]).n_tasks_ == 40
+
+
+def test_long_integers_with_holes_are_not_rounded():
+    codes = pl.Series([None, 2**60, 2**60 + 1])
+    found = frames.cells(frames.as_table({"code": codes}), "code").levels()[0]
+    assert found == [str(2**60), str(2**60 + 1)]
 
 
 def test_ids_and_levels_in_bytes_are_their_text():
@@ -111,10 +145,8 @@ HOURS = pd.date_range("2024-03-30 20:00", periods=30, freq="h", tz="Europe/Paris
 SERIES = pd.DataFrame({"shop": np.arange(300) // 30, "at": HOURS[np.arange(300) % 30]})
 
 
-@pytest.mark.parametrize("has_pandas", [True, False])
 @pytest.mark.parametrize("library", ["Polars", "Arrow"])
-def test_a_dict_of_series_keeps_their_types(library, has_pandas, monkeypatch):
-    monkeypatch.setattr(frames, "find_spec", lambda name: has_pandas)
+def test_a_dict_of_series_keeps_their_types(library):
     table = arrow(SERIES.assign(code=pd.Categorical(LEVELS["digits"])))
     given = columns(table) if library == "Arrow" else pl.DataFrame(table).to_dict()
     given = frames.as_table(given | {"plain": code})
@@ -132,9 +164,10 @@ def test_a_time_that_is_held_as_a_category_is_read_for_what_it_says(kind, tmp_pa
     options = ["--task", "shop", "--target", "y", "--strength", 1e-4, "--no-refine"]
     command("fit", table, *options, "--time", "at", "-o", tmp_path / "model")
     models = [quick(time="at").fit(own, y) for own in (frame, arrow(frame))]
+    assert models[1].forecast(2)["at"].to_list() == first.forecast(2)["at"].to_list()
     for model in (*models, lrl.load(tmp_path / "model")):
         assert_allclose(model.forecast(2)["prediction"], expected)
-        assert_allclose(model.predict(plain), first.predict(plain))
+        assert_allclose(model.predict(arrow(frame)), first.predict(plain))
 
 
 def test_the_indexes_in_a_dict_are_its_series_own():
@@ -165,7 +198,9 @@ ordered = frame.with_columns(code=pl.Series(step.astype(str), dtype=backwards))
 arrow = frame.drop("code").to_arrow().append_column("code", pa.array(step).dictionary_encode())
 hours = pl.Series([datetime(2024, 3, 30) + timedelta(hours=int(k)) for k in step])
 series = frame.select("shop", at=hours.dt.replace_time_zone("UTC").dt.convert_time_zone("CET"))
-lazy, named, holes = frame.lazy(), frame.to_dict(), [None, *y[1:]]
+lazy, named = frame.lazy(), pl.concat([frame[:100], frame[100:]], rechunk=False).to_dict()
+holes, wide = [None, *y[1:]], pl.DataFrame({"a": y, "b": y + 1})
+features = frame.drop("shop")
 
 def quick(**arguments):
     return lrl.MetaRegressor("shop", strength=0.01, refine=False, **arguments)
@@ -175,6 +210,9 @@ model, timed = quick().fit(frame, y), quick(time="at").fit(series, y)
 def calls():
     tables = text, frame, ordered, arrow, named
     found = [quick().fit(own, y).update(own, holes).adapt(own, y).predict(own) for own in tables]
+    long, target = lrl.stack_targets(features, wide, task="shop")
+    found.append(quick().fit(long, target).predict(long))
+    assert isinstance(long, pl.DataFrame)
     totals = model.predict_totals(ordered, by="code")
     future, sums = timed.forecast(3), timed.forecast(3, total_by="at")
     found += [own["prediction"].to_numpy() for own in (totals, future, sums)]
