@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
+from pyarrow.parquet import write_table
 from typer.testing import CliRunner
 
 import lrl
@@ -160,14 +161,16 @@ def test_a_time_that_is_held_as_a_category_is_read_for_what_it_says(kind, tmp_pa
     first = quick(time="at").fit(plain, y)
     expected = first.forecast(2)["prediction"]
     frame = plain.astype({"at": "category"})
-    frame.assign(y=y).to_parquet(table := tmp_path / "table")
+    # PyArrow 18 itself drops the zone of a pandas categorical.
+    encoded = arrow(plain).set_column(1, "at", pa.array(plain["at"]).dictionary_encode())
+    write_table(encoded.append_column("y", [y]), table := tmp_path / "table")
     options = ["--task", "shop", "--target", "y", "--strength", 1e-4, "--no-refine"]
     command("fit", table, *options, "--time", "at", "-o", tmp_path / "model")
-    models = [quick(time="at").fit(own, y) for own in (frame, arrow(frame))]
+    models = [quick(time="at").fit(own, y) for own in (frame, encoded)]
     assert models[1].forecast(2)["at"].to_list() == first.forecast(2)["at"].to_list()
     for model in (*models, lrl.load(tmp_path / "model")):
         assert_allclose(model.forecast(2)["prediction"], expected)
-        assert_allclose(model.predict(arrow(frame)), first.predict(plain))
+        assert_allclose(model.predict(encoded), first.predict(plain))
 
 
 def test_the_indexes_in_a_dict_are_its_series_own():
