@@ -65,7 +65,7 @@ def command(*arguments):
 @pytest.mark.parametrize("levels", LEVELS.values(), ids=LEVELS)
 def test_a_category_stays_one(levels, container):
     frame = pd.DataFrame({"shop": shop, "code": pd.Categorical(levels)})
-    model = quick().fit(container(frame), y)
+    model = quick(varying=[]).fit(container(frame), y)
     assert_allclose(model.predict(container(frame)), y, atol=0.5)
     assert_allclose(model.predict(frame), y, atol=0.5)
 
@@ -206,7 +206,7 @@ holes, wide = [None, *y[1:]], pl.DataFrame({"a": y, "b": y + 1})
 features = frame.drop("shop")
 
 def quick(**arguments):
-    return lrl.MetaRegressor("shop", strength=0.01, refine=False, **arguments)
+    return lrl.MetaRegressor("shop", strength=0.01, refine=False, varying=[], **arguments)
 
 model, timed = quick().fit(frame, y), quick(time="at").fit(series, y)
 
