@@ -242,6 +242,9 @@ def _spell_objects(items: list[Any]) -> tuple[list[str], Codes]:
 
 def _equal_means_alike(items: list[Any]) -> bool:
     types = set(map(type, items))
+    # To Python, the two passes of an hour that the clock repeats are equal.
+    if datetime in types and any(getattr(item, "fold", 0) for item in items):
+        return False
     return types <= _SPELLED_BY_VALUE or (len(types) == 1 and types.isdisjoint({tuple, Decimal}))
 
 

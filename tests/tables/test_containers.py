@@ -4,6 +4,8 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -171,6 +173,12 @@ def test_a_time_that_is_held_as_a_category_is_read_for_what_it_says(kind, tmp_pa
     for model in (*models, lrl.load(tmp_path / "model")):
         assert_allclose(model.forecast(2)["prediction"], expected)
         assert_allclose(model.predict(encoded), first.predict(plain))
+
+
+def test_both_passes_of_a_repeated_hour_stay_apart_in_records():
+    first = datetime(2024, 10, 27, 2, tzinfo=ZoneInfo("Europe/Paris"))
+    table = frames.as_table([{"at": first}, {"at": first.replace(fold=1)}])
+    assert frames.cells(table, "at").levels()[0] == ["2024-10-27", "2024-10-27 01:00:00"]
 
 
 def test_the_indexes_in_a_dict_are_its_series_own():
