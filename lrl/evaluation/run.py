@@ -69,8 +69,9 @@ def evaluate(
             f"Cannot evaluate {estimator!r}. Pass a MetaRegressor or MetaClassifier, or a Pipeline "
             "that ends in one."
         )
-    check_alignment(X, y=y, sample_weight=sample_weight)
-    if not steps:
+    if steps:
+        check_alignment(X, y=y, sample_weight=sample_weight)
+    else:
         X, y, _ = cleaning.for_fit(X, y, sample_weight, model, is_classifier(model))
     data, rng = _data(model, X, y, sample_weight), np.random.default_rng(whole(seed, "seed", 0))
     table, model = data.prepared(steps, np.flatnonzero(data.weights), model), clone(model)

@@ -212,17 +212,17 @@ def respelled(table: Table, name: Name, spellings: Mapping[str, str]) -> Table:
 
 def _with_texts(frame: Any, name: Name, texts: list[str | None], is_category: bool) -> Any:
     """A native frame with other texts in a column. A category keeps its type if they fit that."""
-    dtype = frame[name].dtype
-    declared = dtype.categories if declared_levels(_wrap(frame), name) else ()
-    fits = len(declared) and set(texts) <= {None, *declared}
+    dtype, levels = frame[name].dtype, set(texts) - {None}
     if nw.dependencies.is_pandas_dataframe(frame):
         frame = frame.copy(deep=False)
         frame[name] = np.array(texts, object)
         if is_category:
+            fits = hasattr(dtype, "categories") and levels <= set(dtype.categories)
             frame[name] = frame[name].astype(dtype if fits else "category")
         return frame
     import polars as pl
 
+    fits = isinstance(dtype, pl.Enum) and levels <= set(dtype.categories)
     dtype = (dtype if fits else pl.Categorical) if is_category else pl.String
     series = pl.Series(str(name), texts, dtype)
     return frame.clone().replace_column(frame.get_column_index(name), series)

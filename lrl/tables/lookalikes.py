@@ -26,9 +26,8 @@ _SPACES = re.compile(r"(?<!\d)\s+|\s+(?![\s\d])|(?<=\s)\s+")
 _CODE, _WORD = re.compile(r"(?<![a-z])[a-z]\d*[A-Z]"), re.compile("[a-z]{3}")
 _LETTERS = re.compile(r"[^\W\d_]+")
 _GLUED = re.compile(r"[A-Za-z]\d+[A-Za-z]")
-_BYTES = re.compile(
-    r"b'(?:[^'\\]|\\x[0-9a-f]{2})*'|b\"(?:[^\"\\]|\\x[0-9a-f]{2})*\""
-)  # as they print
+# Bytes as they print, which is how stored models hold them.
+_BYTES = re.compile(r"b'(?:[^'\\]|\\x[0-9a-f]{2})*'|b\"(?:[^\"\\]|\\x[0-9a-f]{2})*\"")
 _SAMPLE = 1000
 
 
